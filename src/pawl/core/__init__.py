@@ -1,0 +1,1 @@
+"""Records, protocols, digests and errors. Nothing here does I/O."""

@@ -1,0 +1,43 @@
+"""Errors that are shown to a person as a message, never as a traceback."""
+
+from os import PathLike
+
+
+class PawlError(Exception):
+    """A fault with its cause, its place and the way to mend it."""
+
+    def __init__(
+        self,
+        cause: str,
+        *,
+        file: str | PathLike[str] | None = None,
+        line: int | None = None,
+        mend: str | None = None,
+    ) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.file = None if file is None else str(file)
+        self.line = line
+        self.mend = mend
+
+    def __str__(self) -> str:
+        place = ""
+        if self.file is not None:
+            place = f"{self.file}: " if self.line is None else f"{self.file}, line {self.line}: "
+        return f"{place}{self.cause}" + (f"\n{self.mend}" if self.mend else "")
+
+
+class InputError(PawlError):
+    """The user's arguments or files cannot be used as they are."""
+
+
+class StoreError(PawlError):
+    """The store cannot be read or written: it is damaged, too new, or the disk is full."""
+
+
+class BusyError(PawlError):
+    """Another process is writing to the workspace."""
+
+
+class OutageError(PawlError):
+    """An executor or a checker gave no result. This is never a score, and is never cached."""

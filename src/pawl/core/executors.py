@@ -1,0 +1,134 @@
+"""What runs the weights, as the rest of Pawl sees it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+from pawl.core.episodes import Step
+from pawl.core.harness import Sampling
+from pawl.core.messages import Message, Tool
+from pawl.core.pairs import Adapter
+from pawl.core.record import Record
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+class ExecutorIdentity(Record):
+    """All that decides an executor's numbers. Threads, batch size and processor do not."""
+
+    base: str
+    tokenizer: str
+    template: str
+    dtype: str
+    engine: str
+
+
+@dataclass(frozen=True)
+class CallFormat:
+    """Calls written as `open NAME middle ARGUMENTS close`, with the arguments in JSON.
+
+    `between` stands in place of `close` and `open` between two calls.
+    """
+
+    open: str
+    middle: str
+    close: str
+    between: str
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What a model's chat template knows of tools."""
+
+    lists_tools: bool = False
+    calls: CallFormat | None = None
+    markers: dict[str, int] = field(default_factory=dict)
+    """The special tokens that stand in `calls`, with their ids."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    messages: tuple[Message, ...]
+    sampling: Sampling
+    tools: tuple[Tool, ...] = ()
+    """For the chat template to list."""
+    grammar: str | None = None
+    """In llguidance's dialect of Lark."""
+    adapter: str | None = None
+    seed: int = 0
+
+
+class Executor(Protocol):
+    @property
+    def identity(self) -> ExecutorIdentity: ...
+
+    @property
+    def dialect(self) -> Dialect: ...
+
+    def submit(self, prompt: Prompt) -> int:
+        """Queues a prompt and returns its ticket."""
+
+    def advance(self) -> list[tuple[int, Step]]:
+        """Does a short piece of work, and returns the tickets that it finished."""
+
+    def cancel(self, ticket: int) -> None: ...
+
+
+class Embedder(Protocol):
+    def embed(self, texts: Sequence[str]) -> "NDArray[np.float32]":
+        """[texts, width], each row of length one."""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A prompt exactly as it is served, and the reply to learn."""
+
+    prompt: Prompt
+    reply: str
+
+
+class Recipe(Record):
+    rank: int
+    learning_rate: float
+    batch_size: int
+    epochs: float
+    """The most to train. Less is trained where the time runs out first."""
+    seed: int
+
+
+class Trained(Record):
+    adapter: str
+    rows: int
+    """Rows seen, counted again in each epoch."""
+    dropped: int
+    """Lessons too long for the model."""
+    tokens: int
+    seconds: float
+    loss: float
+
+
+class Trainer(Protocol):
+    def train(
+        self,
+        lessons: Sequence[Lesson],
+        recipe: Recipe,
+        *,
+        start: str | None,
+        seconds: float | None,
+        on_progress: Callable[[float, float], None],
+    ) -> Trained:
+        """Trains on from the adapter `start`, for at most `seconds`, and stores the result.
+
+        `on_progress` gets the share done and the recent loss. The same call after an
+        interruption carries on from the last checkpoint.
+        """
+
+
+class Adapters(Protocol):
+    """Where adapters are kept, by digest."""
+
+    def put_adapter(self, adapter: Adapter) -> str: ...
+
+    def get_adapter(self, digest: str) -> Adapter: ...

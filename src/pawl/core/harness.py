@@ -1,0 +1,90 @@
+"""The harness, as data. `pawl.harness.hcp` reads and writes it."""
+
+from typing import Literal, Self
+
+from pydantic import Field
+
+from pawl.core.messages import Message, Tool
+from pawl.core.record import Json, Record
+
+Spelling = Literal["native", "json", "lines"]
+Listing = Literal["schemas", "signatures", "names", "none"]
+
+
+class Sampling(Record):
+    """Every field is stated, so that none comes from the model's own configuration."""
+
+    temperature: float = Field(ge=0)
+    top_p: float = Field(gt=0, le=1)
+    max_tokens: int = Field(ge=1)
+
+
+class Model(Record):
+    """A frozen model, by the name that people use and the digest of its files."""
+
+    id: str
+    digest: str
+
+
+class Example(Record):
+    input: str
+    answer: Message
+
+
+class Examples(Record):
+    """Worked examples, and how those nearest to a request are found."""
+
+    pool: tuple[Example, ...] = ()
+    shown: int = Field(default=0, ge=0)
+    """How many of the nearest go into the prompt."""
+    embedder: Model | None = None
+    """Finds neighbours by meaning. Without one they are found by shared words."""
+
+
+class Constraint(Record):
+    """What the model is allowed to write."""
+
+    kind: Literal["none", "labels", "json", "tools"] = "none"
+    labels: tuple[str, ...] = ()
+    shortlist: float = Field(default=0, ge=0, le=1)
+    """Labels: allow only those with this share of the top vote among the nearest examples."""
+    json_schema: Json = {}
+    quoted: tuple[str, ...] = ()
+    """Tools: the arguments, as `tool.argument`, whose values must quote the user's words."""
+    allow_text: bool = False
+    """Tools: whether the model may answer in words instead of calling."""
+    parallel_calls: bool = False
+
+
+class Specialist(Record):
+    """A specialist's part of the harness."""
+
+    name: str
+    description: str = ""
+    prompt: str = ""
+    tools: tuple[Tool, ...] = ()
+    listing: Listing = "schemas"
+    """How the tools are shown to the model."""
+    spelling: Spelling = "native"
+    """How calls are written. `native` is `json` on a model with no format of its own."""
+    examples: Examples = Examples()
+    constraint: Constraint = Constraint()
+    sampling: Sampling
+
+
+class Harness(Record):
+    model: str
+    """The base's name."""
+    specialists: tuple[Specialist, ...] = Field(min_length=1)
+    """The first is the default."""
+    kept: Json = {}
+    """Tables and keys of the HCP file that Pawl does not act on, kept for the round trip."""
+
+    @property
+    def default(self) -> Specialist:
+        return self.specialists[0]
+
+    def with_specialist(self, specialist: Specialist) -> Self:
+        """This harness with the specialist of the same name replaced."""
+        parts = tuple(specialist if s.name == specialist.name else s for s in self.specialists)
+        return self.model_copy(update={"specialists": parts})

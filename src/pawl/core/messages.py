@@ -1,0 +1,79 @@
+"""Conversations."""
+
+import json
+from typing import Literal
+
+from pawl.core.record import Json, Record
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+class Call(Record):
+    """One tool call. Arguments are an object here, and a string only on the wire."""
+
+    name: str
+    arguments: Json
+    id: str = ""
+
+
+class Message(Record):
+    role: Role
+    content: str = ""
+    calls: tuple[Call, ...] = ()
+    call_id: str = ""
+    """For a tool's result: the call that it answers."""
+
+    def to_openai(self) -> Json:
+        """The message as callers see it, however the model spelled it."""
+        wire: Json = {"role": self.role, "content": self.content}
+        if self.calls:
+            wire["content"] = self.content or None
+            wire["tool_calls"] = [
+                {
+                    "id": call.id or f"call_{n}",
+                    "type": "function",
+                    "function": {
+                        "name": call.name,
+                        "arguments": json.dumps(call.arguments, ensure_ascii=False),
+                    },
+                }
+                for n, call in enumerate(self.calls)
+            ]
+        if self.role == "tool":
+            wire["tool_call_id"] = self.call_id
+        return wire
+
+    def text(self) -> str:
+        """The content, then a line for each call: for people, and for search."""
+        calls = (f"{c.name}({json.dumps(c.arguments, ensure_ascii=False)})" for c in self.calls)
+        return "\n".join(part for part in (self.content, *calls) if part)
+
+
+class Tool(Record):
+    name: str
+    description: str = ""
+    parameters: Json = {}
+    """A JSON Schema, kept as the user gave it."""
+
+    def to_openai(self) -> Json:
+        return {"type": "function", "function": self.to_json()}
+
+
+class Request(Record):
+    """All that a harness is handed: never a reference, never the checker."""
+
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...] = ()
+    """The caller's own tools. They replace the harness's for this turn."""
+
+    def user_text(self) -> str:
+        """The last thing that the user said."""
+        return next((m.content for m in reversed(self.messages) if m.role == "user"), "")
+
+
+def user(content: str) -> Message:
+    return Message(role="user", content=content)
+
+
+def assistant(content: str = "", calls: tuple[Call, ...] = ()) -> Message:
+    return Message(role="assistant", content=content, calls=calls)
