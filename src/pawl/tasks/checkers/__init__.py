@@ -1,0 +1,1 @@
+"""How an answer is scored against a task."""

@@ -1,0 +1,96 @@
+"""From a checker's spec to the checker."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pawl.core.digests import digest
+from pawl.core.errors import InputError, OutageError
+from pawl.core.messages import Message, assistant
+from pawl.core.tasks import Checker, Task
+from pawl.tasks.checkers.function import UserFunction
+from pawl.tasks.checkers.number import number
+from pawl.tasks.checkers.pattern import pattern
+from pawl.tasks.checkers.structured import json_value, tool_call
+from pawl.tasks.checkers.text import exact, label, similarity
+
+# Raise this whenever a built-in checker's scores change: scores are cached under it.
+VERSION = 1
+
+BUILT_IN: dict[str, Callable[[Message, Message], float]] = {
+    "label": label,
+    "exact": exact,
+    "number": number,
+    "regex": pattern,
+    "json": json_value,
+    "tool-call": tool_call,
+    "similarity": similarity,
+}
+_NAMES = ", ".join(BUILT_IN)
+
+
+def load_checker(spec: str, *, root: Path) -> Checker:
+    """The checker named by a built-in kind, or by `FILE.py:NAME` with FILE relative to `root`."""
+    if spec in BUILT_IN:
+        return _ByTask(_BuiltIn(spec))
+    file, _, name = spec.rpartition(":")
+    if not file.endswith(".py") or not name:
+        raise InputError(
+            f"there is no checker {spec!r}",
+            mend=f"Use one of {_NAMES}, or FILE.py:NAME for a function of your own.",
+        )
+    return _ByTask(UserFunction(root / file, name))
+
+
+def check_references(spec: str, tasks: Sequence[Task]) -> None:
+    """Refuses, before any work is done, a task on which a built-in checker can give no score."""
+    for task in tasks:
+        kind = task.checker or spec
+        if not task.checker and spec not in BUILT_IN:
+            continue
+        try:
+            checker = _BuiltIn(kind)
+            # These can read any reference, and similarity is slow.
+            if kind not in ("label", "exact", "similarity", "tool-call") or not task.references:
+                checker.score(task, assistant())
+        except OutageError as error:
+            raise InputError(
+                f"the checker {kind!r} cannot score {task.request.user_text()[:60]!r}: "
+                f"{error.cause}",
+                mend="Mend that row, or name another checker with --checker.",
+            ) from None
+
+
+@dataclass(frozen=True)
+class _BuiltIn:
+    kind: str
+
+    def __post_init__(self) -> None:
+        if self.kind not in BUILT_IN:
+            raise InputError(
+                f"a task names the checker {self.kind[:60]!r}",
+                mend=f"A task may name {_NAMES}. Only --checker may name a file.",
+            )
+
+    @property
+    def identity(self) -> str:
+        return digest(self.kind)
+
+    def score(self, task: Task, answer: Message) -> float:
+        if not task.references:
+            raise OutageError("the task has no reference", mend="Give it one.")
+        return max(BUILT_IN[self.kind](reference, answer) for reference in task.references)
+
+
+@dataclass(frozen=True)
+class _ByTask:
+    """The task's own checker where it names one, and the workspace's otherwise."""
+
+    default: Checker
+
+    @property
+    def identity(self) -> str:
+        return digest(["checker", VERSION, self.default.identity])
+
+    def score(self, task: Task, answer: Message) -> float:
+        return (_BuiltIn(task.checker) if task.checker else self.default).score(task, answer)

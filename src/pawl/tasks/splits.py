@@ -1,0 +1,221 @@
+"""Deals tasks into practice, dev and sealed, and chooses which references are taught."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+from itertools import chain
+
+from pawl.core.errors import InputError
+from pawl.core.tasks import SetName, Task
+from pawl.tasks.duplicates import duplicate_pairs, request_text
+
+SETS: tuple[SetName, ...] = ("practice", "dev", "sealed")
+# The most of a set that may be moved so that practice has every label.
+_MOVABLE: dict[SetName, float] = {"sealed": 0.05, "dev": 0.2}
+
+Group = list[int]
+"""Places of the tasks that must share a set."""
+
+
+@dataclass
+class Split:
+    sets: dict[SetName, list[Task]]
+    """The new tasks, shuffled so that any prefix is a fair sample."""
+    repeated: int = 0
+    """Left out: the same request is known already."""
+    bridging: int = 0
+    """Left out: near known tasks in two sets."""
+    overlapping: int = 0
+    """Left out: near a task of the user's own sealed file."""
+    notes: list[str] = field(default_factory=list)
+
+
+def split(
+    new: Sequence[Task], known: Mapping[SetName, Sequence[Task]], *, seed: int, seal: bool = True
+) -> Split:
+    """Finds a set for each new task. Known tasks never move, and the rows' order does not count.
+
+    With `seal=False` the sealed set is the user's own, and no new task joins it.
+    """
+    tasks = [*new, *(task for name in SETS for task in known.get(name, ()))]
+    homes = dict(enumerate((name for name in SETS for _ in known.get(name, ())), len(new)))
+    ids = [task.id for task in tasks]
+    known_ids = {ids[place]: name for place, name in homes.items()}
+    result = Split(
+        {name: [] for name in SETS}, repeated=sum(i in known_ids for i in ids[: len(new)])
+    )
+    placed: dict[SetName, Group] = {name: [] for name in SETS}
+    free: list[Group] = []
+    for group in _groups(tasks):
+        near = {homes[place] for place in group if place in homes}
+        fresh = [place for place in group if ids[place] not in known_ids]
+        if not near:
+            free.append(fresh)
+        elif "sealed" in near and not seal:
+            result.overlapping += len(fresh)
+        elif len(near) > 1:
+            result.bridging += len(fresh)
+        else:
+            placed[near.pop()] += fresh
+    free.sort(key=lambda group: _lot(seed, "set", min(ids[place] for place in group)))
+
+    have = {name: len(known.get(name, ())) + len(placed[name]) for name in SETS}
+    quotas = _quotas(have, free, seal)
+    dealt = _deal(free, quotas, have, kept=set())
+    practised = chain(known.get("practice", ()), (tasks[place] for place in placed["practice"]))
+    if kept := _kept_for_practice(tasks, free, dealt, {_label(task) for task in practised}):
+        dealt = _deal(free, quotas, have, kept)
+    for group, name in zip(free, dealt, strict=True):
+        placed[name] += group
+    copies = Counter(ids)
+    for name, places in placed.items():
+        # Two tasks with one request are told apart by the rest of their content.
+        names = {p: ids[p] if copies[ids[p]] == 1 else tasks[p].digest() for p in places}
+        places.sort(key=lambda place: _lot(seed, "order", names[place]))
+        result.sets[name] = [tasks[place] for place in places]
+    result.notes = _notes(result, max(map(len, free), default=0), len(new))
+    return result
+
+
+def teach(tasks: Sequence[Task], n: int) -> list[Task]:
+    """The same tasks with `n` of them taught: the first of each label, then the second, and on."""
+    if n < 0:
+        raise InputError(f"{n} references cannot be taught", mend="Give --teach 0 or more.")
+    labels = _labels(tasks)
+    seen: Counter[str] = Counter()
+    turns = []
+    for place, task in enumerate(tasks):
+        seen[labels[place]] += 1
+        turns.append((not task.references, seen[labels[place]], place))
+    taught = {place for *_, place in sorted(turns)[:n]}
+    return [task.model_copy(update={"taught": p in taught}) for p, task in enumerate(tasks)]
+
+
+def _lot(seed: int, purpose: str, name: str) -> bytes:
+    return sha256(f"{seed} {purpose} {name}".encode()).digest()
+
+
+def _groups(tasks: Sequence[Task]) -> Iterable[Group]:
+    """Tasks joined by being duplicates or by their conversation."""
+    parents = list(range(len(tasks)))
+
+    def root(place: int) -> int:
+        while parents[place] != place:
+            parents[place] = parents[parents[place]]
+            place = parents[place]
+        return place
+
+    firsts: dict[str, int] = {}
+    turns = (
+        (firsts.setdefault(t.conversation, p), p) for p, t in enumerate(tasks) if t.conversation
+    )
+    for a, b in chain(turns, duplicate_pairs([request_text(task.request) for task in tasks])):
+        parents[root(b)] = root(a)
+    groups = defaultdict(list)
+    for place in range(len(tasks)):
+        groups[root(place)].append(place)
+    return groups.values()
+
+
+def _quotas(have: Mapping[SetName, int], free: list[Group], seal: bool) -> dict[SetName, int]:
+    """How many more tasks the sealed and dev sets should get."""
+    empty = [name for name in SETS if not have[name] and (seal or name != "sealed")]
+    if len(free) < len(empty):
+        raise InputError(
+            f"too few tasks: at least {len(empty)} are needed, one for each of "
+            f"{', '.join(empty)}, and there are {len(free)}",
+            mend="Add tasks. Near duplicates count as one, and so do a conversation's turns.",
+        )
+    supply = sum(map(len, free))
+    total = sum(have.values()) + supply
+    sealed = max(min(0.3 * total, 600), min(0.08 * total, 2000)) if seal else have["sealed"]
+    # The last bound keeps a large sealed file of the user's from swelling dev at practice's cost.
+    dev = min(max(min(0.15 * total, 300), min(0.04 * total, 1000)), (total - sealed) * 15 / 70)
+    wanted = {"sealed": sealed, "dev": dev, "practice": total - sealed - dev}
+    lacks = {name: max(0, wanted[name] - have[name]) for name in SETS}
+    share = min(1, supply / max(1, sum(lacks.values())))
+    return {name: max(round(lacks[name] * share), int(name in empty)) for name in _MOVABLE}
+
+
+def _deal(
+    free: list[Group], quotas: Mapping[SetName, int], have: Mapping[SetName, int], kept: set[int]
+) -> list[SetName]:
+    """A set for each group. Sealed, then dev, take the first that fit and are not `kept`."""
+    dealt: list[SetName] = ["practice"] * len(free)
+    left = list(range(len(free)))
+    usual = sorted(map(len, free))[len(free) // 2] if free else 0
+    for name, quota in quotas.items():
+        if not quota:
+            continue
+        # A group must remain for each set that is dealt later and has nothing yet.
+        spare = len(left) - sum(not have[later] for later in SETS[: SETS.index(name)])
+        # One group that filled much of a set would leave it little to prove with.
+        largest, room, taken = max(quota / 4, 3 * usual), quota, 0
+        for n in left:
+            if taken < spare and n not in kept and len(free[n]) <= min(largest, 2 * room):
+                dealt[n] = name
+                room -= len(free[n])
+                taken += 1
+        if not taken and not have[name]:
+            dealt[min(left, key=lambda n: (n in kept, len(free[n])))] = name
+        left = [n for n in left if dealt[n] == "practice"]
+    return dealt
+
+
+def _label(task: Task) -> str:
+    """The tools that the first reference calls, or else its text."""
+    if not task.references:
+        return ""
+    first = task.references[0]
+    return " ".join(sorted({call.name for call in first.calls})) or first.content.strip().casefold()
+
+
+def _labels(tasks: Sequence[Task]) -> list[str]:
+    """Each task's label, or "" for all of them where references seldom repeat."""
+    labels = [_label(task) for task in tasks]
+    if sum(n == 1 for n in Counter(labels).values()) <= len(labels) / 3:
+        return labels
+    # Answers in words are then one kind, beside each tool.
+    calling = [bool(task.references and task.references[0].calls) for task in tasks]
+    return [label if calls else "" for label, calls in zip(labels, calling, strict=True)]
+
+
+def _kept_for_practice(
+    tasks: Sequence[Task], free: list[Group], dealt: list[SetName], practised: set[str]
+) -> set[int]:
+    """A group for each label, where practice has it already or few tasks need move."""
+    labels = _labels(tasks)
+    counts = Counter(labels)
+    last: dict[str, int] = {}
+    for n in sorted(range(len(free)), key=lambda n: -SETS.index(dealt[n])):
+        last.update((labels[place], n) for place in free[n])
+    sizes = Counter(name for group, name in zip(free, dealt, strict=True) for _ in group)
+    movable = {name: max(1, share * sizes[name]) for name, share in _MOVABLE.items()}
+    kept: set[int] = set()
+    for label in sorted(last.keys() - practised - {""}, key=lambda each: (-counts[each], each)):
+        n = last[label]
+        if dealt[n] == "practice":
+            kept.add(n)
+        elif n not in kept and len(free[n]) <= movable[dealt[n]]:
+            movable[dealt[n]] -= len(free[n])
+            kept.add(n)
+    return kept
+
+
+def _notes(result: Split, largest: int, total: int) -> list[str]:
+    reasons = {
+        "known already": result.repeated,
+        "near known tasks in two sets": result.bridging,
+        "near a task in the sealed file": result.overlapping,
+    }
+    notes = [
+        f"Left out {n:,} {'task that is' if n == 1 else 'tasks that are'} {reason}."
+        for reason, n in reasons.items()
+        if n
+    ]
+    if largest > max(10, total / 10):
+        notes.append(
+            f"{largest:,} tasks are near duplicates or turns of one conversation, and share a set."
+        )
+    return notes
