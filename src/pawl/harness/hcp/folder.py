@@ -1,0 +1,119 @@
+"""A harness as the plain files that people edit and keep in git."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from pawl.core.errors import InputError, StoreError
+from pawl.core.harness import Harness
+from pawl.harness.hcp.document import Document
+from pawl.harness.hcp.files import normal, read_file
+from pawl.harness.hcp.layout import Layout
+from pawl.harness.hcp.reading import read_harness
+from pawl.harness.hcp.text import encoding, levels
+from pawl.harness.hcp.toml_writer import write_toml
+
+INDEX = "hcp.toml"
+
+_HEADING = "# The harness. Edit it and the files that it names, then run `pawl commit`.\n"
+_COMMENTS = {
+    "model.max_tokens": "the longest answer",
+    "provider_options.temperature": "0 always takes the likeliest token",
+    "pawl.specialists.name": "the first specialist is the default, and uses the tables above",
+    "pawl.specialists.listing": "how tools are shown: schemas, signatures, names or none",
+    "pawl.specialists.spelling": "how calls are written: native, json or lines",
+    "pawl.specialists.examples.shown": "how many of the nearest go into the prompt",
+    "pawl.specialists.constraint.kind": "what the model may write: none, labels, json or tools",
+    "pawl.specialists.constraint.shortlist": "allow labels with this share of the top vote",
+    "pawl.specialists.constraint.quoted": "arguments that must quote the user's words",
+}
+
+
+def read_hcp(path: Path) -> Harness:
+    """Reads an HCP file of either form, or the `hcp.toml` in a folder."""
+    with suppress(OSError):
+        path = path / INDEX if path.is_dir() else path
+    return read_harness(Document(read_file(path), str(path)), path.parent)
+
+
+def write_folder(harness: Harness, folder: Path) -> None:
+    """Removes only files that the previous `hcp.toml` named, and none outside `folder`."""
+    with encoding():
+        layout = Layout(harness, editable=True)
+        contents = {folder / path: text.encode() for _, path, text in layout.files}
+        # Last, so that it never names a file that is not there yet.
+        contents[folder / INDEX] = (_HEADING + write_toml(layout.document, _COMMENTS)).encode()
+    named = _named(folder)
+    try:
+        _replace(contents)
+        # What Pawl keeps without running, such as `agents_files`, may name the same files.
+        kept = (item for level in levels(harness.kept) for item in level)
+        spared = [*contents, *(folder / normal(item) for item in kept if isinstance(item, str))]
+        for path in named:
+            _remove(path, folder, spared)
+    except OSError as error:
+        mend = "Free some space or make the folder writable, and run the same command again."
+        cause = f"cannot write the harness: {error.strerror}"
+        raise StoreError(cause, file=folder, mend=mend) from error
+
+
+def _named(folder: Path) -> list[Path]:
+    """The files that `hcp.toml` reads the harness from. None, if it cannot be parsed."""
+    try:
+        root = Document(read_file(folder / INDEX), INDEX).root
+    except InputError:
+        return []
+    names = []
+    for level in levels(root.get("pawl")):
+        for table in (item for item in level if isinstance(item, dict)):
+            names += [name for key, name in table.items() if key.split("_")[-1] == "path"]
+    run, resources = (root.get(name) for name in ("run", "resources"))
+    moved = isinstance(run, dict) and normal(str(run.get("cwd", "."))) != "."
+    if isinstance(resources, dict) and not moved:
+        appended = resources.get("append_system_prompt_paths")
+        names += [resources.get("system_prompt_path")]
+        names += appended if isinstance(appended, list) else []
+    return [folder / normal(name) for name in names if isinstance(name, str)]
+
+
+def _replace(contents: dict[Path, bytes]) -> None:
+    """All are written before any is renamed, so that a full disk changes nothing."""
+    drafts: dict[Path, Path] = {}
+    try:
+        for path, data in contents.items():
+            if path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = drafts[path] = path.with_name(f".{path.name}.tmp")
+            draft.unlink(missing_ok=True)
+            with draft.open("xb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            if path.is_file():
+                shutil.copymode(path, draft)
+        for path, draft in drafts.items():
+            draft.replace(path)
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+
+
+def _remove(path: Path, folder: Path, spared: list[Path]) -> None:
+    if not _same(path, path) or not path.is_file() or any(_same(path, p) for p in spared):
+        return
+    top, parent = folder.resolve(), path.parent.resolve()
+    if parent.is_relative_to(top):
+        path.unlink()
+        while parent != top and not any(parent.iterdir()):
+            parent.rmdir()
+            parent = parent.parent
+
+
+def _same(path: Path, other: Path) -> bool:
+    """By the file, since some systems give one file names that differ in case."""
+    try:
+        return path.samefile(other)
+    except (OSError, ValueError):
+        return False

@@ -1,0 +1,120 @@
+"""Writes that happen whole or not at all, and their failures in plain words."""
+
+import errno
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from pawl.core.errors import StoreError
+
+RESUMES = "Nothing stored is lost, and the same command resumes."
+RESTORE = "Restore it from a backup. `pawl verify` lists all the damage."
+
+
+def disk_full(path: Path, detail: str) -> StoreError:
+    return StoreError(
+        f"cannot write: the disk is full, or a quota or size limit is reached ({detail})",
+        file=path,
+        mend=f"Free some space. {RESUMES}",
+    )
+
+
+def read_only(path: Path, detail: str) -> StoreError:
+    return StoreError(
+        f"cannot write: the folder or file is read-only ({detail})",
+        file=path,
+        mend=f"Make it writable. {RESUMES}",
+    )
+
+
+def too_new(path: Path, found: int, known: int) -> StoreError:
+    return StoreError(
+        f"written by a later Pawl: its format is version {found}, and this one reads up to {known}",
+        file=path,
+        mend="Upgrade Pawl: pip install --upgrade pawl-loop",
+    )
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns the system's refusal to write under `path` into a StoreError."""
+    try:
+        yield
+    except OSError as error:
+        detail = error.strerror or str(error)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise disk_full(path, detail) from error
+        if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
+            raise read_only(path, detail) from error
+        raise StoreError(f"cannot write: {detail}", file=path, mend=RESUMES) from error
+
+
+class Staging:
+    """The folder where a file is written before it is renamed into place."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @contextmanager
+    def draft(self) -> Iterator[BinaryIO]:
+        """A new file, which is removed unless it is passed to `publish`."""
+        self.folder.mkdir(exist_ok=True)
+        path = self.folder / secrets.token_hex(12)
+        try:
+            with path.open("x+b") as file:
+                yield file
+        finally:
+            path.unlink(missing_ok=True)
+
+    def publish(self, draft: BinaryIO, target: Path) -> None:
+        draft.flush()
+        os.fsync(draft.fileno())
+        _make_folder(target.parent)
+        if os.name == "nt":
+            draft.close()  # Windows neither renames an open file nor lets `clear` remove one.
+        try:
+            Path(draft.name).replace(target)
+        except FileNotFoundError:
+            if Path(draft.name).exists():
+                raise
+            # Puts need no lock, so a new writer may have cleared this draft. It is still open.
+            draft.seek(0)
+            with self.draft() as again:
+                while piece := draft.read(1 << 20):
+                    again.write(piece)
+                self.publish(again, target)
+        _sync_folder(target.parent)
+
+    def write(self, target: Path, data: bytes) -> None:
+        with writing(target), self.draft() as draft:
+            draft.write(data)
+            self.publish(draft, target)
+
+    def clear(self) -> None:
+        for path in self.folder.glob("*"):
+            with suppress(OSError):
+                path.unlink()
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Makes a rename outlast a power cut, where the file system can."""
+    if os.name == "nt":
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,151 @@
+"""The store: all that a workspace remembers, in the folder `.pawl/`."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Self, TypeVar
+
+from pawl.core.digests import canonical
+from pawl.core.errors import InputError, StoreError
+from pawl.core.pairs import Adapter
+from pawl.core.record import Json, Record
+from pawl.core.tasks import Task
+from pawl.store import task_lists, verify
+from pawl.store.blobs import Blobs
+from pawl.store.cache import Cache
+from pawl.store.disk import Staging, too_new, writing
+from pawl.store.ledger import Ledger
+from pawl.store.lock import WriteLock
+
+R = TypeVar("R", bound=Record)
+
+ADAPTER_FORMAT = "pawl-adapter"
+ADAPTER_VERSION = 1
+
+
+class Store:
+    def __init__(self, path: Path, *, create: bool = False) -> None:
+        """Touches nothing on disk: use `create` or `open`."""
+        self.path = path.absolute()
+        self._staging = Staging(self.path / "tmp")
+        self._blobs = Blobs(self.path / "blobs", self._staging)
+        self._lock = WriteLock(self.path, self._staging)
+        self._caches: dict[str, Cache] = {}
+        self.ledger = Ledger(self.path, self._blobs, self._staging, create=create)
+
+    @classmethod
+    def create(cls, path: Path) -> Self:
+        """Makes the folder `path` a store, or finishes making one that has no entry yet."""
+        store = cls(path, create=True)
+        with writing(path):
+            path.mkdir(parents=True, exist_ok=True)
+        store._staging.write(store.path / ".gitignore", b"*\n")
+        if store.ledger.entries():
+            store.close()
+            mend = "Use the workspace that is there, or choose another folder."
+            raise InputError("a store is already here", file=path, mend=mend)
+        return store
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        store = cls(path)
+        if not store.ledger.database.path.is_file():
+            mend = "`pawl init` makes one. If there was one, restore it from a backup."
+            raise StoreError("no store is here: ledger.db is missing", file=path, mend=mend)
+        store.ledger.refs()  # The first read checks the version, and migrates.
+        return store
+
+    def close(self) -> None:
+        self.ledger.database.close()
+        for cache in self._caches.values():
+            cache.close()
+
+    def put(self, data: bytes) -> str:
+        return self._blobs.put(data)
+
+    def get(self, digest: str) -> bytes:
+        return self._blobs.get(digest)
+
+    def has(self, digest: str) -> bool:
+        return self._blobs.has(digest)
+
+    def put_record(self, record: Record) -> str:
+        return self.put(record.to_bytes())
+
+    def get_record(self, digest: str, cls: type[R]) -> R:
+        with self._reading(digest, f"a {cls.__name__} record"):
+            return cls.model_validate(json.loads(self.get(digest)))
+
+    def put_tasks(self, tasks: Iterable[Task]) -> str:
+        """One blob, which rests on no other."""
+        return self._blobs.put_pieces(task_lists.encode(tasks))
+
+    def get_tasks(self, digest: str) -> list[Task]:
+        with self._reading(digest, "a list of tasks"):
+            lines = self._blobs.lines(digest)
+            self._header(digest, next(lines, b""), task_lists.FORMAT, task_lists.VERSION)
+            return task_lists.decode(lines)
+
+    def put_adapter(self, adapter: Adapter) -> str:
+        header = {"format": ADAPTER_FORMAT, "version": ADAPTER_VERSION}
+        parts = {"config": adapter.config, "weights": self.put(adapter.weights)}
+        return self.put(canonical(header | parts))
+
+    def get_adapter(self, digest: str) -> Adapter:
+        config, weights = self._adapter(digest)
+        return Adapter(config=config, weights=self.get(weights))
+
+    def adapter_blobs(self, digest: str) -> list[str]:
+        """The adapter's own digest, and that of its weights."""
+        return [digest, self._adapter(digest)[1]]
+
+    def verify(self) -> list[str]:
+        """What is wrong with the ledger, the refs and the blobs. Empty when they are whole."""
+        return verify.problems(self.ledger, self._blobs)
+
+    def writer(self, doing: str) -> AbstractContextManager[None]:
+        """Holds the write lock, or raises BusyError at once. `doing` is shown to other writers."""
+        return self._lock.hold(doing)
+
+    def cache(self, name: str) -> Cache:
+        return self._caches.setdefault(name, Cache(self.path / "cache" / f"{_plain(name)}.db"))
+
+    def scratch(self, name: str) -> Path:
+        """A folder for checkpoints. It stays until its user removes it."""
+        folder = self.path / "scratch" / _plain(name)
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def _adapter(self, digest: str) -> tuple[Json, str]:
+        with self._reading(digest, "an adapter"):
+            parts = self._header(digest, self.get(digest), ADAPTER_FORMAT, ADAPTER_VERSION)
+            return parts["config"], parts["weights"]
+
+    def _header(self, digest: str, data: bytes, name: str, known: int) -> Json:
+        header: Json = json.loads(data)
+        if header["format"] != name:
+            raise ValueError(header["format"])
+        if header["version"] > known:
+            raise too_new(self._blobs.path(digest), header["version"], known)
+        return header
+
+    @contextmanager
+    def _reading(self, digest: str, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, LookupError, TypeError) as error:
+            raise StoreError(
+                f"this blob is not {what} that this Pawl can read",
+                file=self._blobs.path(digest),
+                mend="Check the digest. If a later Pawl wrote it, upgrade Pawl.",
+            ) from error
+
+
+def _plain(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,199}", name):
+        mend = "Use letters, digits, '_', '-' and '.'."
+        raise InputError(f"{name!r} cannot name a cache or a scratch folder", mend=mend)
+    return name
