@@ -1,0 +1,1 @@
+"""Tasks: reading them from files, splitting them into sets, and checking answers."""

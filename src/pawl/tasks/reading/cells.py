@@ -1,0 +1,95 @@
+"""Values as text and as JSON that can be stored, digested and printed."""
+
+import datetime
+import json
+import math
+import re
+import unicodedata
+from typing import Any
+
+from pawl.tasks.reading.rows import RowError
+
+MAX_DEPTH = 64
+TOO_DEEP = f"JSON is nested more than {MAX_DEPTH} deep"
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_BLANK_LINES = re.compile(r"\A\s*\n")
+
+
+def encodable(text: str) -> str:
+    """Half of a surrogate pair, as is left where an emoji was cut in two, has no UTF-8."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def normal(text: str) -> str:
+    """One spelling for texts that look the same."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", encodable(text)).replace("\xa0", " ")
+    return text.replace("\r\n", "\n")
+
+
+def trimmed(text: str) -> str:
+    """Without the space around it, except for the indentation of a block of code."""
+    text = _BLANK_LINES.sub("", text.rstrip())
+    return text if "\n" in text and text.startswith(("  ", "\t")) else text.lstrip()
+
+
+def as_text(value: Any) -> str:
+    """A cell as text. An object or a list is its JSON."""
+    if isinstance(value, str):
+        return trimmed(normal(value.strip("\0")))
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool | dict | list | tuple):
+        return json.dumps(as_json(value), ensure_ascii=False)
+    if isinstance(value, bytes):
+        return as_text(value.decode(errors="replace"))
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    return str(value)
+
+
+def as_field(value: Any) -> str:
+    """As `as_text`, for a cell that is only carried along and so must not cost the row."""
+    try:
+        return as_text(value)
+    except RowError:
+        try:
+            return encodable(json.dumps(value, ensure_ascii=False, default=str))
+        except (RecursionError, TypeError):
+            raise RowError(TOO_DEEP) from None
+
+
+def as_json(value: Any, depth: int = 0) -> Any:
+    """A copy that strict JSON can hold, with its keys in their order."""
+    if isinstance(value, str):
+        return normal(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise RowError("a number is NaN or infinite, which JSON cannot hold")
+    if value is None or isinstance(value, int | float):
+        return value
+    if depth >= MAX_DEPTH:
+        raise RowError(TOO_DEEP)
+    if isinstance(value, dict):
+        return {normal(str(key)): as_json(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(item, depth + 1) for item in value]
+    return as_text(value)
+
+
+def decoded(value: Any, what: str) -> Any:
+    """A value that files hold either as itself or as its JSON text."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value, strict=False) if value.strip() else None
+    except RecursionError:
+        raise RowError(TOO_DEEP) from None
+    except ValueError:
+        raise RowError(f"the JSON of {what} is not valid") from None
+
+
+def quoted(value: Any) -> str:
+    """A value from a file, short enough for a message."""
+    text = as_field(value)
+    return json.dumps(text if len(text) <= 40 else text[:37] + "...", ensure_ascii=False)

@@ -1,0 +1,74 @@
+"""What people call their columns."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from pawl.tasks.reading.cells import normal
+
+Ranks = Sequence[frozenset[str]]
+"""Names, the most telling first. Two columns of one rank are ambiguous."""
+
+_FILLER = re.compile(r"[\s_-]+")
+
+
+def plain(name: str) -> str:
+    """A name without the differences that nobody means: `Expected Output`, `expected_output`."""
+    return _FILLER.sub("", normal(name)).casefold()
+
+
+def names(words: str) -> frozenset[str]:
+    return frozenset(plain(word) for word in words.split())
+
+
+CONVERSATIONS = names("messages conversations conversation")
+INPUTS: Ranks = (
+    names(
+        "input inputs input_text prompt question instruction query utterance problem request "
+        "user_input user_message user_query user_prompt"
+    ),
+    names("text sentence message content body review comment tweet document article mr"),
+    names("user human source src"),
+)
+TARGETS: Ranks = (
+    names(
+        "target targets target_text expected expected_output expected_answer expected_response "
+        "ideal ground_truth gold"
+    ),
+    names("answer answers output outputs completion response reply chosen assistant label labels"),
+    names("category intent class sentiment summary translation solution ref reference references"),
+)
+BOOKKEEPING = names("id idx index key uuid uid no row unnamed:0 date time timestamp created_at")
+
+
+def named(columns: Iterable[str], wanted: frozenset[str]) -> list[str]:
+    return [column for column in columns if plain(column) in wanted]
+
+
+def best_named(columns: Sequence[str], ranks: Ranks) -> list[str]:
+    """The columns of the best rank that has any."""
+    return next((found for rank in ranks if (found := named(columns, rank))), [])
+
+
+@dataclass(frozen=True)
+class Sought:
+    """The columns that a header is expected to name."""
+
+    roles: tuple[frozenset[str], ...]
+    """For each column, the names that it may have."""
+    by_number: bool = False
+    """Whether the user gave columns by their numbers, as for a file with no header."""
+
+    def found_in(self, cells: Iterable[str]) -> int:
+        present = {plain(cell) for cell in cells if len(cell) < 200}
+        return sum(not role.isdisjoint(present) for role in self.roles)
+
+
+def sought_for_tasks(input: str | None, target: str | None) -> Sought:
+    def role(flag: str | None, ranks: Ranks) -> frozenset[str]:
+        if flag is None or flag.isdecimal():
+            return CONVERSATIONS.union(*ranks)
+        return frozenset(plain(part) for part in (flag, *flag.split(",")) if part)
+
+    by_number = any(flag is not None and flag.isdecimal() for flag in (input, target))
+    return Sought((role(input, INPUTS), role(target, TARGETS)), by_number)

@@ -1,0 +1,74 @@
+"""Reads a file of tasks."""
+
+from itertools import chain, islice
+from pathlib import Path
+
+from pawl.core.errors import InputError
+from pawl.tasks.reading.layouts import Layout
+from pawl.tasks.reading.names import sought_for_tasks
+from pawl.tasks.reading.reading import Reading, describe_skipped
+from pawl.tasks.reading.recognise import recognise
+from pawl.tasks.reading.rows import Row, RowError, Skipped
+from pawl.tasks.reading.tables import read_table
+from pawl.tasks.reading.tally import Tally
+
+__all__ = ["Reading", "Skipped", "read_tasks"]
+
+MAX_ROWS = 1_000_000
+_SAMPLE = 500
+
+
+def read_tasks(path: Path, *, input: str | None = None, target: str | None = None) -> Reading:
+    """The tasks in a file, in its order. `input` and `target` name columns that need no guess."""
+    table = read_table(path, sought_for_tasks(input, target))
+    start = list(islice(table.rows, _SAMPLE))
+    sample = [row for row in start if isinstance(row, Row)]
+    if not sample:
+        raise _no_tasks(path, [row for row in start if isinstance(row, Skipped)])
+    layout, guesses = recognise(path, sample, input, target)
+
+    tally = Tally()
+    skipped: list[Skipped] = []
+    rows = 0
+    for rows, row in enumerate(chain(start, table.rows), 1):
+        if rows > MAX_ROWS:
+            cause = f"There are more than {MAX_ROWS:,} rows."
+            raise InputError(cause, file=path, line=row.line, mend="Give a sample of them.")
+        if isinstance(row, Skipped):
+            skipped.append(row)
+            continue
+        try:
+            tally.add(layout.read(row.cells))
+        except RowError as error:
+            skipped.append(Skipped(row.line, str(error)))
+    if not tally.read:
+        raise _no_tasks(path, skipped)
+
+    return Reading(
+        tasks=tally.tasks(),
+        format=f"{layout.name} in {table.format}" if layout.name else table.format,
+        input=input or _input_flag(layout),
+        target=layout.target,
+        notes=table.notes + guesses,
+        rows=rows,
+        read=tally.read,
+        further=tally.further,
+        duplicates=tally.duplicates,
+        skipped=skipped,
+        repeated_turns=tally.repeated_turns,
+        context_turns=tally.context_turns,
+    )
+
+
+def _input_flag(layout: Layout) -> str | None:
+    """None where no flag is needed, and one would shut out a file that lacks an optional column."""
+    return layout.inputs[0] if layout.target is not None and len(layout.inputs) == 1 else None
+
+
+def _no_tasks(path: Path, skipped: list[Skipped]) -> InputError:
+    if not skipped:
+        mend = "Give a row for each example, with an input and its right answer."
+        return InputError("The file has no rows of data.", file=path, mend=mend)
+    cause = "\n".join(["No row gives a task.", *describe_skipped(skipped)])
+    mend = "Mend those rows, or choose other columns with --input and --target."
+    return InputError(cause, file=path, line=skipped[0].line, mend=mend)

@@ -1,0 +1,128 @@
+"""Works out a file's layout from its first rows."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pawl.core.errors import InputError
+from pawl.tasks.reading import names
+from pawl.tasks.reading.cells import as_field, decoded, quoted
+from pawl.tasks.reading.columns import Columns
+from pawl.tasks.reading.layouts import TOOL_COLUMNS, Layout, is_conversation, is_list
+from pawl.tasks.reading.messages import is_messages, read_messages
+from pawl.tasks.reading.names import plain
+from pawl.tasks.reading.promptfoo import assertion_columns
+from pawl.tasks.reading.rows import Row, RowError
+
+MAX_COLUMNS = 20_000
+
+_ALTERNATIVES = names.names("targets ideal answers references")
+
+
+def recognise(
+    path: Path, sample: Sequence[Row], input: str | None, target: str | None
+) -> tuple[Layout, list[str]]:
+    """The layout, and notes on what was guessed."""
+    columns = Columns(path, list({column: None for row in sample for column in row.cells}), sample)
+    if len(columns.all) > MAX_COLUMNS:
+        cause = f"There are more than {MAX_COLUMNS:,} columns."
+        raise InputError(cause, file=path, mend="Give one row for each example.")
+    inputs = [] if input is None else columns.flagged("--input", input)
+    targets = [] if target is None else columns.flagged("--target", target)
+    if len(targets) > 1:
+        raise columns.error("--target takes one column.")
+    if set(targets) & set(inputs):
+        raise columns.error("The input and the target are the same column.")
+    if not targets and (chat := _chat(columns, inputs)):
+        return chat, []
+    if not inputs and not targets and columns.first("role") and columns.first("content"):
+        mend = 'Give a conversation in each row, as {"messages": [...]}.'
+        raise InputError("Each row is one message.", file=path, mend=mend)
+    layout = _by_columns(columns, *columns.guess(inputs, targets[0] if targets else None))
+    return layout, _notes(columns, layout, input, target)
+
+
+def _any(columns: Columns, column: str | None, test: Callable[[Any], bool]) -> bool:
+    return column is not None and any(test(row.cells.get(column)) for row in columns.sample)
+
+
+def _chat(columns: Columns, inputs: list[str]) -> Layout | None:
+    """The layout of rows that are whole conversations, if these are."""
+    if len(inputs) > 1:
+        return None
+    usual = names.named(columns.all, names.CONVERSATIONS)
+    has_target = bool(names.best_named(columns.all, names.TARGETS))
+    for column in inputs or usual or columns.all:
+        cells = (row.cells.get(column) for row in columns.sample)
+        given = [cell for cell in cells if is_conversation(column, cell)]
+        answered, shared_gpt = 0, False
+        for cell in given:
+            with suppress(RowError):
+                turns = decoded(cell, "")
+                answered += [m.role for m in read_messages(turns)[-1:]] == ["assistant"]
+                shared_gpt = shared_gpt or any("from" in turn for turn in turns)
+        # Beside a target, a conversation that waits for an answer is only the input.
+        if given and (not has_target or (column in usual and 2 * answered > len(given))):
+            name = "ShareGPT conversations" if shared_gpt else "OpenAI chat rows"
+            return Layout(name, [column], None, system=columns.first("system system_prompt"))
+    return None
+
+
+def _by_columns(columns: Columns, inputs: list[str], target: str) -> Layout:
+    def spare(words: str, test: Callable[[Any], bool] = bool) -> str | None:
+        column = columns.first(words)
+        return column if column not in (*inputs, target) and _any(columns, column, test) else None
+
+    if assertion_columns([target]):
+        prefix, suffix = (c if c in columns.all else None for c in ("__prefix", "__suffix"))
+        assertions = assertion_columns(columns.all)
+        return Layout(
+            "promptfoo tests", inputs, target, assertions=assertions, prefix=prefix, suffix=suffix
+        )
+    pair = plain(inputs[0]), plain(target)
+    alpaca = pair[0] == "instruction"
+    trl = pair in (("prompt", "completion"), ("prompt", "chosen"))
+    inspect = pair == ("input", "target")
+    chat = _any(columns, inputs[-1], is_messages)
+    name = "Alpaca rows" if alpaca else "TRL rows" if trl else "Inspect samples" if inspect else ""
+    return Layout(
+        name,
+        inputs,
+        target,
+        alternatives=inspect or pair[1] in _ALTERNATIVES,
+        # In an ordinary table, "system" is as likely to be the one that a ticket is about.
+        system=spare("system system_prompt" if name or chat else "system_prompt"),
+        history=spare("history", is_list) if alpaca else None,
+        choices=spare("choices", is_list),
+        approval=spare("label", _is_false) if trl else None,
+    )
+
+
+def _is_false(value: Any) -> bool:
+    return isinstance(value, str | bool) and as_field(value).lower() == "false"
+
+
+def _notes(columns: Columns, layout: Layout, input: str | None, target: str | None) -> list[str]:
+    guessed = {}
+    if input is None:
+        guessed["--input"] = f"{' and then '.join(map(quoted, layout.inputs))} as the input"
+    if target is None:
+        guessed["--target"] = f"{quoted(layout.target)} as the target"
+    notes = []
+    if guessed:
+        notes.append(f"Took {' and '.join(guessed.values())}; {' and '.join(guessed)} can choose.")
+    if layout.system:
+        notes.append(f"Took {quoted(layout.system)} as the system message.")
+    if layout.choices:
+        notes.append("The choices are lettered under the question, and the answer is the letter.")
+    elif layout.alternatives and _any(columns, layout.target, _is_several_texts):
+        notes.append("A list of texts as the target was read as several right answers.")
+    if unseen := [c for c in columns.all if c not in layout.used and c not in TOOL_COLUMNS]:
+        listed = ", ".join(map(quoted, unseen[:12])) + (" and more" if unseen[12:] else "")
+        notes.append(f"The model will not see the other columns: {listed}.")
+    return notes
+
+
+def _is_several_texts(value: Any) -> bool:
+    return isinstance(value, list) and len(value) > 1 and all(type(v) is str for v in value)
