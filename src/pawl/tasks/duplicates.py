@@ -8,9 +8,9 @@ what does not matter, and texts that share a key are duplicates. That takes line
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from hashlib import blake2b
-from itertools import chain, islice
+from itertools import chain, combinations, islice
 from typing import NamedTuple
 
 from pawl.core.messages import Request
@@ -26,10 +26,12 @@ RARE = 2
 CROWD = 50
 """More texts than this under one key are a template, whose content is what the key leaves out."""
 _FEWEST_WORDS_FOR_TYPO = 4
-_MOST_RESPELLINGS = 24
+_MOST_MEANINGS = 12
+_MOST_RESPELLINGS = 32
 
-_SENTENCE_END = re.compile(r"(?<=[.?!:]) |\n")
-_APOSTROPHES = re.compile(r"(?<=[a-z])['’`](?=[a-z])")
+_BETWEEN_DIGITS = re.compile(r" (?=\d)(?<=\d )")
+_ACCENTS = re.compile(r"(?<=[A-Za-z])[\u0300-\u036f]+|[\u00ad\u200b\ufeff]")
+_APOSTROPHES = re.compile(r"['’`](?=[a-z])(?<=[a-z].)")
 _TOKEN = re.compile(
     r"""[^\W\d_]+ (?:\d\w*|\#)?
       | (?:(?<![\w.])[-.])? \d\w* (?:[.,:]\d+)*
@@ -48,39 +50,61 @@ class _Sentence(NamedTuple):
     """Without the small words."""
 
 
+_Text = list[_Sentence]
+
+
 def request_text(request: Request) -> str:
     return "\n".join(message.text() for message in request.messages)
 
 
-def duplicate_pairs(texts: Sequence[str]) -> Iterator[tuple[int, int]]:
+def duplicate_pairs(texts: Iterable[str]) -> Iterator[tuple[int, int]]:
     """Pairs of places in `texts`, enough to connect each group of duplicates."""
     read: dict[str, _Sentence] = {}
-    places: dict[bytes, int] = {}
-    parsed: dict[int, list[_Sentence]] = {}
-    for place, text in enumerate(texts):
-        text = unicodedata.normalize("NFKC", text).casefold()
-        first = places.setdefault(_key(" ".join(text.split())), place)
+    firsts: dict[bytes, int] = {}
+    parsed: dict[int, _Text] = {}
+    for place, raw in enumerate(texts):
+        plain = _folded(raw)
+        first = firsts.setdefault(_key(" ".join(plain.split())), place)
         if first != place:
             yield first, place
-        parsed[place] = [
-            read.get(part) or read.setdefault(part, _read(part))
-            for part in _SENTENCE_END.split(text)
-        ]
+            continue
+        parts = plain.replace(". ", ".\n").replace(": ", ":\n").replace("? ", "?\n").split("\n")
+        parsed[place] = [read.get(part) or read.setdefault(part, _read(part)) for part in parts]
     sentences = set(read.values())
-    firsts = set(places.values())
-    del read, places
-    meant = _likely_typos(Counter(chain.from_iterable({*s.words.split()} for s in sentences)))
-    suspect = {s for s in sentences if not meant.keys().isdisjoint(s.words.split())}
+    del read, firsts
+
     sharing: defaultdict[bytes, list[int]] = defaultdict(list)
-    for place in firsts:
-        for key in set(_keys(parsed[place], suspect, meant)):
+    for place, text in parsed.items():
+        for key in _keys(text):
             sharing[key].append(place)
-    for members in sharing.values():
-        if len(members) <= CROWD:
-            yield from ((members[0], other) for other in members[1:])
+    for first, *others in sharing.values():
+        if len(others) < CROWD:
+            yield from ((first, other) for other in others)
+
+    # A mended text must meet a text as it was typed: two words near a third are not each other.
+    meant = _likely_typos(sentences)
+    suspect = {s for s in sentences if not meant.keys().isdisjoint(s.words.split())}
+    for place, text in parsed.items():
+        if suspect.isdisjoint(text) or _length(text) < _FEWEST_WORDS_FOR_TYPO:
+            continue
+        for respelled, is_small in islice(_respellings(text, suspect, meant), _MOST_RESPELLINGS):
+            # "Ohio or GA" mended to "Ohio or a" must not lose the word altogether.
+            for key in _keys(respelled, small_words_count=is_small):
+                if 0 < len(sharing.get(key, ())) <= CROWD:
+                    yield sharing[key][0], place
+
+
+def _folded(text: str) -> str:
+    """Without case, accents or variant forms of a character."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
+    return text.casefold()
 
 
 def _read(sentence: str) -> _Sentence:
+    bare = sentence.replace(", ", " ").replace("'", "").rstrip(".?!:")
+    if bare.replace(" ", "").isalpha():  # Most sentences, at a fifth of the cost.
+        return _sentence(bare.split())
     return _sentence([token.strip() for token in _TOKEN.findall(_APOSTROPHES.sub("", sentence))])
 
 
@@ -88,95 +112,105 @@ def _sentence(words: list[str]) -> _Sentence:
     return _Sentence(" ".join(words), " ".join([w for w in words if w not in SMALL_WORDS]))
 
 
+def _length(text: _Text) -> int:
+    return sum(sentence.words.count(" ") + 1 for sentence in text)
+
+
 def _key(text: str) -> bytes:
     return blake2b(text.encode(errors="surrogatepass"), digest_size=12).digest()
 
 
-def _keys(
-    text: list[_Sentence], suspect: set[_Sentence], meant: dict[str, list[str]]
-) -> Iterator[bytes]:
+def _keys(text: _Text, *, small_words_count: bool = False) -> Iterator[bytes]:
+    """A key for all the words, and one for the words that are not small."""
     words = " ".join([s.words for s in text if s.words])
+    content = " ".join([s.content for s in text if s.content])
     if words:
         yield _key(_unspaced(words))
-    yield from _content_key(text)
-    if words.count(" ") + 1 >= _FEWEST_WORDS_FOR_TYPO and not suspect.isdisjoint(text):
-        for respelled in islice(_respellings(text, suspect, meant), _MOST_RESPELLINGS):
-            yield from _content_key(respelled)
-
-
-def _content_key(text: Iterable[_Sentence]) -> Iterator[bytes]:
-    content = " ".join([s.content for s in text if s.content])
-    if " " in content:  # One word is too little to tell "who is it" from "who are you".
+    # One word is too little to tell "who is it" from "who are you".
+    if content != words and " " in content and not small_words_count:
         yield _key(_unspaced(content))
 
 
 def _unspaced(words: str) -> str:
     """`top up` is `topup`, but `1 23` is not `12 3`."""
-    return re.sub(r" (?=\d)", "_", words).replace(" ", "")
+    return _BETWEEN_DIGITS.sub("_", words).replace(" ", "")
 
 
 def _respellings(
-    text: list[_Sentence], suspect: set[_Sentence], meant: dict[str, list[str]]
-) -> Iterator[list[_Sentence]]:
-    """The text with every likely typo mended, then with each one mended in each way."""
-    yield [
-        _sentence([meant[w][0] if w in meant else w for w in s.words.split()])
-        if s in suspect
-        else s
-        for s in text
+    text: _Text, suspect: set[_Sentence], meant: dict[str, list[str]]
+) -> Iterator[tuple[_Text, bool]]:
+    """The text with one likely typo mended in each way, and whether that made a small word."""
+    typos = [
+        (at, n, words)
+        for at, sentence in enumerate(text)
+        if sentence in suspect
+        for words in [sentence.words.split()]
+        for n, word in enumerate(words)
+        if word in meant
     ]
-    for at, sentence in enumerate(text):
-        words = sentence.words.split() if sentence in suspect else []
-        for n, word in enumerate(words):
-            for other in meant.get(word, ()):
-                yield [*text[:at], _sentence([*words[:n], other, *words[n + 1 :]]), *text[at + 1 :]]
+    for rank in range(_MOST_MEANINGS):
+        for at, n, words in typos:
+            for other in meant[words[n]][rank : rank + 1]:
+                mended = _sentence([*words[:n], other, *words[n + 1 :]])
+                yield [*text[:at], mended, *text[at + 1 :]], other in SMALL_WORDS
 
 
-def _likely_typos(counts: Counter[str]) -> dict[str, list[str]]:
+def _likely_typos(sentences: set[_Sentence]) -> dict[str, list[str]]:
     """For each word that looks mistyped, the words that may be meant, commonest first.
 
     The texts are their own dictionary: a typo is one edit from a word that is more common.
     """
-    near: defaultdict[str, set[str]] = defaultdict(set)
-    # In the scripts past this point a character is a syllable or a word.
-    for a, b in _one_edit_apart([w for w in counts if _is_spelled(w)]):
-        near[a].add(b)
-        near[b].add(a)
-    rare_near = {word: sum(counts[other] <= RARE for other in near[word]) for word in near}
-
-    def is_typo(word: str, of: str) -> bool:
-        if counts[of] > RARE:
-            return counts[word] <= RARE or counts[of] >= 10 * counts[word]
-        # Both are rare. "Iran" and "Iraq" are two words, and a family of them is a list of codes.
-        telling = max(len(word), len(of)) > 4 or len(word) != len(of) or set(word) == set(of)
-        alone = rare_near[word] <= 2 and rare_near[of] <= 2
-        return telling and alone and (counts[word], of) < (counts[of], word)
-
-    meant = {}
-    for word, others in near.items():
-        if found := [other for other in others if is_typo(word, other)]:
-            meant[word] = sorted(found, key=lambda other: (-counts[other], other))[:6]
-    return meant
+    counts = Counter(chain.from_iterable({*sentence.words.split()} for sentence in sentences))
+    seldom = len(sentences) / 100
+    meant: defaultdict[str, list[str]] = defaultdict(list)
+    rare_pairs: list[tuple[str, str]] = []
+    rare_neighbours: Counter[str] = Counter()
+    for family in _one_edit_apart(filter(_is_spelled, counts)):
+        rare = [word for word in family if counts[word] <= RARE]
+        for word in rare:
+            rare_neighbours[word] += len(rare) - 1
+        if len(rare) <= 3:
+            rare_pairs += combinations(rare, 2)
+        for of in (word for word in family if counts[word] > RARE):
+            most = max(RARE, min(seldom, counts[of] / 10))
+            for word in (word for word in family if counts[word] <= most):
+                meant[word].append(of)
+    for a, b in rare_pairs:
+        # "Iran" and "Iraq" are two words, and a family of rare words is a list of codes.
+        telling = len(a) > 4 or len(a) != len(b) or sorted(a) == sorted(b)
+        if telling and max(rare_neighbours[a], rare_neighbours[b]) <= 2:
+            meant[a].append(b)
+            meant[b].append(a)
+    return {
+        word: sorted({*others}, key=lambda other: (-counts[other], other))[:_MOST_MEANINGS]
+        for word, others in meant.items()
+    }
 
 
 def _is_spelled(word: str) -> bool:
+    # In the scripts past this point a character is a syllable or a word.
     return len(word) <= 24 and word.isalpha() and max(word) < "\u3000"
 
 
-def _one_edit_apart(words: list[str]) -> Iterator[tuple[str, str]]:
-    """Words that differ by one letter added, changed, or swapped with the next."""
-    known = set(words)
-    for at in range(max(map(len, words), default=0)):
-        words = [word for word in words if len(word) > at]
-        alike: defaultdict[str, list[str]] = defaultdict(list)
-        for word in words:
-            rest = word[:at] + word[at + 1 :]
-            if rest:
-                alike[rest].append(word)
-            if rest in known:
-                yield word, rest
-            swapped = rest[: at + 1] + word[at] + rest[at + 1 :]
-            if swapped > word and swapped in known:
-                yield word, swapped
-        for family in alike.values():
-            yield from ((a, b) for n, a in enumerate(family) for b in family[:n])
+def _one_edit_apart(words: Iterable[str]) -> Iterator[list[str]]:
+    """Families of words that differ by one letter added, changed, or swapped with the next."""
+    by_length: defaultdict[int, set[str]] = defaultdict(set)
+    for word in words:
+        by_length[len(word)].add(word)
+    for length, same in by_length.items():
+        shorter, listed = by_length.get(length - 1, set()), list(same)
+        for at in range(length):
+            rests = [word[:at] + word[at + 1 :] for word in listed]
+            shared = {rest for rest, n in Counter(rests).items() if n > 1 and rest}
+            changed = defaultdict(list)
+            for word, rest in zip(listed, rests, strict=True):
+                if rest in shared:
+                    changed[rest].append(word)
+                # A doubled letter is dropped once, not at each of its places.
+                if rest in shorter and word[at] != rest[at : at + 1]:
+                    yield [word, rest]
+                if rest[at : at + 1] > word[at]:
+                    swapped = rest[: at + 1] + word[at] + rest[at + 1 :]
+                    if swapped in same:
+                        yield [word, swapped]
+            yield from changed.values()

@@ -110,7 +110,7 @@ def _groups(tasks: Sequence[Task]) -> Iterable[Group]:
     turns = (
         (firsts.setdefault(t.conversation, p), p) for p, t in enumerate(tasks) if t.conversation
     )
-    for a, b in chain(turns, duplicate_pairs([request_text(task.request) for task in tasks])):
+    for a, b in chain(turns, duplicate_pairs(request_text(task.request) for task in tasks)):
         parents[root(b)] = root(a)
     groups = defaultdict(list)
     for place in range(len(tasks)):
