@@ -2,11 +2,15 @@
 
 import threading
 import zlib
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
-from pawl.store.database import DamagedError, Database
-from pawl.store.disk import writing
+from pawl.store.database import PATIENCE, DamagedError, Database
+from pawl.store.disk import TooNewError, writing
+
+T = TypeVar("T")
 
 MIGRATIONS = [
     ["CREATE TABLE items (key TEXT PRIMARY KEY, value BLOB NOT NULL, checksum INTEGER NOT NULL)"],
@@ -16,67 +20,81 @@ MIGRATIONS = [
 class Cache:
     """Bytes by key. Any process may write, without the write lock. Damage only costs misses."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._database = Database(path, MIGRATIONS, create=True, sync=False)
+    def __init__(self, folder: Path, name: str) -> None:
+        # Each version has its own file, so another version inside this one can only be damage.
+        self.path = folder / f"{name}.v{len(MIGRATIONS)}.db"
+        self._database = Database(self.path, MIGRATIONS, create=True, sync=False)
         self._turn = threading.Lock()
-        self._inode: int | None = None
+        self._connected_to: int | None = None
 
     def get(self, key: str) -> bytes | None:
-        with self._turn:
-            if not self._follow():
+        def select() -> bytes | None:
+            if self._inode() is None:
                 return None
-            try:
-                with self._database.read() as sql:
-                    query = "SELECT value, checksum FROM items WHERE key = ?"
-                    value, checksum = sql.execute(query, (key,)).fetchone() or (None, None)
-            except DamagedError:
-                with suppress(OSError):
-                    self._discard()
-                return None
-        # SQLite checks the shape of its pages, but not the bytes in them.
-        return value if isinstance(value, bytes) and _checksum(key, value) == checksum else None
+            with self._database.read() as sql:
+                query = "SELECT value, checksum FROM items WHERE key = ?"
+                value, checksum = sql.execute(query, (key,)).fetchone() or (None, None)
+            # SQLite checks the shape of its pages, but not the bytes in them.
+            return value if isinstance(value, bytes) and _checksum(key, value) == checksum else None
+
+        try:
+            return self._run(select)
+        except OSError:  # The file is damaged, and cannot be removed.
+            return None
 
     def put(self, key: str, value: bytes) -> None:
-        with self._turn, writing(self.path):
-            try:
-                self._insert(key, value)
-            except DamagedError:
-                self._discard()
-                self._insert(key, value)
+        def insert() -> None:
+            with self._database.write() as sql:
+                row = (key, value, _checksum(key, value))
+                sql.execute("INSERT OR REPLACE INTO items VALUES (?, ?, ?)", row)
+
+        with writing(self.path):
+            if self._inode() is None:
+                self.path.parent.mkdir(exist_ok=True)
+            self._run(insert)
 
     def close(self) -> None:
-        self._database.close()
-
-    def _insert(self, key: str, value: bytes) -> None:
-        if not self._follow():
-            self.path.parent.mkdir(exist_ok=True)
-        with self._database.write() as sql:
-            row = (key, value, _checksum(key, value))
-            sql.execute("INSERT OR REPLACE INTO items VALUES (?, ?, ?)", row)
-
-    def _follow(self) -> bool:
-        """Whether the file exists. Lets go of one that was deleted or started afresh."""
-        inode = _inode(self.path)
-        if inode != self._inode:
+        with self._turn:
             self._database.close()
-            self._inode = inode
-        return inode is not None
+            self._connected_to = None
 
-    def _discard(self) -> None:
-        self._database.close()
-        # Another process may have found the damage first, and put a sound file in its place.
-        if self._inode in (None, _inode(self.path)):
-            for suffix in ("-wal", "-shm", ""):
-                Path(f"{self.path}{suffix}").unlink(missing_ok=True)
-        self._inode = None
+    def _run(self, work: Callable[[], T]) -> T:
+        with self._turn:
+            inode, self._connected_to = self._connected_to, None
+            if inode is not None and inode == self._inode():
+                with suppress(DamagedError, TooNewError):
+                    result = work()
+                    self._connected_to = inode
+                    return result
+            with self._opening():
+                self._database.close()
+                try:
+                    result = work()
+                except (DamagedError, TooNewError):
+                    self._database.close()
+                    for suffix in ("-wal", "-shm", ""):
+                        Path(f"{self.path}{suffix}").unlink(missing_ok=True)
+                    result = work()
+                self._connected_to = self._inode()
+                return result
 
+    @contextmanager
+    def _opening(self) -> Iterator[None]:
+        """Keeps one process from opening the file while another starts it afresh."""
+        import filelock
 
-def _inode(path: Path) -> int | None:
-    try:
-        return path.stat().st_ino
-    except OSError:
-        return None
+        with ExitStack() as stack:
+            if self.path.parent.is_dir():
+                # Where no lock can be made, nothing can be removed either.
+                with suppress(OSError):
+                    stack.enter_context(filelock.FileLock(f"{self.path}.lock", timeout=PATIENCE))
+            yield
+
+    def _inode(self) -> int | None:
+        try:
+            return self.path.stat().st_ino
+        except OSError:
+            return None
 
 
 def _checksum(key: str, value: bytes) -> int:

@@ -117,8 +117,9 @@ class Database:
         except (sqlite3.Error, UnicodeDecodeError) as error:
             self.close()
             code = _code(error)
-            if code in _UNWRITABLE and os.access(self.path.parent, os.W_OK):
-                code = code if self.path.exists() else sqlite3.SQLITE_FULL
+            if code in _UNWRITABLE and self._permitted():
+                # No room for a new file, or a header so damaged that it forbids writing.
+                code = sqlite3.SQLITE_FULL if code == sqlite3.SQLITE_CANTOPEN else 0
             if code in _FULL:
                 raise disk_full(self.path, str(error)) from error
             if code in _UNWRITABLE:
@@ -128,6 +129,10 @@ class Database:
                 raise StoreError(cause, file=self.path, mend=f"Close it. {RESUMES}") from error
             cause = f"this file is damaged: {error}"
             raise DamagedError(cause, file=self.path, mend=RESTORE) from error
+
+    def _permitted(self) -> bool:
+        paths = [self.path.parent, *(Path(f"{self.path}{end}") for end in ("", "-wal", "-shm"))]
+        return all(os.access(path, os.R_OK | os.W_OK) for path in paths if path.exists())
 
 
 def _code(error: BaseException) -> int:

@@ -30,8 +30,12 @@ def read_only(path: Path, detail: str) -> StoreError:
     )
 
 
+class TooNewError(StoreError):
+    """The format's version is above the last that this Pawl knows."""
+
+
 def too_new(path: Path, found: int, known: int) -> StoreError:
-    return StoreError(
+    return TooNewError(
         f"written by a later Pawl: its format is version {found}, and this one reads up to {known}",
         file=path,
         mend="Upgrade Pawl: pip install --upgrade pawl-loop",

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -42,11 +42,11 @@ class Store:
         with writing(path):
             path.mkdir(parents=True, exist_ok=True)
         store._staging.write(store.path / ".gitignore", b"*\n")
-        if store.ledger.entries():
-            store.close()
-            mend = "Use the workspace that is there, or choose another folder."
-            raise InputError("a store is already here", file=path, mend=mend)
-        return store
+        with closing(store):
+            if store.ledger.entries():
+                mend = "Use the workspace that is there, or choose another folder."
+                raise InputError("a store is already here", file=path, mend=mend)
+        return cls.open(path)
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -110,7 +110,7 @@ class Store:
         return self._lock.hold(doing)
 
     def cache(self, name: str) -> Cache:
-        return self._caches.setdefault(name, Cache(self.path / "cache" / f"{_plain(name)}.db"))
+        return self._caches.setdefault(name, Cache(self.path / "cache", _plain(name)))
 
     def scratch(self, name: str) -> Path:
         """A folder for checkpoints. It stays until its user removes it."""

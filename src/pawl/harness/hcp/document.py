@@ -7,7 +7,8 @@ from typing import Any
 
 from pawl.core.errors import InputError
 from pawl.core.record import Json
-from pawl.harness.hcp.text import MAX_DEPTH, TOO_DEEP, decode, too_deep
+from pawl.harness.hcp.text import MAX_DEPTH, TOO_DEEP, decode, levels, too_deep
+from pawl.harness.hcp.toml_writer import INTEGERS
 
 Place = tuple[str | int, ...]
 """The keys and positions that lead from the root to a value."""
@@ -39,6 +40,9 @@ class Document:
             ) from None
         if too_deep(self.root):
             raise InputError(TOO_DEEP, file=file, mend="Flatten it.")
+        for item in (item for level in levels(self.root) for item in level):
+            if isinstance(item, int) and item not in INTEGERS:
+                raise InputError("a whole number exceeds 64 bits", file=file, mend="Quote it.")
 
     def error(self, place: Place, cause: str, mend: str) -> InputError:
         return InputError(cause, file=self.file, line=self._line(place), mend=mend)

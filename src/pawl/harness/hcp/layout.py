@@ -140,7 +140,7 @@ def _sampling(specialist: Specialist) -> Json:
 
 
 def _refuse_clashes(kept: Json) -> None:
-    clashes = [name for name in ("version", "pawl") if name in kept]
+    clashes: list[str] = [name for name in ("version", "pawl") if name in kept]
     for name, keys in _OWN.items():
         table = kept.get(name, {})
         own = isinstance(table, dict)

@@ -7,6 +7,8 @@ from datetime import date, time
 from pawl.core.errors import InputError
 from pawl.core.record import Json
 
+INTEGERS = range(-(2**63), 2**63)
+
 _BARE = re.compile(r"[A-Za-z0-9_-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x20), 0x7F)} | {
@@ -64,6 +66,8 @@ def _value(value: object) -> str:
             return _quoted(value)
         case bool():
             return "true" if value else "false"
+        case int() if value not in INTEGERS:
+            raise InputError("TOML cannot hold a whole number that exceeds 64 bits")
         case int() | float():
             return repr(value)
         case date() | time():

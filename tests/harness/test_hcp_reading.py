@@ -1,0 +1,231 @@
+import base64
+import random
+from contextlib import suppress
+
+import pytest
+
+from pawl.core.digests import digest_bytes
+from pawl.core.errors import InputError
+from pawl.core.harness import Sampling
+from pawl.harness.hcp.folder import read_hcp, write_folder
+from pawl.harness.hcp.portable import dump_hcp, load_hcp, not_run
+
+OWN = """version = 1
+[model]
+id = "base"
+max_tokens = 8
+[provider_options]
+temperature = 0.5
+[resources]
+system_prompt = '''
+[pawl.specialists.examples]
+shown = "a decoy" # '
+'''
+[pawl]
+version = 1
+[[pawl.specialists]]
+name = "first"
+tools_path = "tools.json"
+[pawl.specialists.examples]
+path = "examples.jsonl"
+shown = 1
+[[pawl.specialists]]
+name = "second"
+description = "say \\"[\\""
+[pawl.specialists.sampling]
+top_p = 0.9
+[pawl.specialists.constraint]
+quoted = [
+  "a.b",  # it's ]
+]
+kind = "json"
+json_schema_path = "schema.json"
+"""
+FILES = {
+    "hcp.toml": OWN,
+    "tools.json": '[{"name": "a"},\n{"name": "b"}]',
+    "examples.jsonl": '{"input": "a", "answer": "b"}\n\n{"input": "c", "answer": "d"}\n',
+    "schema.json": '{\n"type": "object"}',
+}
+
+
+def embedded(data=b"text", **changes):
+    entry = {"kind": "skill", "path": "a/SKILL.md", "encoding": "base64"}
+    entry |= {"content": base64.b64encode(data).decode(), "sha256": digest_bytes(data)}
+    lines = (f"{key} = '{value}'\n" for key, value in (entry | changes).items())
+    return "[[resources.embedded]]\n" + "".join(lines)
+
+
+FOREIGN = f"""version = 1
+tools = ["read", "bash"]
+made = 2026-05-20T07:32:00-07:00
+[run]
+cwd = "app"
+[model]
+provider = "local"
+id = "base"
+max_tokens = 64
+[provider_options]
+tool_choice = "auto"
+[env]
+set = {{ "A B" = "0" }}
+required = ["KEY"]
+[mcp.servers.time]
+command = "uvx"
+[hooks.PreToolUse.block]
+timeout = 5
+[resources]
+system_prompt = "One."
+append_system_prompts = ["Two."]
+append_system_prompt_paths = ["./extra.md"]
+agents_files = ["AGENTS.md"]
+{embedded(bytes(range(256)))}
+{embedded(b"Three.", kind="append_system_prompt", path=".pi/A.md", original_path="extra.md")}
+"""
+
+
+def read(folder, files):
+    for name, content in files.items():
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_hcp(folder / "hcp.toml")
+
+
+def test_a_foreign_file_is_one_specialist_and_the_rest_survives(tmp_path):
+    harness = load_hcp(FOREIGN.encode())
+    assert [s.name for s in harness.specialists] == ["default"]
+    assert harness.default.prompt == "One.\n\nTwo.\n\nThree."
+    assert harness.default.sampling == Sampling(temperature=0, top_p=1, max_tokens=64)
+    assert harness.kept["mcp"] == {"servers": {"time": {"command": "uvx"}}}
+    assert not_run(harness) == [
+        *("env", "hooks", "made", "mcp", "model.provider", "provider_options.tool_choice"),
+        *("resources.agents_files", "resources.embedded (a/SKILL.md)", "run"),
+        "tools.allow (read, bash)",
+    ]
+    write_folder(harness, tmp_path)
+    for back in (load_hcp(dump_hcp(harness)), read_hcp(tmp_path)):
+        assert (back, dump_hcp(back)) == (harness, dump_hcp(harness))
+
+
+def test_the_least_file():
+    harness = load_hcp(b"version = 1")
+    assert (harness.model, not_run(harness)) == ("", [])
+    assert harness.default.sampling == Sampling(temperature=0, top_p=1, max_tokens=256)
+
+
+def test_a_prompt_is_found_by_its_kind_and_kept_files_keep_their_paths(tmp_path):
+    entries = embedded(b"Hello.\n", kind="system_prompt") + embedded(path="prompt.md")
+    harness = load_hcp(f"version = 1\n{entries}".encode())
+    assert harness.default.prompt == "Hello."
+    write_folder(harness, tmp_path)
+    assert read_hcp(tmp_path) == load_hcp(dump_hcp(harness)) == harness
+
+
+def test_paths_resolve_against_cwd_and_only_when_read_from_a_folder(tmp_path):
+    (tmp_path / "app").mkdir()
+    index = 'version = 1\nrun.cwd = "app"\nresources.system_prompt_path = "p.md"'
+    assert read(tmp_path, {"hcp.toml": index, "app/p.md": "Hi.\n"}).default.prompt == "Hi."
+    with pytest.raises(InputError, match=r"x\.toml, line 3: 'p\.md' is not embedded"):
+        load_hcp(index.encode(), file="x.toml")
+
+
+@pytest.mark.parametrize(
+    ("policy", "names"),
+    [('tools = ["b"]', "b"), ('tools = "b, a"', "ab"), ("tools = []", ""), ("", "ab")],
+)
+def test_the_tool_policy_selects_among_the_tools(tmp_path, policy, names):
+    harness = read(tmp_path, FILES | {"hcp.toml": f"{policy}\n{OWN}"})
+    assert ([tool.name for tool in harness.default.tools], not_run(harness)) == (list(names), [])
+    assert load_hcp(dump_hcp(harness)) == harness
+    assert harness.specialists[1].sampling == Sampling(temperature=0.5, top_p=0.9, max_tokens=8)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "line", "words"),
+    [
+        ("hcp.toml", "shown = 1", "shwon = 1", 19, "shwon`\nDid you mean `shown`?"),
+        ("hcp.toml", "shown = 1", 'shown = "1"', 19, "integer"),
+        ("hcp.toml", "shown = 1", "shown = 2026-05-20", 19, "cannot be"),
+        ("hcp.toml", "tools_path", "tool_path", 16, "`tools_path`?"),
+        ("hcp.toml", 'name = "second"', 'nmae = "second"', 21, "`name`?"),
+        ("hcp.toml", 'name = "second"', "", 20, "`name` is missing"),
+        ("hcp.toml", '"second"', '"../second"', 21, "cannot name"),
+        ("hcp.toml", '"second"', '"First"', 21, "two specialists"),
+        ("hcp.toml", 'name = "first"', 'prompt = "x"', 15, "resources.system_prompt"),
+        ("hcp.toml", "top_p = 0.9", "top_p = 9", 24, "less than or equal to 1"),
+        ("hcp.toml", 'kind = "json"', 'kind = "jsno"', 29, "'labels', 'json' or 'tools'"),
+        ("hcp.toml", '"a.b",', "7,", 26, "string"),
+        ("hcp.toml", ".constraint]", ".constraints]", 25, "`constraint`?"),
+        ("hcp.toml", "[pawl]\nversion", "[pawl]\nverison", 13, "unknown key"),
+        ("hcp.toml", "[pawl]\nversion = 1", "[pawl]\nversion = 2\nnew = 1", 13, "later format"),
+        ("hcp.toml", "version = 1\n[m", "version = 2\n[m", 1, "later format"),
+        ("hcp.toml", "version = 1\n[m", "version = true\n[m", 1, "whole number"),
+        ("hcp.toml", "version = 1\n[m", "[m", None, "`version` is missing"),
+        ("hcp.toml", "0.5", "inf", 6, "cannot be inf"),
+        ("hcp.toml", "max_tokens = 8", "max_tokens = 0", 4, "greater than or equal to 1"),
+        ("hcp.toml", "max_tokens = 8", "max_tokens = 0x" + "f" * 5000, None, "64 bits"),
+        ("hcp.toml", "max_tokens = 8", 'api_key = "x"', 4, "api_key_env"),
+        ("hcp.toml", '"base"', "base", 3, "not valid TOML"),
+        ("hcp.toml", '"schema.json"', '"absent.json"', 30, "absent.json"),
+        ("hcp.toml", '"schema.json"', '"."', 30, "not a plain file"),
+        ("hcp.toml", "0.5", "[" * 5000, 6, "100 levels"),
+        ("hcp.toml", "temperature", "a." * 50_000 + "a", 6, "100 levels"),
+        ("tools.json", '"name": "b"', '"nme": "b"', 2, "tool 2: unknown key `nme`"),
+        ("tools.json", '"b"', '"a"', None, "two tools"),
+        ("tools.json", '"b"}', '"b"},', 2, "JSON"),
+        ("examples.jsonl", '"d"', "4", 3, "in quotes"),
+        ("examples.jsonl", '"input": "c"', '"inptu": "c"', 3, "`input`?"),
+        ("examples.jsonl", '"d"', '"\\ud800"', 3, "half of a character"),
+        ("schema.json", '"object"', "NaN", 2, "finite"),
+        ("schema.json", '"object"', "1e999", 2, "finite"),
+        ("schema.json", '"object"', '1, "type": 2', 2, "twice"),
+        ("schema.json", '"object"', "[" * 150 + "]" * 150, 1, "100 levels"),
+        ("schema.json", '"object"', "[" * 50_000, None, "100 levels"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_fault_is_named_with_its_file_and_line(tmp_path, file, old, new, line, words):
+    assert FILES[file].count(old) == 1
+    with pytest.raises(InputError) as caught:
+        read(tmp_path, FILES | {file: FILES[file].replace(old, new)})
+    assert (caught.value.file, caught.value.line) == (str(tmp_path / file), line)
+    assert words in str(caught.value)
+
+
+def test_a_legacy_encoding_is_not_guessed(tmp_path):
+    with pytest.raises(InputError, match=r"schema\.json, line 2: this is not UTF-8"):
+        read(tmp_path, FILES | {"schema.json": '{\n"title": "café"}'.encode("cp1252")})
+
+
+@pytest.mark.parametrize(
+    ("change", "line", "words"),
+    [
+        *(({"path": p}, 4, "inside") for p in ("../x", "a/../x", "/x", "a\\..\\x", "C:x", "")),
+        ({"encoding": "hex"}, 5, "unknown encoding"),
+        ({"content": "*"}, 6, "not base64"),
+        ({"sha256": "0" * 64}, 7, "checksum"),
+    ],
+)
+def test_a_bad_embedded_file_is_refused(change, line, words):
+    with pytest.raises(InputError, match=f"line {line}: .*{words}"):
+        load_hcp(f"version = 1\n{embedded(**change)}".encode())
+
+
+def test_any_edit_is_refused_as_input_or_survives_a_round_trip(tmp_path):
+    rng = random.Random(0)
+    values = ["1", "-1", "1.5", "true", '""', '"\\u0000"', "[]", "[1]", '["a"]', "[{}]", "{}"]
+    values += ["{ a = [] }", "07:32:00", "'''", '"']
+    sources = [FOREIGN, dump_hcp(read(tmp_path, FILES)).decode()]
+    loaded = 0
+    for _ in range(500):
+        lines = rng.choice(sources).split("\n")
+        n = rng.randrange(len(lines))
+        key = lines[n].split("=")[0].strip("[] ")
+        lines[n] = rng.choice(["", rng.choice(lines), *[f"{key} = {rng.choice(values)}"] * 3])
+        harness = None
+        with suppress(InputError):
+            harness = load_hcp("\n".join(lines).encode())
+        if harness:
+            loaded += 1
+            assert load_hcp(dump_hcp(harness)) == harness
+            assert not_run(harness) == not_run(load_hcp(dump_hcp(harness)))
+    assert 50 < loaded < 450
