@@ -1,5 +1,6 @@
 """`pawl tasks preview`."""
 
+import io
 import json
 import re
 import sys
@@ -30,10 +31,11 @@ def preview(
     from pawl.tasks.reading.read import read_tasks
 
     reading = read_tasks(file, input=input, target=target)
-    # JSON is UTF-8. Where the stream is not, JSON's own escapes say the same.
-    ascii_only = (sys.stdout.encoding or "").lower().replace("-", "") != "utf8"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # JSON is UTF-8, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8")
     for task in reading.tasks:
-        print(_escaped(json.dumps(_shown(task), ensure_ascii=ascii_only)))
+        print(_escaped(json.dumps(_shown(task), ensure_ascii=False)))
     sys.stdout.flush()
     for text in (*reading.notes, reading.summary()):
         print(_escaped(text), file=sys.stderr)

@@ -1,10 +1,12 @@
 """Values as text and as JSON that can be stored, digested and printed."""
 
+import ast
 import datetime
 import json
 import math
 import re
 import unicodedata
+import warnings
 from typing import Any
 
 from pawl.tasks.reading.rows import RowError
@@ -13,6 +15,8 @@ MAX_DEPTH = 64
 TOO_DEEP = f"JSON is nested more than {MAX_DEPTH} deep"
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_NO_BREAK = re.compile("[\xa0\u2007\u202f]")
+_TRAILING_COMMA = re.compile(r",\s*[]}]")
 _BLANK_LINES = re.compile(r"\A\s*\n")
 
 
@@ -24,7 +28,7 @@ def encodable(text: str) -> str:
 def normal(text: str) -> str:
     """One spelling for texts that look the same."""
     if not text.isascii():
-        text = unicodedata.normalize("NFC", encodable(text)).replace("\xa0", " ")
+        text = _NO_BREAK.sub(" ", unicodedata.normalize("NFC", encodable(text)))
     return text.replace("\r\n", "\n")
 
 
@@ -85,8 +89,33 @@ def decoded(value: Any, what: str) -> Any:
         return json.loads(value, strict=False) if value.strip() else None
     except RecursionError:
         raise RowError(TOO_DEEP) from None
-    except ValueError:
-        raise RowError(f"the JSON of {what} is not valid") from None
+    except ValueError as error:
+        if (printed := _printed_by_python(value.strip())) is not None:
+            return printed
+        raise RowError(f"the JSON of {what} is not valid ({_fault(error)})") from None
+
+
+def _printed_by_python(text: str) -> Any:
+    """pandas writes a list or an object into CSV as Python prints it."""
+    if not text.startswith(("[", "{")) or "'" not in text:
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.literal_eval(text)
+        # Only an exact match shows that this is no broken JSON, which Python might misread.
+        return json.loads(json.dumps(value)) if repr(value) == text else None
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return None
+
+
+def _fault(error: ValueError) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return "a number has too many digits"
+    before = error.doc[: error.pos + 1].rfind(",")
+    comma = _TRAILING_COMMA.match(error.doc, max(before, 0))
+    if comma and error.pos < comma.end():
+        return "a comma follows the last item"
+    return error.msg.removesuffix(" at").removesuffix(" starting").lower()
 
 
 def quoted(value: Any) -> str:

@@ -82,10 +82,20 @@ class Columns:
             if len(variables) > 1:
                 raise self.error("The prompt that joins these variables is not in the file.")
             return variables
-        if (instruction := self.first("instruction")) in free and instruction is not None:
-            return [instruction, *named(free, names.names("input context"))]
-        known = self._known(free, (names.CONVERSATIONS, *names.INPUTS), "input")
-        return [] if known is None else [*named(free, names.names("context passage")), known]
+        # An instruction or a passage is a part of the input, which may have another.
+        before = named(free, names.names("instruction")) + named(free, names.CONTEXTS)
+        rest = [column for column in free if column not in before]
+        ranks = names.INPUTS[:2] if before else names.INPUTS
+        known = self._known(rest, (names.CONVERSATIONS, *ranks), "input")
+        if known is None:
+            return before if self.first("instruction") in before else []
+        # Many sets add a column "text" or "prompt" in which the others are already put together.
+        return before if self._repeats(known, before) else [*before, known]
+
+    def _repeats(self, column: str, others: list[str]) -> bool:
+        pairs = zip(self._values(others[0]), self._values(column), strict=False) if others else ()
+        contained = [part in whole for part, whole in pairs]
+        return plain(column) != "input" and bool(contained) and all(contained)
 
     def _known(self, free: list[str], ranks: Ranks, role: str) -> str | None:
         found = best_named(free, ranks)
@@ -105,7 +115,8 @@ class Columns:
             return False
         values = self._values(column)
         counts = any(values == [str(n + start) for n in range(len(values))] for start in (0, 1))
-        return bool(values) and not (counts and column.isdecimal())
+        constant = len(self.sample) > 2 and len(set(values)) == 1
+        return bool(values) and not constant and not (counts and column.isdecimal())
 
     def _is_label_of(self, label: str, text: str) -> bool:
         """Whether one column is short and repeats, while the other is longer and does not."""

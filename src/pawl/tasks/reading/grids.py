@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from pawl.core.errors import InputError
@@ -55,15 +55,18 @@ def _used(cells: list[str]) -> int:
 
 def _header_at(path: Path, head: list[Line], sought: Sought) -> int:
     filled = [at for at, (_, cells) in enumerate(head) if _filled(cells)]
+    usual = Counter(_filled(head[at][1]) for at in filled).most_common(1)[0][0]
     for at in filled[:_HEADER_WITHIN]:
-        if sought.found_in(head[at][1]) == len(sought.roles):
+        cells = head[at][1]
+        if sought.found_in(cells) == len(sought.roles) and _filled(cells) >= min(usual, 2):
             return at
     # A title is narrower than the table. A header may lack one name, that of an index column.
-    usual = Counter(_filled(head[at][1]) for at in filled).most_common(1)[0][0]
     first = next(at for at in filled if _filled(head[at][1]) >= max(usual - 1, min(usual, 2)))
     # Details of an export can be as wide as the table, but an empty row sets them apart.
-    after_gap = next((b for a, b in zip(filled, filled[1:], strict=False) if b > a + 1 > first), 0)
+    after_gap = next((b for a, b in pairwise(filled) if b > a + 1 > first), 0)
     if sought.by_number or not first < after_gap <= first + _PREAMBLE:
+        return first
+    if _is_data(head[after_gap][1], [*head[first:after_gap], *head[after_gap + 1 :]], sought):
         return first
     found, found_later = (sought.found_in(head[at][1]) for at in (first, after_gap))
     if found != found_later:

@@ -1,5 +1,6 @@
 """What each column of a file is for, and so what a row says."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,8 @@ from pawl.tasks.reading.tools import SharedTools
 from pawl.tasks.reading.transcripts import Transcript
 
 TOOL_COLUMNS = ("tools", "functions")
+
+_OBJECTS = re.compile(r"\s*\[\s*\{")
 
 
 @dataclass(frozen=True)
@@ -81,8 +84,8 @@ class Layout:
         if not text:
             raise RowError(f"the input ({quoted(self.inputs[0])}) is empty")
         if self.prefix or self.suffix:
-            before, after = (cells.get(column or "") or "" for column in (self.prefix, self.suffix))
-            text = as_text(f"{before}{text}{after}")
+            parts = cells.get(self.prefix or ""), text, cells.get(self.suffix or "")
+            text = as_text("".join(part for part in parts if isinstance(part, str)))
         transcript.messages.append(user(text))
 
     def _answer(self, transcript: Transcript, cells: Json, target: str) -> None:
@@ -90,9 +93,10 @@ class Layout:
         if is_message(given) or is_messages(given):
             turns = given if isinstance(given, list) else [given]
             # Preference files often give the prompt again at the start of the answer.
-            if any(message.role == "user" for message in read_messages(turns)[:2]):
-                while transcript.messages and transcript.messages[-1].role != "system":
-                    transcript.messages.pop()
+            opening = read_messages(turns[:1])[0].role
+            if opening in ("system", "user"):
+                systems = [m for m in transcript.messages if m.role == "system"]
+                transcript.messages = systems if opening == "user" else []
             transcript.add_turns(turns)
             return
         if self.assertions:
@@ -120,11 +124,15 @@ def is_list(value: Any) -> bool:
 
 
 def is_conversation(column: str, value: Any) -> bool:
-    return is_messages(value) or (is_list(value) and plain(column) in CONVERSATIONS)
+    if isinstance(value, str):
+        return _OBJECTS.match(value) is not None and plain(column) in CONVERSATIONS
+    return is_messages(value) or (isinstance(value, list) and plain(column) in CONVERSATIONS)
 
 
 def holds_tools(value: Any) -> bool:
     """A column of tools may just as well list hammers."""
     if isinstance(value, str):
         return is_list(value) and ("{" in value or value.strip() == "[]")
-    return isinstance(value, list) and (not value or type(value[0]) is dict or "{" in str(value[0]))
+    return isinstance(value, list) and all(
+        isinstance(tool, dict) or (isinstance(tool, str) and "{" in tool) for tool in value
+    )

@@ -80,9 +80,8 @@ def _message(given: Json) -> Message:
     if speaker in ("function_call", "tool_call"):
         return Message(role=role, calls=_calls(content))
     calls = _calls(given.get("tool_calls") or given.get("function_call"))
-    return Message(
-        role=role, content=as_text(_joined(content or given.get("refusal") or content)), calls=calls
-    )
+    text = as_text(_joined(content)) or as_text(given.get("refusal"))
+    return Message(role=role, content=text, calls=calls)
 
 
 def _is_parts(content: Any) -> bool:
@@ -120,7 +119,7 @@ def _call(given: Any) -> Call:
     name = function.get("name") or given.get("function")
     if not isinstance(name, str) or not as_text(name):
         raise RowError("a tool call has no name")
-    arguments = next(
+    arguments: Any = next(
         (function[k] for k in ("arguments", "args", "parameters") if k in function), {}
     )
     # Loggers often encode the arguments, already a string, a second time.

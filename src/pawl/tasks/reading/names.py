@@ -22,6 +22,7 @@ def names(words: str) -> frozenset[str]:
 
 
 CONVERSATIONS = names("messages conversations conversation")
+CONTEXTS = names("context passage")
 INPUTS: Ranks = (
     names(
         "input inputs input_text prompt question instruction query utterance problem request "

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pawl.core.errors import InputError
 from pawl.tasks.reading.layouts import Layout
-from pawl.tasks.reading.names import sought_for_tasks
+from pawl.tasks.reading.names import plain, sought_for_tasks
 from pawl.tasks.reading.reading import Reading, describe_skipped
 from pawl.tasks.reading.recognise import recognise
 from pawl.tasks.reading.rows import Row, RowError, Skipped
@@ -62,7 +62,8 @@ def read_tasks(path: Path, *, input: str | None = None, target: str | None = Non
 
 def _input_flag(layout: Layout) -> str | None:
     """None where no flag is needed, and one would shut out a file that lacks an optional column."""
-    return layout.inputs[0] if layout.target is not None and len(layout.inputs) == 1 else None
+    joined = len(layout.inputs) > 1 or plain(layout.inputs[0]) == "instruction"
+    return None if joined or layout.target is None else layout.inputs[0]
 
 
 def _no_tasks(path: Path, skipped: list[Skipped]) -> InputError:
