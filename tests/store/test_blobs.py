@@ -167,8 +167,8 @@ def test_any_folder_name_works(tmp_path):
 
 
 def test_scratch_outlasts_a_new_writer(store):
-    (store.scratch("train") / "step").write_text("7")
+    (store.scratch("train/key") / "step").write_text("7")
     with closing(Store.open(store.path)) as opened, opened.writer("improve"):
-        assert (opened.scratch("train") / "step").read_text() == "7"
+        assert (opened.scratch("train/key") / "step").read_text() == "7"
     with pytest.raises(InputError):
         store.scratch("../out")
