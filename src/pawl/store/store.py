@@ -113,7 +113,7 @@ class Store:
         return self._caches.setdefault(name, Cache(self.path / "cache", _plain(name)))
 
     def scratch(self, name: str) -> Path:
-        """A folder for checkpoints, such as `train` or `train/KEY`. It stays until its user removes it."""
+        """A folder for checkpoints, such as `train` or `train/KEY`. It stays until removed."""
         folder = self.path.joinpath("scratch", *map(_plain, name.split("/")))
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
