@@ -70,3 +70,9 @@ def test_templates_do_not_chain():
 @given(st.text())
 def test_any_text_is_its_own_duplicate(text):
     assert joined(text, f"\n{text}\n") == {frozenset({0, 1})}
+
+
+def test_a_typo_is_found_after_a_long_shared_instruction():
+    instruction = " ".join(f"{letter}at" for letter in string.ascii_lowercase) * 2 + ".\n"
+    rows = [f"{instruction}The cat ate parcel {n}" for n in range(60)]
+    assert joined(*rows, f"{instruction}The cat ate parcle 7") == {frozenset({7, 60})}

@@ -8,7 +8,7 @@ what does not matter, and texts that share a key are duplicates. That takes line
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from hashlib import blake2b
 from itertools import chain, combinations, islice
 from typing import NamedTuple
@@ -16,8 +16,8 @@ from typing import NamedTuple
 from pawl.core.messages import Request
 
 # Negations, question words and opposites such as on and off change a request, so are not here.
-_SMALL = """a an the this that these those some any i im ive id me my we us our you your it its
-    is are am was were be been do does did have has had can could would will shall should may
+_SMALL = """a an the this that these those some any i im ive me my we our you your it its
+    is are am was were be been do does did have has had can could would will shall should
     to of for at in with about and so just also really very actually still even then there
     please pls plz kindly thanks thank thx hi hello hey ok okay oh um uh well"""
 SMALL_WORDS = frozenset(_SMALL.split())
@@ -29,7 +29,7 @@ _FEWEST_WORDS_FOR_TYPO = 4
 _MOST_MEANINGS = 12
 _MOST_RESPELLINGS = 32
 
-_BETWEEN_DIGITS = re.compile(r" (?=\d)(?<=\d )")
+_BETWEEN_DIGITS = re.compile(rb" (?<=[0-9] )(?=[0-9])")
 _ACCENTS = re.compile(r"(?<=[A-Za-z])[\u0300-\u036f]+|[\u00ad\u200b\ufeff]")
 _APOSTROPHES = re.compile(r"['’`](?=[a-z])(?<=[a-z].)")
 _TOKEN = re.compile(
@@ -61,49 +61,55 @@ def duplicate_pairs(texts: Iterable[str]) -> Iterator[tuple[int, int]]:
     """Pairs of places in `texts`, enough to connect each group of duplicates."""
     read: dict[str, _Sentence] = {}
     firsts: dict[bytes, int] = {}
-    parsed: dict[int, _Text] = {}
+    parsed: list[tuple[int, _Text]] = []
     for place, raw in enumerate(texts):
         plain = _folded(raw)
-        first = firsts.setdefault(_key(" ".join(plain.split())), place)
+        first = firsts.setdefault(
+            _key(b" ".join(plain.encode(errors="surrogatepass").split())), place
+        )
         if first != place:
             yield first, place
-            continue
         parts = plain.replace(". ", ".\n").replace(": ", ":\n").replace("? ", "?\n").split("\n")
-        parsed[place] = [read.get(part) or read.setdefault(part, _read(part)) for part in parts]
-    sentences = set(read.values())
+        parsed.append((first, [read.get(p) or read.setdefault(p, _read(p)) for p in parts]))
+    sentences = Counter(chain.from_iterable(text for _, text in parsed))
     del read, firsts
 
     sharing: defaultdict[bytes, list[int]] = defaultdict(list)
-    for place, text in parsed.items():
+    for place, text in parsed:
         for key in _keys(text):
             sharing[key].append(place)
-    for first, *others in sharing.values():
-        if len(others) < CROWD:
-            yield from ((first, other) for other in others)
+    for places in sharing.values():
+        if len(places) > CROWD and len(set(places)) > CROWD:
+            places.clear()
+        yield from ((places[0], other) for other in places[1:])
 
     # A mended text must meet a text as it was typed: two words near a third are not each other.
     meant = _likely_typos(sentences)
-    suspect = {s for s in sentences if not meant.keys().isdisjoint(s.words.split())}
-    for place, text in parsed.items():
+    suspect = {
+        sentence
+        for sentence, uses in sentences.items()
+        if uses <= CROWD and not meant.keys().isdisjoint(sentence.words.split())
+    }
+    for place, text in parsed:
         if suspect.isdisjoint(text) or _length(text) < _FEWEST_WORDS_FOR_TYPO:
             continue
         for respelled, is_small in islice(_respellings(text, suspect, meant), _MOST_RESPELLINGS):
             # "Ohio or GA" mended to "Ohio or a" must not lose the word altogether.
             for key in _keys(respelled, small_words_count=is_small):
-                if 0 < len(sharing.get(key, ())) <= CROWD:
+                if sharing.get(key):
                     yield sharing[key][0], place
 
 
 def _folded(text: str) -> str:
-    """Without case, accents or variant forms of a character."""
+    """Without case, Latin accents or variant forms of a character."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
-    return text.casefold()
+    return text.casefold().strip()
 
 
 def _read(sentence: str) -> _Sentence:
     bare = sentence.replace(", ", " ").replace("'", "").rstrip(".?!:")
-    if bare.replace(" ", "").isalpha():  # Most sentences, at a fifth of the cost.
+    if bare.replace(" ", "").isalpha():  # Most sentences need no pattern.
         return _sentence(bare.split())
     return _sentence([token.strip() for token in _TOKEN.findall(_APOSTROPHES.sub("", sentence))])
 
@@ -116,8 +122,8 @@ def _length(text: _Text) -> int:
     return sum(sentence.words.count(" ") + 1 for sentence in text)
 
 
-def _key(text: str) -> bytes:
-    return blake2b(text.encode(errors="surrogatepass"), digest_size=12).digest()
+def _key(text: bytes) -> bytes:
+    return blake2b(text, digest_size=12).digest()
 
 
 def _keys(text: _Text, *, small_words_count: bool = False) -> Iterator[bytes]:
@@ -131,9 +137,9 @@ def _keys(text: _Text, *, small_words_count: bool = False) -> Iterator[bytes]:
         yield _key(_unspaced(content))
 
 
-def _unspaced(words: str) -> str:
+def _unspaced(words: str) -> bytes:
     """`top up` is `topup`, but `1 23` is not `12 3`."""
-    return _BETWEEN_DIGITS.sub("_", words).replace(" ", "")
+    return _BETWEEN_DIGITS.sub(b"_", words.encode(errors="surrogatepass")).translate(None, b" ")
 
 
 def _respellings(
@@ -155,7 +161,7 @@ def _respellings(
                 yield [*text[:at], mended, *text[at + 1 :]], other in SMALL_WORDS
 
 
-def _likely_typos(sentences: set[_Sentence]) -> dict[str, list[str]]:
+def _likely_typos(sentences: Collection[_Sentence]) -> dict[str, list[str]]:
     """For each word that looks mistyped, the words that may be meant, commonest first.
 
     The texts are their own dictionary: a typo is one edit from a word that is more common.

@@ -12,7 +12,7 @@ _PIECE = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\]){0,200}\]|\{(\d{1,20})(?:,\d*)?
 
 
 def pattern(reference: Message, answer: Message) -> float:
-    import regex
+    import regex  # type: ignore[import-untyped, unused-ignore]
 
     source = reference.content
     shown = f"the pattern {source[:60]!r}"
