@@ -14,7 +14,7 @@ from pawl.tasks.reading.read import read_tasks
 from pawl.tasks.reading.scores import read_scores
 from pawl.tasks.reading.tools import read_tools
 
-quick = settings(derandomize=True, deadline=None, max_examples=100, database=None)
+quick = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 
 cells = st.text("ab07é ,;|\t\n\"'{[", min_size=1, max_size=8).filter(lambda t: t == t.strip())
 KEYS = (

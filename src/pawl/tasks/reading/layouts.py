@@ -133,6 +133,6 @@ def holds_tools(value: Any) -> bool:
     """A column of tools may just as well list hammers."""
     if isinstance(value, str):
         return is_list(value) and ("{" in value or value.strip() == "[]")
-    return isinstance(value, list) and all(
-        isinstance(tool, dict) or (isinstance(tool, str) and "{" in tool) for tool in value
-    )
+    if isinstance(value, list):
+        return not value or not all(isinstance(tool, str) and "{" not in tool for tool in value)
+    return isinstance(value, dict)

@@ -1,5 +1,8 @@
 """Reads a file of tasks."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 
@@ -18,6 +21,19 @@ MAX_ROWS = 1_000_000
 _SAMPLE = 500
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Tasks hold no cycles, and searching the growing heap for some takes a third of the time."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
+
+
+@_collector_paused()
 def read_tasks(path: Path, *, input: str | None = None, target: str | None = None) -> Reading:
     """The tasks in a file, in its order. `input` and `target` name columns that need no guess."""
     table = read_table(path, sought_for_tasks(input, target))
@@ -45,7 +61,7 @@ def read_tasks(path: Path, *, input: str | None = None, target: str | None = Non
         raise _no_tasks(path, skipped)
 
     return Reading(
-        tasks=tally.tasks(),
+        tasks=tally.take_tasks(),
         format=f"{layout.name} in {table.format}" if layout.name else table.format,
         input=input or _input_flag(layout),
         target=layout.target,

@@ -9,7 +9,7 @@ from pawl.core.errors import InputError
 from pawl.tasks.reading import names
 from pawl.tasks.reading.cells import as_field, decoded, quoted
 from pawl.tasks.reading.columns import Columns
-from pawl.tasks.reading.layouts import TOOL_COLUMNS, Layout, is_conversation, is_list
+from pawl.tasks.reading.layouts import TOOL_COLUMNS, Layout, holds_tools, is_conversation, is_list
 from pawl.tasks.reading.messages import is_messages, read_messages
 from pawl.tasks.reading.names import plain
 from pawl.tasks.reading.promptfoo import assertion_columns
@@ -106,19 +106,21 @@ def _is_false(value: Any) -> bool:
 def _notes(columns: Columns, layout: Layout, input: str | None, target: str | None) -> list[str]:
     guessed = {}
     if input is None:
-        guessed["--input"] = f"{' and then '.join(map(quoted, layout.inputs))} as the input"
+        guessed["--input"] = f"{' + '.join(map(quoted, layout.inputs))} as the input"
     if target is None:
         guessed["--target"] = f"{quoted(layout.target)} as the target"
     notes = []
     if guessed:
-        notes.append(f"Took {' and '.join(guessed.values())}; {' and '.join(guessed)} can choose.")
+        taken, flags = " and ".join(guessed.values()), " or ".join(guessed)
+        notes.append(f"Took {taken}. To choose otherwise, give {flags}.")
     if layout.system:
         notes.append(f"Took {quoted(layout.system)} as the system message.")
     if layout.choices:
         notes.append("The choices are lettered under the question, and the answer is the letter.")
     elif layout.alternatives and _any(columns, layout.target, _is_several_texts):
         notes.append("A list of texts as the target was read as several right answers.")
-    if unseen := [c for c in columns.all if c not in layout.used and c not in TOOL_COLUMNS]:
+    tools = [column for column in TOOL_COLUMNS if _any(columns, column, holds_tools)]
+    if unseen := [c for c in columns.all if c not in layout.used and c not in tools]:
         listed = ", ".join(map(quoted, unseen[:12])) + (" and more" if unseen[12:] else "")
         notes.append(f"The model will not see the other columns: {listed}.")
     return notes

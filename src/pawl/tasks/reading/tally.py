@@ -19,6 +19,15 @@ class _Draft:
     fields: dict[str, str]
     conversation: str = ""
 
+    def task(self) -> Task:
+        return Task(
+            request=self.request,
+            references=tuple(self.references),
+            conversation=self.conversation,
+            checker=self.checker,
+            fields=self.fields,
+        )
+
 
 class Tally:
     """Each row that is added counts once: in `read`, in `further` or in `duplicates`."""
@@ -31,7 +40,7 @@ class Tally:
         self.context_turns = 0
         self._drafts: dict[bytes, _Draft] = {}
         self._answers: set[bytes] = set()
-        self._systems: dict[str, Message] = {}
+        self._texts: dict[tuple[str, str], Message] = {}
         # By id, which is safe because the tool is kept alive beside its digest.
         self._tools: dict[int, tuple[Tool, str]] = {}
 
@@ -41,10 +50,7 @@ class Tally:
         if any(draft.checker != transcript.checker for draft in known):
             raise RowError("the input of an earlier row, with another kind of assertion")
         conversation = _conversation(list(keys.values()), known)
-        messages = [
-            self._systems.setdefault(m.content, m) if m.role == "system" else m
-            for m in transcript.messages
-        ]
+        messages = [self._shared(m) if m.role == "system" else m for m in transcript.messages]
         answers_before = len(self._answers)
         for length, key in keys.items():
             if key not in self._drafts:
@@ -55,7 +61,7 @@ class Tally:
             for reference in transcript.references[length]:
                 if (answer := _answer_key(key, reference)) not in self._answers:
                     self._answers.add(answer)
-                    draft.references.append(reference)
+                    draft.references.append(self._shared(reference))
         self.context_turns += transcript.passed_over
         if len(known) < len(keys):
             self.read += 1
@@ -65,17 +71,17 @@ class Tally:
         else:
             self.duplicates += 1
 
-    def tasks(self) -> list[Task]:
-        return [
-            Task(
-                request=draft.request,
-                references=tuple(draft.references),
-                conversation=draft.conversation,
-                checker=draft.checker,
-                fields=draft.fields,
-            )
-            for draft in self._drafts.values()
-        ]
+    def take_tasks(self) -> list[Task]:
+        """Ends the tally. Each draft is let go as its task is made, to keep the peak low."""
+        self._answers.clear()
+        self._texts.clear()
+        return [self._drafts.pop(key).task() for key in list(self._drafts)]
+
+    def _shared(self, message: Message) -> Message:
+        """One object for a prompt or a label, however many rows repeat it."""
+        if message.calls:
+            return message
+        return self._texts.setdefault((message.role, message.content), message)
 
     def _request_keys(self, transcript: Transcript) -> dict[int, bytes]:
         """Keys that are equal where `Task.id` would be, at the cost of reading each turn once."""
