@@ -1,0 +1,24 @@
+"""Pawl improves an LLM application as one versioned pair, behind a gate."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pawl.core.errors import PawlError
+    from pawl.gate.statistics import compare
+    from pawl.workspace.workspace import Workspace
+
+__all__ = ["PawlError", "Workspace", "compare"]
+
+_HOMES = {
+    "PawlError": "pawl.core.errors",
+    "Workspace": "pawl.workspace.workspace",
+    "compare": "pawl.gate.statistics",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `pawl --help` loads nothing that it does not need."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pawl' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,44 +1,28 @@
 """`pawl tasks preview`."""
 
-import io
-import json
-import re
-import sys
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+from pawl.cli.options import AsJson, DataFile, Input, Target
+from pawl.cli.terminal import progress, say_json
 
 if TYPE_CHECKING:
     from pawl.core.messages import Message
     from pawl.core.record import Json
     from pawl.core.tasks import Task
 
-# What a terminal would act on, or a reader of lines would break at.
-_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-
 
 def preview(
-    file: Annotated[Path, typer.Argument(help="CSV, TSV, xlsx, Parquet, JSON or JSON Lines.")],
-    input: Annotated[
-        str | None, typer.Option(metavar="COL", help="The column that holds the input.")
-    ] = None,
-    target: Annotated[
-        str | None, typer.Option(metavar="COL", help="The column that holds the right answer.")
-    ] = None,
+    file: DataFile, input: Input = None, target: Target = None, as_json: AsJson = False
 ) -> None:
     """Print the tasks in a file as they are read, one JSON object a line."""
     from pawl.tasks.reading.read import read_tasks
 
     reading = read_tasks(file, input=input, target=target)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # JSON is UTF-8, whatever the locale.
-        sys.stdout.reconfigure(encoding="utf-8")
-    for task in reading.tasks:
-        print(_escaped(json.dumps(_shown(task), ensure_ascii=False)))
-    sys.stdout.flush()
+    shown = map(_shown, reading.tasks)
+    for value in [list(shown)] if as_json else shown:
+        say_json(value)
     for text in (*reading.notes, reading.summary()):
-        print(_escaped(text), file=sys.stderr)
+        progress.note(text)
 
 
 def _shown(task: "Task") -> "Json":
@@ -60,7 +44,3 @@ def _shown(task: "Task") -> "Json":
 
 def _answer(message: "Message") -> "str | Json":
     return message.to_openai() if message.calls else message.content
-
-
-def _escaped(text: str) -> str:
-    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)

@@ -110,6 +110,9 @@ class Trained(Record):
 
 
 class Trainer(Protocol):
+    def estimate(self, lessons: Sequence[Lesson], recipe: Recipe) -> float:
+        """The seconds that the whole recipe would take, from a short trial."""
+
     def train(
         self,
         lessons: Sequence[Lesson],

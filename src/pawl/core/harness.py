@@ -23,7 +23,7 @@ class Model(Record):
     """A frozen model, by the name that people use and the digest of its files."""
 
     id: str
-    digest: str
+    sha256: str
 
 
 class Example(Record):

@@ -1,0 +1,1 @@
+"""The contract and its verdicts. Only this package reads sealed tasks."""

@@ -1,0 +1,1 @@
+"""The harness at work: from a request to a prompt, and from the model's text to an answer."""

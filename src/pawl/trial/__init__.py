@@ -1,0 +1,1 @@
+"""Pairs on tasks: episodes and their scores, cached."""

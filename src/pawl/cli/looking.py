@@ -1,0 +1,136 @@
+"""Commands that only read."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pawl.cli.judging import verdict_lines
+from pawl.cli.options import AsJson, Ref, workspace
+from pawl.cli.terminal import say, say_json, say_table
+from pawl.core.digests import short
+from pawl.core.progress import duration
+
+if TYPE_CHECKING:
+    from pawl.core.harness import Specialist
+    from pawl.workspace.history import GenerationRow
+    from pawl.workspace.workspace import Workspace
+
+
+def status(context: typer.Context, as_json: AsJson = False) -> None:
+    """Show what is live, and what is waiting."""
+    now = workspace(context).status()
+    if as_json:
+        say_json(now.model_dump())
+        return
+    say_table(
+        [
+            ("live", short(now.live)),
+            ("base", now.base),
+            ("tasks", ", ".join(f"{count:,} {name}" for name, count in now.tasks.items())),
+            ("checker", now.checker),
+            ("generations", str(now.generations)),
+        ]
+    )
+    if now.edited:
+        say("harness/ has edits. `pawl diff` shows them, and `pawl commit` makes a candidate.")
+    if now.interrupted:
+        say("A run of `pawl improve` is unfinished. If it has stopped, the same command resumes.")
+
+
+def log(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the generations."""
+    opened = workspace(context)
+    say_log(opened.log(), opened, as_json)
+
+
+def say_log(rows: Sequence["GenerationRow"], opened: "Workspace", as_json: bool) -> None:
+    if as_json:
+        say_json([row.model_dump() for row in rows])
+        return
+    live = opened.resolve("live")
+    table = [("ref", "pair", "change", "sealed", "verdict", "took", "")]
+    table += [
+        (
+            f"g{row.generation}",
+            short(row.pair),
+            row.change,
+            "-" if row.score is None else f"{row.score:.1%}",
+            row.verdict or "-",
+            duration(row.seconds) if row.generation else "-",
+            ("live" if row.pair == live else "was live") if row.released else "",
+        )
+        for row in rows
+    ]
+    say_table(table)
+    if all(row.pair != live for row in rows if row.released):
+        say(f"Live is {short(live)}, by `pawl release`.")
+
+
+def show(context: typer.Context, ref: Ref = "live", as_json: AsJson = False) -> None:
+    """Show a pair: its harness, its adapters and its verdicts."""
+    shown = workspace(context).show(ref)
+    if as_json:
+        say_json(shown.model_dump())
+        return
+    rows = [("pair", shown.pair), ("base", f"{shown.harness.model} ({short(shown.base)})")]
+    for specialist in shown.harness.specialists:
+        rows += _describe(specialist, shown.adapters.get(specialist.name, "none"))
+    say_table(rows)
+    for specialist in shown.harness.specialists:
+        if specialist.prompt:
+            say("", "Prompt:", *(f"  {line}" for line in specialist.prompt.splitlines()))
+    for verdict in shown.verdicts:
+        say("", *verdict_lines(verdict))
+
+
+def _describe(specialist: "Specialist", adapter: str) -> list[tuple[str, str]]:
+    constraint, examples = specialist.constraint, specialist.examples
+    output = str(constraint.kind)
+    if constraint.labels:
+        output += f" ({len(constraint.labels):,})"
+    if constraint.shortlist:
+        output += f", shortlisted at {constraint.shortlist:g} of the nearest examples' top vote"
+    if constraint.quoted:
+        output += f", with {len(constraint.quoted)} arguments quoted from the user"
+    rows = [("specialist", specialist.name), ("adapter", short(adapter)), ("constraint", output)]
+    if specialist.tools:
+        names = ", ".join(tool.name for tool in specialist.tools)
+        rows.append(("tools", names))
+        rows.append(("calls", f"spelling {specialist.spelling}, listing {specialist.listing}"))
+    if examples.pool:
+        finder = examples.embedder.id if examples.embedder else "words"
+        rows.append(("examples", f"{examples.shown} shown of {len(examples.pool):,}, by {finder}"))
+    return [
+        *rows,
+        ("sampling", ", ".join(f"{key} {value:g}" for key, value in specialist.sampling)),
+    ]
+
+
+def diff(
+    context: typer.Context,
+    before: Ref = "live",
+    after: Annotated[str | None, typer.Argument(help="Default: the files in harness/.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what differs between two pairs, or between a pair and your edits."""
+    lines = workspace(context).diff(before, after)
+    if as_json:
+        say_json(lines)
+    else:
+        say(*(lines or ["No difference."]))
+
+
+def verify(context: typer.Context, as_json: AsJson = False) -> None:
+    """Check the ledger, every stored file and every verdict. Exit 1 if any is not whole."""
+    from pawl.core.errors import StoreError
+
+    try:
+        problems = workspace(context).verify()
+    except StoreError as error:
+        problems = [str(error)]
+    if as_json:
+        say_json({"ok": not problems, "problems": problems})
+    else:
+        say(*(problems or ["The store is whole, and every verdict follows from its evidence."]))
+    raise typer.Exit(1 if problems else 0)

@@ -1,0 +1,28 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pawl.cli.terminal import progress
+
+if TYPE_CHECKING:
+    from pawl.workspace.workspace import Workspace
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
+Ref = Annotated[str, typer.Argument(help="live, g0, g1 ... or the start of a digest.")]
+Input = Annotated[str | None, typer.Option(metavar="COL", help="The column that holds the input.")]
+Target = Annotated[
+    str | None, typer.Option(metavar="COL", help="The column that holds the right answer.")
+]
+Teach = Annotated[
+    int | None, typer.Option(metavar="N", help="Leave only N references readable. Default: all.")
+]
+DataFile = Annotated[Path, typer.Argument(help="CSV, TSV, xlsx, Parquet, JSON or JSON Lines.")]
+
+
+def workspace(context: typer.Context) -> "Workspace":
+    from pawl.workspace.workspace import Workspace
+
+    return context.with_resource(Workspace(context.obj, progress=progress))

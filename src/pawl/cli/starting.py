@@ -1,0 +1,85 @@
+"""Commands that bring data in."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pawl.cli.options import AsJson, DataFile, Input, Target, Teach, workspace
+from pawl.cli.terminal import progress, say, say_json
+
+
+def _file(help: str, metavar: str = "FILE") -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
+def init(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The workspace to make.")],
+    data: Annotated[Path, _file("Examples: inputs with their right answers.")],
+    input: Input = None,
+    target: Target = None,
+    prompt: Annotated[Path | None, _file("The system prompt that you run today.")] = None,
+    tools: Annotated[Path | None, _file("Your tools, as JSON in OpenAI's form.")] = None,
+    schema: Annotated[Path | None, _file("A JSON Schema that answers must follow.")] = None,
+    adapter: Annotated[Path | None, _file("The PEFT adapter that you run today.", "DIR")] = None,
+    sealed: Annotated[Path | None, _file("Your own held-out set. Default: split the data.")] = None,
+    checker: Annotated[
+        str | None,
+        _file("label, exact, number, regex, json, tool-call, similarity or FILE.py:NAME.", "KIND"),
+    ] = None,
+    teach: Teach = None,
+    specialist: Annotated[str, _file("The specialist's name.", "NAME")] = "default",
+    base: Annotated[
+        str | None, _file("A hub name or a folder. Default: SmolLM2-135M-Instruct.", "MODEL")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, max=2**32, help="For all chance.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Make a workspace from a file of examples."""
+    from pawl.workspace.config import DEFAULT_BASE
+    from pawl.workspace.workspace import Workspace
+
+    folder = context.obj / folder
+    with Workspace.init(
+        folder,
+        data,
+        input=input,
+        target=target,
+        sealed=sealed,
+        prompt=prompt,
+        tools=tools,
+        schema=schema,
+        adapter=adapter,
+        checker=checker,
+        teach=teach,
+        specialist=specialist,
+        base=base or DEFAULT_BASE,
+        seed=seed,
+        progress=progress,
+    ) as made:
+        status = made.status()
+    if as_json:
+        say_json({"pair": status.live, "checker": status.checker, "tasks": status.tasks})
+    else:
+        say(f"Made {folder}. Next:", f"  pawl -C {shlex.quote(str(folder))} improve --budget 20m")
+
+
+def add(
+    context: typer.Context,
+    file: DataFile,
+    input: Input = None,
+    target: Target = None,
+    teach: Teach = None,
+    specialist: Annotated[str | None, _file("The specialist that they are for.", "NAME")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add tasks. Those that are there already stay in their sets."""
+    added = workspace(context).add_tasks(
+        file, input=input, target=target, teach=teach, specialist=specialist
+    )
+    if as_json:
+        say_json(added)
+    else:
+        say("Added " + ", ".join(f"{count:,} {name}" for name, count in added.items()) + " tasks.")

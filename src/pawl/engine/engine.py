@@ -1,0 +1,167 @@
+"""The embedded executor. A step is: schedule, run, choose tokens."""
+
+import itertools
+from collections import OrderedDict
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+
+from pawl.core.episodes import Step
+from pawl.core.errors import InputError
+from pawl.core.executors import Adapters, ExecutorIdentity, Prompt
+from pawl.engine import hardware, lora
+from pawl.engine.attention import KeyValues
+from pawl.engine.batches import Batch, pack
+from pawl.engine.chat import Chat
+from pawl.engine.files import ModelFiles
+from pawl.engine.layers import Lora
+from pawl.engine.network import Network
+from pawl.engine.prefix_cache import PrefixCache
+from pawl.engine.replies import Reply
+from pawl.engine.scheduler import Scheduler, Sequence
+from pawl.engine.settings import EngineSettings
+
+# Raised whenever a change to the engine can change a reply by more than rounding does.
+NUMERICS = "embedded-1"
+_RESIDENT_ADAPTERS = 16
+
+
+class Engine:
+    def __init__(self, files: ModelFiles, adapters: Adapters, settings: EngineSettings) -> None:
+        torch.set_num_threads(hardware.choose_threads(settings))
+        device = hardware.choose_device(settings)
+        dtype = hardware.choose_dtype(settings, device)
+        self.settings = settings
+        self.adapters = adapters
+        self.network = Network(files.folder, device, dtype)
+        self.chat = Chat(files.folder, self.network.vocabulary)
+        self.dialect = self.chat.dialect
+        tokenizer, template = self.chat.digests()
+        self.identity = ExecutorIdentity(
+            base=files.digest, tokenizer=tokenizer, template=template, dtype=dtype, engine=NUMERICS
+        )
+        self.computed_tokens = 0
+        self._store = KeyValues(self._capacity())
+        rows, tokens = (128, 512) if device.type == "cpu" else (256, 8192)
+        self._scheduler = Scheduler(self._empty_cache(), max_rows=rows, max_tokens=tokens)
+        self._tickets = itertools.count()
+        self._replies: dict[int, Reply] = {}
+        self._finished: list[Reply] = []
+        self._resident: OrderedDict[str, Lora] = OrderedDict()
+
+    def submit(self, prompt: Prompt) -> int:
+        return self.submit_ids(self.chat.prompt_ids(prompt.messages, prompt.tools), prompt)
+
+    def submit_ids(self, ids: list[int], prompt: Prompt) -> int:
+        """As `submit`, with `ids` in place of the prompt's messages."""
+        self.load([prompt.adapter])  # A bad adapter fails its own request, and no other.
+        sequence = Sequence(next(self._tickets), prompt.adapter, list(ids))
+        reply = Reply(sequence, prompt, self.chat, self.network.context)
+        if reply.finish:
+            self._finished.append(reply)
+        elif reply.limit > self._store.capacity:
+            raise InputError(
+                f"a request needs room for {reply.limit:,} tokens, and the engine's cache holds "
+                f"{self._store.capacity:,}",
+                mend="Raise cache_mb under [engine] in pawl.toml.",
+            )
+        else:
+            self._replies[sequence.ticket] = reply
+            self._scheduler.add(sequence)
+        return sequence.ticket
+
+    def cancel(self, ticket: int) -> None:
+        self._finished = [reply for reply in self._finished if reply.sequence.ticket != ticket]
+        if reply := self._replies.pop(ticket, None):
+            self._scheduler.remove(reply.sequence)
+
+    def advance(self) -> list[tuple[int, Step]]:
+        if self._replies and not self._finished:
+            try:
+                self._step()
+            except BaseException:
+                self._scheduler.restart(self._empty_cache())
+                raise
+        finished, self._finished = self._finished, []
+        return [(reply.sequence.ticket, self._record(reply)) for reply in finished]
+
+    @torch.inference_mode()
+    def score(self, prompt: Prompt, text: str) -> list[float]:
+        """The model's own log-probability of each token of `text`, and of ending there."""
+        asked = self.chat.prompt_ids(prompt.messages, prompt.tools)
+        reply = [*self.chat.reply_ids(text), self.chat.end_of_turn]
+        spans, [path] = pack([asked + reply[:-1]], prompt.adapter)
+        batch = Batch(spans, path[len(asked) - 1 :])
+        logits = self.network.logits(batch, self.load([prompt.adapter])).float()
+        return logits.log_softmax(-1)[range(len(reply)), reply].tolist()
+
+    def load(self, names: Iterable[str | None]) -> dict[str, Lora]:
+        """These adapters, in memory. The least recently used of the others make way."""
+        needed = dict.fromkeys(name for name in names if name is not None)
+        for name in needed:
+            if name not in self._resident:
+                adapter = self.adapters.get_adapter(name)
+                self._resident[name] = lora.decode(adapter, self.network, self.network.dtype)
+            self._resident.move_to_end(name)
+        while len(self._resident) > max(_RESIDENT_ADAPTERS, len(needed)):
+            self._resident.popitem(last=False)
+        return {name: self._resident[name] for name in needed}
+
+    @torch.inference_mode()
+    def _step(self) -> None:
+        batch, ready = self._scheduler.schedule()
+        replies = [self._replies[sequence.ticket] for sequence in ready]
+        vocabulary = self.network.vocabulary
+        allowed = [reply.allowed() for reply in replies]
+        allowed = [None if tokens is None else tokens[tokens < vocabulary] for tokens in allowed]
+        few = _few_columns(allowed, vocabulary)
+        logits = self.network.logits(
+            batch,
+            self.load(span.adapter for span in batch.spans),
+            self._store,
+            None if few is None else torch.from_numpy(few).to(self.network.device),
+        )
+        self.computed_tokens += batch.size
+        for reply, tokens, row in zip(replies, allowed, logits.float().cpu().numpy(), strict=True):
+            if tokens is not None:
+                row = row[tokens if few is None else few.searchsorted(tokens)]
+            reply.choose(row, tokens)
+            if reply.finish:
+                self._scheduler.remove(reply.sequence)
+                self._finished.append(self._replies.pop(reply.sequence.ticket))
+
+    def _record(self, reply: Reply) -> Step:
+        assert reply.finish is not None
+        ids = reply.sequence.tokens[reply.prompt_tokens :]
+        return Step(
+            text=self.chat.text(ids[:-1] if reply.finish == "stop" else ids),
+            finish=reply.finish,
+            prompt_tokens=reply.prompt_tokens,
+            token_ids=tuple(ids),
+            logprobs=tuple(reply.logprobs),
+            adapter=reply.sequence.adapter,
+        )
+
+    def _capacity(self) -> int:
+        """In tokens."""
+        per_token = self.network.bytes_per_token
+        if self.settings.cache_mb and per_token:
+            return self.settings.cache_mb * 2**20 // per_token
+        if self.network.device.type == "cuda" and per_token:
+            return min(2**18, torch.cuda.mem_get_info(self.network.device)[0] // 4 // per_token)
+        return max(8192, min(self.network.context, 32768))
+
+    def _empty_cache(self) -> PrefixCache:
+        return PrefixCache(self._store.capacity, keep=self._store.capacity // 4)
+
+
+def _few_columns(allowed: list[np.ndarray | None], vocabulary: int) -> np.ndarray | None:
+    """The tokens that any row may write, where computing only their logits pays."""
+    wanted = np.zeros(vocabulary, np.bool_)
+    wanted[0] = True  # A product with no columns is an error in some kernels.
+    for tokens in allowed:
+        if tokens is None or len(tokens) > vocabulary // 4:
+            return None
+        wanted[tokens] = True
+    return np.flatnonzero(wanted) if wanted.sum() <= vocabulary // 4 else None

@@ -1,0 +1,96 @@
+"""The loss on a batch of rows and its gradient, within a memory limit."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from pawl.engine.batches import Batch, pack
+from pawl.engine.layers import Lora
+from pawl.engine.network import Network
+
+_TRAINING = "training"
+
+
+@dataclass(frozen=True)
+class Row:
+    tokens: Sequence[int]
+    start: int
+    """Loss falls on the tokens from here on. It is placed by position, never by a token's id."""
+
+    @property
+    def targets(self) -> int:
+        return len(self.tokens) - self.start
+
+
+class Gradients:
+    def __init__(self, network: Network, memory: int) -> None:
+        """`memory`: the bytes that activations may take."""
+        self._network = network
+        self._memory = memory
+        widths = sum(n.in_features + n.out_features for n in network.linears.values())
+        # Autograd keeps about one value for each input and output of each linear layer,
+        # and three copies of each row of logits.
+        self._token_bytes = widths * network.dtype.itemsize
+        self._target_bytes = 3 * 4 * network.vocabulary
+
+    def accumulate(self, rows: Sequence[Row], lora: Lora) -> tuple[float, int]:
+        """Adds the gradient of the mean loss per target. Returns it, and the tokens computed."""
+        total = sum(row.targets for row in rows)
+        mean, computed = 0.0, 0
+        for part, size in self._parts(rows):
+            spans, paths = pack([row.tokens[:-1] for row in part], _TRAINING)
+            wanted = [s for row, p in zip(part, paths, strict=True) for s in p[row.start - 1 :]]
+            targets = [token for row in part for token in row.tokens[row.start :]]
+            batch = Batch(spans, wanted)
+            with self._checkpointing(size > self._memory):
+                logits = self._network.logits(batch, {_TRAINING: lora}).float()
+                labels = torch.tensor(targets, device=logits.device)
+                loss = torch.nn.functional.cross_entropy(logits, labels, reduction="sum") / total
+                del logits
+                loss.backward()
+            mean += loss.item()
+            computed += batch.size
+        return mean, computed
+
+    def _parts(self, rows: Sequence[Row]) -> Iterator[tuple[list[Row], int]]:
+        """Runs of rows that fit the memory, with their sizes. Sorting brings prefixes together."""
+        part: list[Row] = []
+        size = 0
+        for row in sorted(rows, key=lambda row: row.tokens):
+            shared = _common(part[-1].tokens, row.tokens) if part and self._network.packed else 0
+            whole = len(row.tokens) * self._token_bytes + row.targets * self._target_bytes
+            added = whole - shared * self._token_bytes
+            # Under a prefix that alone passes the limit, checkpointing is on and has room to spare.
+            limit = self._memory * (4 if 2 * shared * self._token_bytes > self._memory else 1)
+            if part and size + added > limit:
+                yield part, size
+                part, size, added = [], 0, whole
+            part.append(row)
+            size += added
+        yield part, size
+
+    @contextmanager
+    def _checkpointing(self, on: bool) -> Iterator[None]:
+        """Keeps only each block's input, and computes the rest again on the way back."""
+        model = self._network.model
+        if not on or not model.supports_gradient_checkpointing:
+            yield
+            return
+        blocks = [m for m in model.modules() if isinstance(m, GradientCheckpointingLayer)]
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+        for block in blocks:
+            block.training = True  # Only the block's own flag: dropout inside it stays off.
+        try:
+            yield
+        finally:
+            model.gradient_checkpointing_disable()
+            model.disable_input_require_grads()
+            model.eval()
+
+
+def _common(first: Sequence[int], second: Sequence[int]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((n for n, (a, b) in pairs if a != b), min(len(first), len(second)))

@@ -1,0 +1,56 @@
+"""The device, dtype and thread count for the processor at hand."""
+
+import os
+from pathlib import Path
+
+import torch
+
+from pawl.core.errors import InputError
+from pawl.engine.settings import Dtype, EngineSettings
+
+
+def choose_device(settings: EngineSettings) -> torch.device:
+    present = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available(),
+        "cpu": True,
+    }
+    if settings.device == "auto":
+        return torch.device(next(kind for kind, here in present.items() if here))
+    device = torch.device(settings.device)
+    if not present[device.type]:
+        raise InputError(
+            f"torch finds no {device.type} device on this machine",
+            mend='Set device = "auto" under [engine] in pawl.toml.',
+        )
+    return device
+
+
+def choose_dtype(settings: EngineSettings, device: torch.device) -> Dtype:
+    """bfloat16 where the hardware multiplies it natively. Emulated, it is five times slower.
+
+    The choice reads the instruction set and not a stopwatch: the dtype is part of the executor's
+    identity, and must not flip with the machine's load.
+    """
+    if settings.dtype != "auto":
+        return settings.dtype
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bfloat16" if native else "float32"
+
+
+def choose_threads(settings: EngineSettings) -> int:
+    """torch counts the host's cores, which in a container may be far more than its quota."""
+    if settings.threads:
+        return settings.threads
+    limits = [torch.get_num_threads()]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        limits.append(max(1, int(quota) // int(period)))
+    except (OSError, ValueError):
+        pass  # No cgroup, or the quota is "max".
+    return min(limits)

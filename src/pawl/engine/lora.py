@@ -1,0 +1,77 @@
+"""Adapters between PEFT's layout and the engine's."""
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+
+from pawl.core.errors import InputError
+from pawl.core.pairs import Adapter
+from pawl.engine import peft_layout
+from pawl.engine.layers import Lora
+from pawl.engine.network import Network
+
+_WRONG_BASE = "Give the base that the adapter was trained on."
+
+
+def decode(adapter: Adapter, network: Network, dtype: torch.dtype) -> Lora:
+    """Every tensor must find its layer: an adapter that loads in part would pass for the base."""
+    try:
+        tensors = load(adapter.weights)
+    except SafetensorError as error:
+        raise InputError(f"the adapter's weights cannot be read: {error}") from error
+    if not tensors:
+        raise InputError("the adapter has no weights")
+    lora: Lora = {}
+    for key in tensors:
+        name = peft_layout.layer_of(key)
+        if name is None or name.endswith("lm_head"):
+            raise InputError(
+                f"the adapter's {key} is not LoRA on a linear layer of a block",
+                mend=peft_layout.MERGE_IT,
+            )
+        if name in lora:
+            continue
+        layer = network.linears.get(name)
+        a, b = (tensors.get(peft_layout.tensor_key(name, side)) for side in "AB")
+        if layer is None or a is None or b is None:
+            raise InputError(f"the adapter's {key} has no place in the base", mend=_WRONG_BASE)
+        if (a.shape, b.shape) != ((len(a), layer.in_features), (layer.out_features, len(a))):
+            raise InputError(f"the adapter's shapes do not fit {name}", mend=_WRONG_BASE)
+        if not (a.isfinite().all() and b.isfinite().all()):
+            raise InputError(f"the adapter holds NaN or infinity in {name}")
+        b = b.float() * peft_layout.scale(adapter.config, name, len(a))
+        down, up = (x.T.to(network.device, dtype).contiguous() for x in (a, b))
+        lora[name] = (down, up)
+    return lora
+
+
+def encode(lora: Lora, network: Network) -> Adapter:
+    """For an adapter with one rank throughout."""
+    tensors = {
+        peft_layout.tensor_key(name, side): matrix.detach().T.float().cpu().contiguous()
+        for name, pair in lora.items()
+        for side, matrix in zip("AB", pair, strict=True)
+    }
+    rank = len(next(iter(lora.values()))[1])
+    transposed = any(network.linears[name].transposed for name in lora)
+    config = peft_layout.plain_config(list(lora), rank, transposed=transposed)
+    return Adapter(config, save(tensors, metadata={"format": "pt"}))
+
+
+def trainable(start: Lora, network: Network, rank: int, seed: int) -> Lora:
+    """An adapter on every linear layer that computes just what `start` does."""
+    rank = max([rank, *(len(up) for _, up in start.values())])
+    random = torch.Generator().manual_seed(seed)
+    lora: Lora = {}
+    for name, layer in network.linears.items():
+        bound = layer.in_features**-0.5
+        down = torch.empty(layer.in_features, rank).uniform_(-bound, bound, generator=random)
+        up = torch.zeros(rank, layer.out_features)
+        if name in start:
+            given = len(start[name][1])
+            down[:, :given], up[:given] = start[name]
+        lora[name] = (
+            down.to(network.device).requires_grad_(),
+            up.to(network.device).requires_grad_(),
+        )
+    return lora

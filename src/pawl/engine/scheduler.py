@@ -1,0 +1,92 @@
+"""Continuous batching: which tokens of which sequences run next. No tensors here."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from pawl.engine.batches import Batch, Span
+from pawl.engine.prefix_cache import PrefixCache
+
+# Room left for each running sequence when another is let in, so that few are set back.
+_HEADROOM = 16
+
+
+@dataclass(eq=False)
+class Sequence:
+    ticket: int
+    adapter: str | None
+    tokens: list[int]
+    slots: list[int] = field(default_factory=list)
+
+
+class Scheduler:
+    """First come, first served. When memory runs out, the newest sequence goes back to wait."""
+
+    def __init__(self, cache: PrefixCache, *, max_rows: int, max_tokens: int) -> None:
+        self.cache = cache
+        self._max_rows = max_rows
+        self._max_tokens = max_tokens
+        self._waiting: deque[Sequence] = deque()
+        self._running: list[Sequence] = []
+
+    def add(self, sequence: Sequence) -> None:
+        self._waiting.append(sequence)
+
+    def remove(self, sequence: Sequence) -> None:
+        self.cache.release(sequence.slots)
+        (self._running if sequence in self._running else self._waiting).remove(sequence)
+
+    def restart(self, cache: PrefixCache) -> None:
+        """After a pass that did not finish, whose slots were named but never filled."""
+        self.cache = cache
+        for sequence in self._running:
+            sequence.slots.clear()
+        self._waiting.extendleft(reversed(self._running))
+        self._running.clear()
+
+    def schedule(self) -> tuple[Batch, list[Sequence]]:
+        """The next pass, and the sequences whose logits it gives, in the order of `wanted`."""
+        spans: list[Span] = []
+        filling: set[int] = set()
+        ready: list[Sequence] = []
+        turn = 0
+        while len(filling) < self._max_tokens and (turn < len(self._running) or self._admit()):
+            sequence = self._running[turn]
+            turn += 1
+            tokens, slots = sequence.tokens, sequence.slots
+            self.cache.match(sequence.adapter, tokens, slots, len(tokens))
+            start = len(slots)
+            end = min(len(tokens), start + self._max_tokens - len(filling))
+            if not self._make_room(end - start, sequence):
+                break
+            self.cache.grow(sequence.adapter, tokens, slots, end)
+            if start == len(tokens) and slots[-1] not in filling:
+                start -= 1  # All is cached, but logits are not: run the last token again.
+            if start < end:
+                spans.append(Span(sequence.adapter, tokens, slots[:], start))
+                filling.update(slots[start:])
+            if end == len(tokens):
+                ready.append(sequence)
+        spans.sort(key=lambda span: span.adapter or "")
+        return Batch(spans, [sequence.slots[-1] for sequence in ready]), ready
+
+    def _admit(self) -> bool:
+        if not self._waiting or len(self._running) >= self._max_rows:
+            return False
+        first = self._waiting[0]
+        self.cache.match(first.adapter, first.tokens, first.slots, len(first.tokens))
+        needed = len(first.tokens) - len(first.slots) + _HEADROOM * len(self._running)
+        if self._running and needed > self.cache.available:
+            self.cache.release(first.slots)
+            return False
+        self._running.append(self._waiting.popleft())
+        return True
+
+    def _make_room(self, needed: int, sequence: Sequence) -> bool:
+        """False if `sequence` itself had to give way."""
+        while needed > self.cache.available:
+            newest = self._running.pop()
+            self.cache.release(newest.slots)
+            self._waiting.appendleft(newest)
+            if newest is sequence:
+                return False
+        return True

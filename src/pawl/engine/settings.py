@@ -1,0 +1,20 @@
+"""How the engine uses the machine."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from pawl.core.record import Record
+
+Dtype = Literal["float32", "bfloat16", "float16"]
+
+
+class EngineSettings(Record):
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    dtype: Literal["auto"] | Dtype = "auto"
+    threads: int = Field(default=0, ge=0, le=1024)
+    """0: one for each core that this process may use."""
+    cache_mb: int = Field(default=0, ge=0)
+    """For keys and values while generating. 0: sized from the model."""
+    training_mb: int = Field(default=1536, ge=1)
+    """For activations while training."""

@@ -1,0 +1,136 @@
+"""Supervised LoRA training, with loss on the assistant's tokens only."""
+
+import itertools
+import math
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import torch
+
+from pawl.core.digests import digest
+from pawl.core.errors import InputError, PawlError
+from pawl.core.executors import Lesson, Recipe, Trained
+from pawl.engine import checkpoints, lora
+from pawl.engine.engine import Engine
+from pawl.engine.gradients import Gradients, Row
+from pawl.engine.layers import Lora
+
+_WARM_UP = 0.04
+# `up` starts at zero and learns best at a far higher rate than `down` (Hayou et al. 2024, LoRA+).
+# The recipe's rate is the geometric mean of the two.
+_UP_RATE = 4.0
+
+
+class LoraTrainer:
+    def __init__(self, engine: Engine, folder: Path, *, checkpoint_seconds: float = 30) -> None:
+        self._engine = engine
+        self._checkpoint = folder / "checkpoint.safetensors"
+        self._checkpoint_seconds = checkpoint_seconds
+        self._gradients = Gradients(engine.network, engine.settings.training_mb * 2**20)
+
+    def estimate(self, lessons: Sequence[Lesson], recipe: Recipe) -> float:
+        sample = random.Random(0).sample(lessons, min(len(lessons), recipe.batch_size))
+        if not (rows := [row for row in map(self.row, sample) if row]):
+            return 0.0
+        weights, started = self._weights(None, recipe), time.monotonic()
+        self._gradients.accumulate(rows, weights)
+        return (time.monotonic() - started) / len(rows) * len(lessons) * recipe.epochs
+
+    def train(
+        self,
+        lessons: Sequence[Lesson],
+        recipe: Recipe,
+        *,
+        start: str | None,
+        seconds: float | None,
+        on_progress: Callable[[float, float], None],
+    ) -> Trained:
+        started = time.monotonic()
+        weights = self._weights(start, recipe)
+        optimizer = _optimizer(weights)
+        run = digest([self._engine.identity.digest(), start, recipe.digest(), _name(lessons)])
+        at = checkpoints.restore(self._checkpoint, run, optimizer)
+        started -= at.seconds
+        steps = math.ceil(len(lessons) * recipe.epochs / recipe.batch_size)
+        dropped: set[int] = set()
+        saved = time.monotonic()
+        for batch in itertools.islice(_batches(len(lessons), recipe), at.steps, steps):
+            # The schedule follows whichever of steps and time will run out first.
+            done = max((at.steps + 0.5) / steps, 0 if seconds is None else at.seconds / seconds)
+            if done >= 1:
+                break
+            made = {n: self.row(lessons[n]) for n in batch}
+            dropped.update(n for n, row in made.items() if row is None)
+            if rows := [row for row in made.values() if row]:
+                loss, tokens = self._gradients.accumulate(rows, weights)
+                _update(optimizer, recipe.learning_rate * min(done / _WARM_UP, 1 - done), loss)
+                at.loss += (loss - at.loss) / min(at.steps + 1, 20)
+                at.rows, at.tokens = at.rows + len(rows), at.tokens + tokens
+            at.steps, at.seconds = at.steps + 1, time.monotonic() - started
+            if time.monotonic() - saved >= self._checkpoint_seconds:
+                checkpoints.write(self._checkpoint, run, optimizer, at)
+                saved = time.monotonic()
+            on_progress(done, at.loss)
+        if not at.rows:
+            raise InputError(
+                "there is nothing to learn: every lesson is longer than the model's context "
+                f"of {self._engine.network.context:,} tokens",
+                mend="Shorten the prompt or the rows, or choose a base with a longer context.",
+            )
+        adapter = self._engine.adapters.put_adapter(lora.encode(weights, self._engine.network))
+        self._checkpoint.unlink(missing_ok=True)
+        return Trained(
+            adapter=adapter,
+            rows=at.rows,
+            dropped=len(dropped),
+            tokens=at.tokens,
+            seconds=at.seconds,
+            loss=at.loss,
+        )
+
+    def row(self, lesson: Lesson) -> Row | None:
+        """None if it is too long. A row is never cut: that would teach the model not to stop."""
+        chat = self._engine.chat
+        asked = chat.prompt_ids(lesson.prompt.messages, lesson.prompt.tools)
+        tokens = [*asked, *chat.reply_ids(lesson.reply), chat.end_of_turn]
+        return Row(tokens, len(asked)) if len(tokens) <= self._engine.network.context else None
+
+    def _weights(self, start: str | None, recipe: Recipe) -> Lora:
+        network, given = self._engine.network, {}
+        if start is not None:
+            given = lora.decode(self._engine.adapters.get_adapter(start), network, torch.float32)
+        return lora.trainable(given, network, recipe.rank, recipe.seed)
+
+
+def _optimizer(weights: Lora) -> torch.optim.Optimizer:
+    downs, ups = zip(*weights.values(), strict=True)
+    groups = [{"params": downs, "share": 1 / _UP_RATE}, {"params": ups, "share": _UP_RATE}]
+    return torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=True)
+
+
+def _update(optimizer: torch.optim.Optimizer, rate: float, loss: float) -> None:
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    norm = torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+    if not math.isfinite(loss) or not norm.isfinite():
+        raise PawlError(
+            "training diverged, and its result was thrown away",
+            mend="Lower learning_rate under [improve] in pawl.toml, or use float32.",
+        )
+    for group in optimizer.param_groups:
+        group["lr"] = rate * group["share"]
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def _batches(count: int, recipe: Recipe) -> Iterator[list[int]]:
+    shuffler = random.Random(recipe.seed)
+    epochs = (shuffler.sample(range(count), count) for _ in itertools.count())
+    stream = itertools.chain.from_iterable(epochs)
+    while True:
+        yield list(itertools.islice(stream, recipe.batch_size))
+
+
+def _name(lessons: Sequence[Lesson]) -> str:
+    return digest([digest([[m.text() for m in n.prompt.messages], n.reply]) for n in lessons])

@@ -1,0 +1,122 @@
+"""Output constraints, as grammars in llguidance's dialect of Lark."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from pawl.core.harness import Constraint
+from pawl.core.messages import Tool
+from pawl.core.record import Json
+from pawl.harness.quotes import MAX_QUOTABLE, is_bare, pieces
+from pawl.harness.schemas import arguments_of, is_text, required_of, standard
+from pawl.harness.spelling import Framed, Lines, Speller, spell_json
+
+_BARE = r'/[^\s"]([^\n]*\S)?/'
+_JSON_STYLE = {
+    "whitespace_flexible": False,
+    "item_separator": ", ",
+    "key_separator": ": ",
+    "lenient": True,
+}
+_MAX_TRACKED = 64  # A rule's parameter has this many bits.
+
+
+def for_labels(labels: Sequence[str]) -> str:
+    return "start: LABEL\nLABEL: " + " | ".join(map(spell_json, labels))
+
+
+def for_json(schema: Json) -> str:
+    return f"start: {_json(standard(schema))}"
+
+
+def for_calls(
+    tools: Sequence[Tool],
+    constraint: Constraint,
+    speller: Speller,
+    markers: Mapping[str, int],
+    said: str,
+) -> str:
+    """Calls to these tools, each argument at most once and in any order.
+
+    `said` is the text that quoted arguments must come from.
+    """
+    can_quote = len(said) <= MAX_QUOTABLE and any(map(is_bare, pieces(said)))
+    quoted = set(constraint.quoted) if can_quote else set()
+    if isinstance(speller, Framed):
+        form = speller.format
+        opening, middle, close, between = (
+            _fixed(text, markers) for text in (form.open, form.middle, form.close, form.between)
+        )
+        starts = [form.open] if form.open else [tool.name + form.middle for tool in tools]
+        not_text = f"({' | '.join(map(spell_json, starts))}) /(?s:.*)/"
+    else:
+        opening, middle, close, between = "", "", "", spell_json("\n\n")
+        not_text = rf"({' | '.join(spell_json(tool.name) for tool in tools)}) /(\n(?s:.*))?/"
+    more = f"({between} call)*" if constraint.parallel_calls else ""
+    rules = [f"start: {opening} call {more} {close}" + (" | TEXT" if constraint.allow_text else "")]
+    if constraint.allow_text:
+        rules.append(f"TEXT: /(?s:.+)/ & ~({not_text})")
+    names = (f"{spell_json(tool.name)} {middle} arguments{n}" for n, tool in enumerate(tools))
+    rules.append("call: " + " | ".join(names))
+    for n, tool in enumerate(tools):
+        rules += _arguments(n, tool, quoted, isinstance(speller, Lines))
+    if quoted:
+        rules.append(_quote(said, isinstance(speller, Lines)))
+    return "\n".join(rules)
+
+
+def _arguments(n: int, tool: Tool, quoted: set[str], lines: bool) -> Iterator[str]:
+    schemas = arguments_of(tool)
+    if not schemas:
+        is_open = tool.parameters.get("additionalProperties") not in (None, False)
+        if lines:
+            yield f"arguments{n}: " + (rf"(/\n[\w-]+: / {_json({})})*" if is_open else '""')
+        else:
+            yield f"arguments{n}: " + (_json({"type": "object"}) if is_open else '"{}"')
+        return
+    for k, (key, schema) in enumerate(schemas.items()):
+        label = f"\n{key}: " if lines else f"{spell_json(key)}: "
+        value = _value(schema, f"{tool.name}.{key}" in quoted, lines)
+        yield f"field{n}_{k}: {spell_json(label)} ({value})"
+    fields = [f"field{n}_{k}" for k in range(len(schemas))]
+    comma, left, right = ("", "", "") if lines else ('", "', '"{"', '"}"')
+    if len(fields) > _MAX_TRACKED:
+        yield f"any{n}: {' | '.join(fields)}"
+        yield f"arguments{n}: {left} (any{n} ({comma} any{n})*)? {right}"
+        return
+    # The parameter of `rest` has a bit for each argument that has been written.
+    needed = [k for k, key in enumerate(schemas) if key in required_of(tool)]
+    complete = ""
+    for k in needed:
+        complete = f"and(bit_set({k}), {complete})" if complete else f"bit_set({k})"
+    firsts = [f"{field} rest{n}::{1 << k:#x}" for k, field in enumerate(fields)]
+    yield f"arguments{n}: {left} first{n} {right}"
+    yield f"first{n}: " + " | ".join(firsts if needed else [*firsts, '""'])
+    yield f'rest{n}::_: ""' + (f" %if {complete}" if complete else "")
+    for k, field in enumerate(fields):
+        yield f"  | {comma} {field} rest{n}::set_bit({k}) %if bit_clear({k})"
+
+
+def _value(schema: Json, quoted: bool, lines: bool) -> str:
+    if not is_text(schema):
+        return _json(schema)
+    if options := [v for v in schema.get("enum") or () if isinstance(v, str)]:
+        return " | ".join(spell_json(v if lines and is_bare(v) else spell_json(v)) for v in options)
+    if quoted:
+        return "QUOTE"
+    return f"{_BARE} | {_json({'type': 'string'})}" if lines else _json(schema)
+
+
+def _quote(said: str, lines: bool) -> str:
+    # In JSON each piece is escaped. A line break stays as it is, which no value may then hold.
+    chunks = [p if lines or p == "\n" else spell_json(p)[1:-1] for p in pieces(said)]
+    quote = f"(%regex {spell_json({'substring_chunks': chunks})} & {_BARE})"
+    return f"QUOTE: {quote}" if lines else f'QUOTE: "\\"" {quote} "\\""'
+
+
+def _json(schema: Json) -> str:
+    return f"%json {spell_json(schema | {'x-guidance': _JSON_STYLE})}"
+
+
+def _fixed(text: str, markers: Mapping[str, int]) -> str:
+    parts = re.split(f"({'|'.join(map(re.escape, markers))})", text) if markers else [text]
+    return " ".join(f"<[{markers[p]}]>" if p in markers else spell_json(p) for p in parts if p)

@@ -1,0 +1,28 @@
+"""Tools as text, for a model whose chat template does not show them."""
+
+from collections.abc import Sequence
+
+from pawl.core.harness import Listing
+from pawl.core.messages import Call, Tool
+from pawl.harness.schemas import arguments_of
+from pawl.harness.spelling import Speller, spell_json
+
+_SAMPLE = Tool(name="tool_name", parameters={"properties": {"argument": {"type": "string"}}})
+
+
+def list_tools(tools: Sequence[Tool], listing: Listing, speller: Speller) -> str:
+    if not tools or listing == "none":
+        return ""
+    if listing == "schemas":
+        lines = [spell_json(tool.to_json()) for tool in tools]
+    elif listing == "signatures":
+        lines = [_signature(tool) for tool in tools]
+    else:
+        lines = [", ".join(tool.name for tool in tools)]
+    sample = speller.write([Call(name=_SAMPLE.name, arguments={"argument": "value"})], [_SAMPLE])
+    return "\n".join(["Tools:", *lines, "", "Call a tool like this:", sample])
+
+
+def _signature(tool: Tool) -> str:
+    signature = f"{tool.name}({', '.join(arguments_of(tool))})"
+    return f"{signature}: {tool.description}" if tool.description else signature

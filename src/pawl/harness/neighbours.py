@@ -1,0 +1,77 @@
+"""The examples nearest to a request: by meaning with an embedder, and otherwise by words."""
+
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pawl.core.executors import Embedder
+from pawl.core.harness import Example
+
+VOTERS = 20
+# A neighbour that is this much less similar than the nearest has 1/e of its vote.
+VOTE_SCALE = 0.05
+
+Neighbours = list[tuple[Example, float]]
+
+
+class Index:
+    def __init__(self, pool: Sequence[Example], embedder: Embedder | None) -> None:
+        self._pool = pool
+        inputs = [example.input for example in pool]
+        self._vectors_of = embedder.embed if embedder else _Words(inputs).vectors
+        self._columns = self._vectors_of(inputs).T
+
+    def nearest(self, texts: Sequence[str], count: int) -> list[Neighbours]:
+        """For each text, examples with their cosine similarity, the nearest first."""
+        similarity: Any = self._vectors_of(texts) @ self._columns
+        if not isinstance(similarity, np.ndarray):
+            similarity = similarity.toarray()
+        # Rounded, so that ties fall to the pool's order and not to the batch's last bits.
+        similarity = similarity.astype(np.float64).round(4)
+        return [
+            [(self._pool[n], float(row[n])) for n in np.argsort(-row, kind="stable")[:count]]
+            for row in similarity
+        ]
+
+
+def shortlist(neighbours: Neighbours, labels: Sequence[str], share: float) -> list[str]:
+    """The labels with at least `share` of the top vote. All, if no neighbour has any of them."""
+    votes = dict.fromkeys(labels, 0.0)
+    for example, similarity in neighbours[:VOTERS]:
+        if (label := example.answer.content.strip()) in votes:
+            votes[label] += math.exp(similarity / VOTE_SCALE)
+    top = max(votes.values())
+    return [label for label, vote in votes.items() if vote >= share * top]
+
+
+class _Words:
+    """TF-IDF over words and pairs of words."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        holders = Counter(term for text in texts for term in dict.fromkeys(_terms(text)))
+        self._column = {term: n for n, term in enumerate(holders)}
+        self._rarity = [1 + math.log(len(texts) / count) for count in holders.values()]
+
+    def vectors(self, texts: Sequence[str]) -> Any:
+        from scipy.sparse import csr_array
+
+        values: list[float] = []
+        columns: list[int] = []
+        ends = [0]
+        for text in texts:
+            known = sorted({self._column[t] for t in _terms(text) if t in self._column})
+            length = math.hypot(*(self._rarity[n] for n in known))
+            values += (self._rarity[n] / length for n in known)
+            columns += known
+            ends.append(len(columns))
+        return csr_array((values, columns, ends), shape=(len(texts), len(self._column) + 1))
+
+
+def _terms(text: str) -> list[str]:
+    words = re.findall(r"\w+", text.casefold())
+    return [*words, *map(" ".join, itertools.pairwise(words))]

@@ -1,0 +1,29 @@
+"""What counts as quoting the user: a run of whole words and signs from one line."""
+
+import re
+
+from pawl.core.messages import Request
+
+_PIECE = re.compile(r"\d+|[^\W\d]+|\s|.")
+# The grammar grows with the text that may be quoted. Past this, values are left free.
+MAX_QUOTABLE = 4000
+
+
+def quotable(request: Request) -> str:
+    """What the user and the tools have said."""
+    return "\n".join(m.content for m in request.messages if m.role in ("user", "tool"))
+
+
+def pieces(text: str) -> list[str]:
+    return _PIECE.findall(text)
+
+
+def is_quote(value: object, text: str) -> bool:
+    if not isinstance(value, str) or not is_bare(value):
+        return False
+    return "\0{}\0".format("\0".join(pieces(value))) in "\0{}\0".format("\0".join(pieces(text)))
+
+
+def is_bare(value: str) -> bool:
+    """Whether a string can stand on a line without quotation marks, and be read back."""
+    return bool(value) and value == value.strip() and "\n" not in value and value[0] != '"'

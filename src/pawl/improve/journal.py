@@ -1,0 +1,25 @@
+"""What each stage of a generation decided, so that a resumed run decides nothing twice."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from pawl.core.record import Record
+from pawl.store.store import Store
+
+R = TypeVar("R", bound=Record)
+
+
+class Journal:
+    def __init__(self, store: Store, plan: int, generation: int) -> None:
+        self._store = store
+        self._place = {"plan": plan, "generation": generation}
+
+    def once(self, stage: str, kind: type[R], run: Callable[[], R]) -> R:
+        place = self._place | {"stage": stage}
+        for entry in self._store.ledger.entries("stage"):
+            if place.items() <= entry.body.items():
+                return self._store.get_record(entry.body["result"], kind)
+        result = run()
+        name = self._store.put_record(result)
+        self._store.ledger.append("stage", place | {"result": name}, blobs=[name])
+        return result

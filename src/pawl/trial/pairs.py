@@ -1,0 +1,39 @@
+"""Pairs in the store, and the agents that they become."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from pawl.core.executors import Dialect, Embedder
+from pawl.core.harness import Harness, Model
+from pawl.core.pairs import Pair
+from pawl.harness.agent import Agent
+from pawl.harness.hcp.portable import dump_hcp, load_hcp
+from pawl.store.store import Store
+
+
+class Pairs:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._harness = lru_cache(maxsize=8)(lambda digest: load_hcp(store.get(digest)))
+
+    def put(self, base: str, harness: Harness, adapters: dict[str, str]) -> str:
+        named = self._store.put(dump_hcp(harness))
+        pair = Pair(base=base, harness=named, adapters=dict(sorted(adapters.items())))
+        return self._store.put_record(pair)
+
+    def get(self, digest: str) -> Pair:
+        return self._store.get_record(digest, Pair)
+
+    def harness(self, digest: str) -> Harness:
+        """Of the pair with this digest."""
+        return self._harness(self.get(digest).harness)
+
+    def blobs(self, digest: str) -> list[str]:
+        """Every blob that the pair rests on, its own included."""
+        pair = self.get(digest)
+        weights = [blob for a in pair.adapters.values() for blob in self._store.adapter_blobs(a)]
+        return [digest, pair.harness, *weights]
+
+    def agent(self, digest: str, dialect: Dialect, embedders: Callable[[Model], Embedder]) -> Agent:
+        specialist = self.harness(digest).default
+        return Agent(specialist, self.get(digest).adapters.get(specialist.name), dialect, embedders)

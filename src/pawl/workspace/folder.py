@@ -1,0 +1,65 @@
+"""The editable copy of the harness. The ref `folder` names the pair that it last matched."""
+
+from pathlib import Path
+
+from pawl.core.errors import InputError
+from pawl.core.harness import Harness
+from pawl.core.progress import Progress
+from pawl.harness.hcp.folder import read_hcp, write_folder
+from pawl.harness.hcp.portable import not_run
+from pawl.store.store import Store
+from pawl.trial.pairs import Pairs
+from pawl.workspace.config import HARNESS
+
+
+class Folder:
+    def __init__(self, root: Path, store: Store, pairs: Pairs, progress: Progress) -> None:
+        self.path = root / HARNESS
+        self._store, self._pairs, self._progress = store, pairs, progress
+
+    def read(self) -> Harness:
+        return read_hcp(self.path)
+
+    def is_edited(self) -> bool:
+        """Whether it holds anything that no pair does."""
+        refs = self._store.ledger.refs()
+        try:
+            harness = self.read()
+        except InputError:
+            return self.path.exists()
+        return all(harness != self._pairs.harness(refs[name]) for name in ("folder", "live"))
+
+    def follow_live(self) -> None:
+        """A person's edits are never overwritten."""
+        live = self._store.ledger.refs()["live"]
+        if self.is_edited():
+            self._progress.note(f"{HARNESS}/ has edits, so it still differs from the live pair.")
+            return
+        write_folder(self._pairs.harness(live), self.path)
+        if self._store.ledger.ref("folder") != live:
+            self._store.ledger.append("folder", {"pair": live}, refs={"folder": live})
+
+    def commit(self) -> str:
+        """A candidate of these files and the live weights."""
+        harness, live = self.read(), self._store.ledger.refs()["live"]
+        parts, before = self._pairs.get(live), self._pairs.harness(live)
+        names = [specialist.name for specialist in before.specialists]
+        if [specialist.name for specialist in harness.specialists] != names:
+            raise InputError(
+                "specialists cannot be added, removed or renamed by editing the harness",
+                file=self.path,
+                mend=f"Keep {', '.join(map(repr, names))}.",
+            )
+        if harness.model != before.model:
+            raise InputError(
+                f"the base is frozen: this workspace runs {before.model}",
+                file=self.path,
+                mend="Restore model.id. For another base, make a workspace with --base.",
+            )
+        if idle := not_run(harness):
+            self._progress.note(f"Kept, but not run: {', '.join(idle)}.")
+        pair = self._pairs.put(parts.base, harness, parts.adapters)
+        if pair != self._store.ledger.ref("folder"):
+            body, blobs = {"pair": pair, "from": live}, self._pairs.blobs(pair)
+            self._store.ledger.append("commit", body, blobs=blobs, refs={"folder": pair})
+        return pair

@@ -1,0 +1,105 @@
+"""What the ledger says: refs, generations, verdicts and releases. No model is needed."""
+
+import re
+
+from pawl.core.digests import short
+from pawl.core.errors import InputError
+from pawl.core.record import Record
+from pawl.core.verdicts import Outcome, Verdict
+from pawl.store.store import Store
+
+_SHORTEST_PREFIX = 4
+
+
+class GenerationRow(Record):
+    generation: int
+    pair: str
+    verdict: Outcome | None
+    """None for `g0`, and for a generation that found nothing to offer."""
+    released: bool
+    change: str
+    """`start`, `weights`, `harness` or `none`."""
+    score: float | None
+    """On the sealed tasks that its verdict used."""
+    seconds: float
+    time: str
+
+
+def log(store: Store) -> list[GenerationRow]:
+    start, *entries = store.ledger.entries("init", "generation")
+    rows, first_score = [], None
+    for entry in entries:
+        body, outcome, score = entry.body, None, None
+        if body["verdict"]:
+            verdict = store.get_record(body["verdict"], Verdict)
+            outcome, against_live = verdict.verdict, verdict.clauses[0]
+            if result := against_live.comparison:
+                score = result.after
+                if against_live.against == start.body["pair"]:
+                    first_score = result.before
+        fields = {key: body[key] for key in ("generation", "pair", "released", "change", "seconds")}
+        rows.append(GenerationRow(**fields, verdict=outcome, score=score, time=entry.time))
+    first = GenerationRow(
+        generation=0,
+        pair=start.body["pair"],
+        verdict=None,
+        released=True,
+        change="start",
+        score=first_score,
+        seconds=0,
+        time=start.time,
+    )
+    return [first, *rows]
+
+
+def resolve(store: Store, ref: str) -> str:
+    refs = {n: pair for n, pair in store.ledger.refs().items() if re.fullmatch(r"live|g\d+", n)}
+    if ref in refs:
+        return refs[ref]
+    found = [pair for pair in known_pairs(store) if pair.startswith(ref.lower())]
+    if len(found) == 1 and len(ref) >= _SHORTEST_PREFIX:
+        return found[0]
+    if found and ref:
+        raise InputError(
+            f"{ref!r} is too short to name a pair: it fits {', '.join(map(short, found))}",
+            mend=f"Give more of the digest, and at least {_SHORTEST_PREFIX} characters.",
+        )
+    last = len(refs) - 2
+    raise InputError(
+        f"there is no pair {ref!r}",
+        mend=f"Use live, {f'g0 to g{last}' if last else 'g0'}, or a digest from `pawl log`.",
+    )
+
+
+def known_pairs(store: Store) -> list[str]:
+    entries = store.ledger.entries("init", "commit", "candidates")
+    named = (e.body.get(key) for e in entries for key in ("pair", "harness_only", "trained"))
+    return list(dict.fromkeys(pair for pair in named if pair))
+
+
+def verdicts_on(store: Store, pair: str) -> list[Verdict]:
+    entries = store.ledger.entries("verdict")
+    return [store.get_record(e.body["verdict"], Verdict) for e in entries if e.body["pair"] == pair]
+
+
+def rollback(store: Store, ref: str | None) -> str:
+    """To the release before this one, or to any pair that has been live."""
+    line: list[str] = []
+    ever: set[str] = set()
+    for entry in store.ledger.entries("init", "release", "rollback"):
+        pair = entry.body["pair"]
+        ever.add(pair)
+        if entry.kind == "rollback" and pair in line:
+            del line[line.index(pair) :]
+        line.append(pair)
+    if ref is None and len(line) < 2:
+        raise InputError("there is no earlier release to go back to", mend="See `pawl log`.")
+    target = line[-2] if ref is None else resolve(store, ref)
+    if target not in ever:
+        raise InputError(
+            f"{short(target)} has never been live, so there is no going back to it",
+            mend=f"`pawl release {short(target)}` puts it through the gate.",
+        )
+    if target != line[-1]:
+        store.ledger.append("rollback", {"pair": target, "from": line[-1]}, refs={"live": target})
+    return target

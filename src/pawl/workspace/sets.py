@@ -1,0 +1,33 @@
+"""The three sets of tasks, which the ledger gathers from each file that was added."""
+
+from collections.abc import Mapping, Sequence
+
+from pawl.core.digests import digest
+from pawl.core.record import Json
+from pawl.core.tasks import SetName, Task
+from pawl.store.store import Store
+
+NAMES: tuple[SetName, ...] = ("practice", "dev", "sealed")
+
+
+def store_sets(store: Store, sets: Mapping[SetName, Sequence[Task]]) -> tuple[Json, list[str]]:
+    """What a ledger entry says of new tasks, and the blobs that it then rests on."""
+    added = {
+        name: {"tasks": store.put_tasks(sets[name]), "count": len(sets[name])} for name in NAMES
+    }
+    return {"sets": added}, [str(part["tasks"]) for part in added.values()]
+
+
+def load_set(store: Store, name: SetName) -> list[Task]:
+    """In an order that mixes the files, so that any first part is a fair sample."""
+    parts = [store.get_tasks(part["tasks"]) for part in _parts(store, name) if part["count"]]
+    tasks = [task for part in parts for task in part]
+    return sorted(tasks, key=lambda task: digest(["order", task.id])) if len(parts) > 1 else tasks
+
+
+def sizes(store: Store) -> dict[SetName, int]:
+    return {name: sum(part["count"] for part in _parts(store, name)) for name in NAMES}
+
+
+def _parts(store: Store, name: SetName) -> list[Json]:
+    return [entry.body["sets"][name] for entry in store.ledger.entries("init", "tasks")]
