@@ -73,7 +73,7 @@ target = {quoted(config.data.target)}
 [improve]
 # rank = {improve.rank}
 # learning_rate = {improve.learning_rate}
-# batch_size = {improve.batch_size}
+# batch_size = {improve.batch_size}  # 0: 8, or 4 for a small set
 # epochs = {improve.epochs}  # 0: from 2 for a large set to 8 for a small one
 # embedder = "{improve.embedder}"  # "": find examples by words alone
 """
