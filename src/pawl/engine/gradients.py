@@ -32,9 +32,9 @@ class Gradients:
         self._memory = memory
         widths = sum(n.in_features + n.out_features for n in network.linears.values())
         # Autograd keeps about one value for each input and output of each linear layer,
-        # and three copies of each row of logits.
+        # and two copies of each row of logits.
         self._token_bytes = widths * network.dtype.itemsize
-        self._target_bytes = 3 * 4 * network.vocabulary
+        self._target_bytes = 2 * 4 * network.vocabulary
 
     def accumulate(self, rows: Sequence[Row], lora: Lora) -> tuple[float, int]:
         """Adds the gradient of the mean loss per target. Returns it, and the tokens computed."""
@@ -46,12 +46,10 @@ class Gradients:
             targets = [token for row in part for token in row.tokens[row.start :]]
             batch = Batch(spans, wanted)
             with self._checkpointing(size > self._memory):
-                logits = self._network.logits(batch, {_TRAINING: lora}).float()
-                labels = torch.tensor(targets, device=logits.device)
-                loss = torch.nn.functional.cross_entropy(logits, labels, reduction="sum") / total
-                del logits
-                loss.backward()
-            mean += loss.item()
+                logits = self._network.logits(batch, {_TRAINING: lora})
+                loss, slope = _cross_entropy(logits.detach(), targets)
+                logits.backward(slope.div_(total).to(logits.dtype))
+            mean += loss / total
             computed += batch.size
         return mean, computed
 
@@ -89,6 +87,15 @@ class Gradients:
             model.gradient_checkpointing_disable()
             model.disable_input_require_grads()
             model.eval()
+
+
+def _cross_entropy(logits: torch.Tensor, targets: list[int]) -> tuple[float, torch.Tensor]:
+    """The summed loss and its gradient, in one buffer where autograd would use four."""
+    places = (torch.arange(len(targets)), torch.tensor(targets))
+    slope = logits.log_softmax(-1, dtype=torch.float32)
+    loss = -slope[places].sum().item()
+    slope.exp_()[places] -= 1
+    return loss, slope
 
 
 def _common(first: Sequence[int], second: Sequence[int]) -> int:

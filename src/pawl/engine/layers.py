@@ -23,19 +23,6 @@ class Selection:
     """The tokens whose logits are wanted."""
 
 
-def multiply(x: Tensor, weight: Tensor) -> Tensor:
-    """`x @ weight.T`. oneDNN keeps its speed in either layout and on any maker's processor."""
-    if x.is_cpu and x.dtype == torch.float32 and _ONEDNN:
-        return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")  # type: ignore[no-any-return]
-    return functional.linear(x, weight)
-
-
-_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in (
-    "AVX2",
-    "AVX512",
-)
-
-
 class _Trainable(torch.autograd.Function):
     """A frozen product plus a low-rank one, summed in place in both directions."""
 
@@ -43,7 +30,7 @@ class _Trainable(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, down: Tensor, up: Tensor) -> Tensor:
         low = x @ down
         ctx.save_for_backward(x, weight, down, up, low)
-        return multiply(x, weight).addmm_(low, up)
+        return (x @ weight.T).addmm_(low, up)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, Tensor, Tensor]:
@@ -52,7 +39,7 @@ class _Trainable(torch.autograd.Function):
         grad_low = grad @ up.T
         grad_x = None
         if ctx.needs_input_grad[0]:
-            grad_x = multiply(grad, weight.T).addmm_(grad_low, down.T)
+            grad_x = (grad @ weight).addmm_(grad_low, down.T)
         return grad_x, None, (grad_low.T @ x).T, low.T @ grad
 
 
@@ -75,7 +62,7 @@ class AdaptedLinear(nn.Module):
     def _product(self, x: Tensor) -> Tensor:
         active = [(a[self.name], rows) for a, rows in self._selection.adapters if self.name in a]
         if not torch.is_grad_enabled():
-            y = multiply(x, self._matrix)
+            y = functional.linear(x, self._matrix)
             for (down, up), rows in active:
                 if rows is None:
                     y.addmm_(x @ down, up)
@@ -104,6 +91,4 @@ class SelectiveHead(nn.Module):
         weight, bias = self.weight, self.bias
         if columns is not None:
             weight, bias = weight.index_select(0, columns), None if bias is None else bias[columns]
-        product = functional.linear if torch.is_grad_enabled() or not len(hidden) else multiply
-        logits = product(hidden, weight)
-        return (logits if bias is None else logits + bias).unsqueeze(0)
+        return functional.linear(hidden, weight, bias).unsqueeze(0)

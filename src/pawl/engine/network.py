@@ -88,7 +88,7 @@ class Network:
 
     def _call(self, **inputs: Any) -> Tensor:
         logits: Tensor = self.model(**inputs, use_cache=False).logits
-        return logits[0]
+        return logits.squeeze(0)
 
     def _tensor(self, values: list[int] | list[list[int]]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.device)
