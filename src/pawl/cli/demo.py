@@ -33,7 +33,7 @@ def demo(
     else:
         progress.note(f"The demo has already run in {folder}. Delete that folder to run it again.")
     answers = [
-        (question, *(opened.ask(question, ref).message for ref in ("g0", "live")))
+        (question, opened.ask(question, "g0").message, opened.ask(question).message)
         for question in demo_tasks.QUESTIONS
     ]
     if as_json:

@@ -18,7 +18,7 @@ _VALUES: dict[str, tuple[str, str]] = {
         "hallway|attic|laundry room|nursery|porch",
     ),
     "state": ("on|off", "on|off"),
-    "minutes": ("2|3|5|8|10|15|20|25|30|45|50|90", "4|7|12|18|35|40|75"),
+    "minutes": ("2|3|5|8|10|15|20|25|30|45|50|90", "4|7|12|14|35|40|75"),
     "degrees": ("16|18|19|20|22|23|25", "17|21|24|26"),
     "item": (
         "milk|eggs|brown rice|olive oil|coffee|dish soap|bananas|tomato paste|bread|green tea|"

@@ -43,6 +43,14 @@ class Message(Record):
             wire["tool_call_id"] = self.call_id
         return wire
 
+    def for_template(self) -> Json:
+        """As chat templates take it. They would encode a string of arguments a second time."""
+        turn = self.to_openai()
+        turn["content"] = self.content
+        for wire, call in zip(turn.get("tool_calls", ()), self.calls, strict=True):
+            wire["function"]["arguments"] = call.arguments
+        return turn
+
     def text(self) -> str:
         """The content, then a line for each call: for people, and for search."""
         calls = (f"{c.name}({json.dumps(c.arguments, ensure_ascii=False)})" for c in self.calls)

@@ -12,7 +12,7 @@ class Span:
 
     adapter: str | None
     tokens: Sequence[int]
-    slots: Sequence[int]
+    slots: list[int]
     """Where the keys of each position are, from position 0."""
     start: int
 

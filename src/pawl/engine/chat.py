@@ -43,16 +43,16 @@ class Chat:
         self._encoder.no_padding()
         self.tokenizer.chat_template = self.tokenizer.chat_template or _PLAIN_TEMPLATE
         self._vocabulary = vocabulary
-        self._controls = {
+        self.controls = {
             token.content: number
             for number, token in self.tokenizer.added_tokens_decoder.items()
             if len(token.content) > 1 and (token.special or re.fullmatch("<.*>", token.content))
         }
-        self._names = {number: text for text, number in self._controls.items()}
-        self._control = _any_of(list(self._controls))
+        self._names = {number: text for text, number in self.controls.items()}
+        self._control = _any_of(list(self.controls))
         self.end_of_turn = self._find_end_of_turn()
         self.stops = {self.end_of_turn, self.tokenizer.eos_token_id, *_stops(folder)} - {None}
-        self.dialect: Dialect = discover(self.render, self._controls, self._names[self.end_of_turn])
+        self.dialect: Dialect = discover(self.render, self.controls, self._names[self.end_of_turn])
 
     def digests(self) -> tuple[str, str]:
         """Of the tokenizer, and of the template."""
@@ -65,7 +65,7 @@ class Chat:
 
     def render(self, messages: Sequence[Message], tools: Sequence[Tool], reply: bool) -> str:
         """`reply`: end with the opening of the assistant's turn."""
-        turns = [self._for_template(message) for message in messages]
+        turns = [self._defuse(message.for_template()) for message in messages]
         listed = [self._defuse(tool.to_openai()) for tool in tools] or None
         try:
             return self._apply(turns, listed, reply)
@@ -106,12 +106,6 @@ class Chat:
         )
         return text
 
-    def _for_template(self, message: Message) -> Json:
-        turn = message.to_openai() | {"content": message.content}
-        for wire, call in zip(turn.get("tool_calls", ()), message.calls, strict=True):
-            wire["function"]["arguments"] = call.arguments  # A string would be encoded twice.
-        return dict(self._defuse(turn))
-
     def _defuse(self, value: Any) -> Any:
         """Text that spells a control token stays text."""
         if isinstance(value, str):
@@ -123,7 +117,7 @@ class Chat:
     def _find_end_of_turn(self) -> int:
         after = self.render([user("question"), assistant("ANSWER")], (), False).split("ANSWER")[-1]
         if found := self._control.match(after.lstrip()):
-            return int(self._controls[found[0]])
+            return int(self.controls[found[0]])
         if self.tokenizer.eos_token_id not in self._names:
             raise InputError("the model's tokenizer has no token that ends a reply")
         return int(self.tokenizer.eos_token_id)

@@ -16,7 +16,7 @@ _TRAINING = "training"
 
 @dataclass(frozen=True)
 class Row:
-    tokens: Sequence[int]
+    tokens: list[int]
     start: int
     """Loss falls on the tokens from here on. It is placed by position, never by a token's id."""
 
@@ -78,13 +78,13 @@ class Gradients:
             yield
             return
         blocks = [m for m in model.modules() if isinstance(m, GradientCheckpointingLayer)]
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        model.activation_checkpointing_enable()
         for block in blocks:
             block.training = True  # Only the block's own flag: dropout inside it stays off.
         try:
             yield
         finally:
-            model.gradient_checkpointing_disable()
+            model.activation_checkpointing_disable()
             model.disable_input_require_grads()
             model.eval()
 

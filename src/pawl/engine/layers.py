@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pawl.engine.matrices import Compact, Dense, Matrix
+
 # By layer name: `down` [inputs, rank] and `up` [rank, outputs], with the scale folded in.
 Lora = dict[str, tuple[Tensor, Tensor]]
 
@@ -27,19 +29,20 @@ class _Trainable(torch.autograd.Function):
     """A frozen product plus a low-rank one, summed in place in both directions."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, down: Tensor, up: Tensor) -> Tensor:
+    def forward(ctx: Any, x: Tensor, matrix: Matrix, down: Tensor, up: Tensor) -> Tensor:
         low = x @ down
-        ctx.save_for_backward(x, weight, down, up, low)
-        return (x @ weight.T).addmm_(low, up)
+        ctx.matrix = matrix
+        ctx.save_for_backward(x, down, up, low)
+        return matrix.forward(x).addmm_(low, up)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, Tensor, Tensor]:
-        x, weight, down, up, low = ctx.saved_tensors
+        x, down, up, low = ctx.saved_tensors
         grad = grad.contiguous()
         grad_low = grad @ up.T
         grad_x = None
         if ctx.needs_input_grad[0]:
-            grad_x = (grad @ weight).addmm_(grad_low, down.T)
+            grad_x = ctx.matrix.backward(grad).addmm_(grad_low, down.T)
         return grad_x, None, (grad_low.T @ x).T, low.T @ grad
 
 
@@ -49,9 +52,20 @@ class AdaptedLinear(nn.Module):
         self.name = name
         self.weight, self.bias = layer.weight, layer.bias
         self.transposed = not isinstance(layer, nn.Linear)  # GPT-2's Conv1D
-        self._matrix = layer.weight.data.T if self.transposed else layer.weight.data
-        self.out_features, self.in_features = self._matrix.shape
+        weight = layer.weight.data.T if self.transposed else layer.weight.data
+        self.out_features, self.in_features = weight.shape
+        self.matrix: Matrix = Dense(weight)
         self._selection = selection
+
+    def compact(self) -> None:
+        """Frees `weight`. Its shape and dtype remain, and any use of its values is an error."""
+        if Compact.can_hold(self.matrix.weight):
+            self.matrix = Compact(self.matrix.weight)
+            self.weight = nn.Parameter(self.weight.to("meta"), requires_grad=False)
+
+    def expand(self) -> None:
+        self.matrix = Dense(weight := self.matrix.weight)
+        self.weight = nn.Parameter(weight.T if self.transposed else weight, requires_grad=False)
 
     def forward(self, x: Tensor) -> Tensor:
         y = self._product(x.reshape(-1, self.in_features))
@@ -60,19 +74,17 @@ class AdaptedLinear(nn.Module):
         return y.view(*x.shape[:-1], self.out_features)
 
     def _product(self, x: Tensor) -> Tensor:
-        active = [(a[self.name], rows) for a, rows in self._selection.adapters if self.name in a]
-        if not torch.is_grad_enabled():
-            y = functional.linear(x, self._matrix)
-            for (down, up), rows in active:
-                if rows is None:
-                    y.addmm_(x @ down, up)
-                else:
-                    y[rows].addmm_(x[rows] @ down, up)
-            return y
-        if not active:
-            return functional.linear(x, self._matrix)
-        [((down, up), _)] = active  # One adapter trains at a time.
-        return _Trainable.apply(x, self._matrix, down.to(x.dtype), up.to(x.dtype))  # type: ignore[no-any-return]
+        if torch.is_grad_enabled():
+            [(training, _)] = self._selection.adapters  # One adapter trains, on every layer.
+            down, up = (part.to(x.dtype) for part in training[self.name])
+            return _Trainable.apply(x, self.matrix, down, up)  # type: ignore[no-any-return]
+        y = self.matrix.forward(x)
+        for adapter, rows in self._selection.adapters:
+            if self.name in adapter:
+                down, up = adapter[self.name]
+                own_x, own_y = (x, y) if rows is None else (x[rows], y[rows])
+                own_y.addmm_(own_x @ down, up)
+        return y
 
 
 class SelectiveHead(nn.Module):
@@ -81,6 +93,7 @@ class SelectiveHead(nn.Module):
     def __init__(self, head: Any, selection: Selection) -> None:
         super().__init__()
         self.weight, self.bias = head.weight, head.bias
+        self._compact = Compact(self.weight.data) if Compact.can_hold(self.weight.data) else None
         self._selection = selection
 
     def forward(self, hidden: Tensor) -> Tensor:
@@ -88,7 +101,12 @@ class SelectiveHead(nn.Module):
         hidden = hidden.reshape(-1, hidden.shape[-1])
         if rows is not None:
             hidden = hidden.index_select(0, rows)
-        weight, bias = self.weight, self.bias
         if columns is not None:
-            weight, bias = weight.index_select(0, columns), None if bias is None else bias[columns]
-        return functional.linear(hidden, weight, bias).unsqueeze(0)
+            logits = functional.linear(hidden, self.weight.index_select(0, columns))
+        elif self._compact and len(hidden) and not torch.is_grad_enabled():
+            logits = self._compact.forward(hidden)
+        else:
+            logits = functional.linear(hidden, self.weight)
+        if self.bias is not None:
+            logits = logits + (self.bias if columns is None else self.bias[columns])
+        return logits.unsqueeze(0)

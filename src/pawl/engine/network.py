@@ -103,7 +103,7 @@ class Network:
                 self.model.set_submodule(name, linears[name])
         return linears
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def _try_packing(self, config: Any) -> None:
         """Packs only if a packed, cached pass is seen to give the model's own logits."""
         kinds = set(getattr(config, "layer_types", None) or ())
@@ -114,6 +114,8 @@ class Network:
         expected = self._run_padded(Batch(spans, last), {}).float()
         own, store = self.model.config._attn_implementation, KeyValues(16)
         AttentionInterface.register("pawl", packed_attention)
+        for layer in self.linears.values():
+            layer.compact()
         try:
             self.model.set_attn_implementation("pawl")
             self._run_packed(Batch(spans, []), {}, store)
@@ -122,11 +124,13 @@ class Network:
             tolerance = 1e-3 if self.dtype == torch.float32 else 0.1
             self.packed = bool(error <= tolerance * expected.norm())
         except (NotImplementedError, RuntimeError, TypeError, ValueError):
-            pass  # The model's code does not hand its attention over as the interface says.
+            pass  # The model's code goes around the layers that were replaced.
         if self.packed:
             self.bytes_per_token = store.bytes_per_token()
-        else:
-            self.model.set_attn_implementation(own)
+            return
+        self.model.set_attn_implementation(own)
+        for layer in self.linears.values():
+            layer.expand()
 
 
 _PACKABLE = {"full_attention", "sliding_attention"}

@@ -72,6 +72,14 @@ def scale(config: Json, layer: str, rank: int) -> float:
     return float(alpha) / (math.sqrt(rank) if config.get("use_rslora") else rank)
 
 
+def without_rslora(config: Json) -> Json:
+    """The same scale, said as plain LoRA: some servers ignore `use_rslora` and serve it weak."""
+    if not config.get("use_rslora") or config.get("rank_pattern") or config.get("alpha_pattern"):
+        return config
+    alpha = config.get("lora_alpha", 8) * math.sqrt(config.get("r", 8))
+    return config | {"use_rslora": False, "lora_alpha": alpha}
+
+
 def plain_config(layers: list[str], rank: int, *, transposed: bool) -> Json:
     """Scale 1, so that no server can get it wrong."""
     return {

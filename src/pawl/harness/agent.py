@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from pawl.core.episodes import Step
 from pawl.core.executors import Dialect, Embedder, Lesson, Prompt
-from pawl.core.harness import Model, Specialist
+from pawl.core.harness import Example, Model, Specialist
 from pawl.core.messages import Call, Message, Request, Tool, assistant, user
 from pawl.harness import grammars
 from pawl.harness.listing import list_tools
@@ -21,7 +21,7 @@ class Agent:
         specialist: Specialist,
         adapter: str | None,
         dialect: Dialect,
-        embedders: Callable[[Model], Embedder],
+        embedders: Callable[[Model], Embedder] | None,
     ) -> None:
         self.specialist = specialist
         self._adapter = adapter
@@ -31,7 +31,8 @@ class Agent:
         examples = specialist.examples
         self._index = None
         if examples.pool and (examples.shown or specialist.constraint.shortlist):
-            self._index = Index(examples.pool, examples.embedder and embedders(examples.embedder))
+            model = examples.embedder
+            self._index = Index(examples.pool, embedders(model) if embedders and model else None)
 
     def prompts(self, requests: Sequence[Request], seeds: Sequence[int]) -> list[Prompt]:
         prompts = []
@@ -54,6 +55,13 @@ class Agent:
         for answer in answers:
             prompt = Prompt(messages, self.specialist.sampling, tools)
             yield Lesson(prompt, self._write(answer, request))
+
+    def example_turns(self, example: Example, tools: tuple[Tool, ...]) -> tuple[Message, Message]:
+        question = user(example.input)
+        if self._native and example.answer.calls:
+            return question, example.answer
+        asked = Request(messages=(question,), tools=tools)
+        return question, assistant(self._write(example.answer, asked))
 
     def _tools(self, request: Request) -> tuple[Tool, ...]:
         return request.tools or self.specialist.tools
@@ -80,10 +88,7 @@ class Agent:
         system = "\n\n".join(part for part in parts if part)
         messages = [Message(role="system", content=system)] if system else []
         for example, _ in reversed(near[: self.specialist.examples.shown]):
-            asked = Request(messages=(user(example.input),), tools=request.tools)
-            messages += [*asked.messages, assistant(self._write(example.answer, asked), ())]
-            if self._native and example.answer.calls:
-                messages[-1] = example.answer
+            messages += self.example_turns(example, request.tools)
         messages += [self._history(m, tools) for m in request.messages if m.role != "system"]
         return tuple(messages), tools if by_template else ()
 

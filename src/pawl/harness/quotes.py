@@ -4,7 +4,7 @@ import re
 
 from pawl.core.messages import Request
 
-_PIECE = re.compile(r"\d+|[^\W\d]+|\s|.")
+PIECE = re.compile(r"\d+|[^\W\d]+|\s|.")
 # The grammar grows with the text that may be quoted. Past this, values are left free.
 MAX_QUOTABLE = 4000
 
@@ -15,7 +15,7 @@ def quotable(request: Request) -> str:
 
 
 def pieces(text: str) -> list[str]:
-    return _PIECE.findall(text)
+    return PIECE.findall(text)
 
 
 def is_quote(value: object, text: str) -> bool:

@@ -25,7 +25,8 @@ def race(
     `entrants` maps pairs to their descriptions, the most promising first. The first `seeded`
     run whatever the time. Of two with equal scores the earlier wins, unless the other is cheaper.
     """
-    count, field = min(FIRST_ROUND, len(dev)), []
+    count = min(FIRST_ROUND, len(dev))
+    field: list[Measured] = []
     out: list[Measured] = []
     for place, (pair, description) in enumerate(entrants.items()):
         if place >= seeded and deadline.left <= count * max(m.seconds for m in field):

@@ -71,7 +71,7 @@ def create(root: Path, given: Beginning, progress: Progress) -> None:
         data.checker if data.checker in BUILT_IN else picked,
         prompt=(read_text(given.prompt) if given.prompt else system).strip(),
         tools=read_tools(given.tools) if given.tools else tools,
-        schema=given.schema and _read_schema(given.schema),
+        schema=_read_schema(given.schema) if given.schema else None,
     )
     for what, found, own in (
         ("system message", system, given.prompt),
@@ -81,7 +81,7 @@ def create(root: Path, given: Beginning, progress: Progress) -> None:
             fate = f"{own.name} takes its place" if own else "it moved into the harness"
             progress.note(f"Every row has the same {what}: {fate}.")
     progress.note(_describe(specialist))
-    adapter = given.adapter and read_adapter(given.adapter)
+    adapter = read_adapter(given.adapter) if given.adapter else None
     files = locate(given.base)
     if adapter is not None:
         from pawl.engine.admission import admit

@@ -168,7 +168,7 @@ class Workspace:
 
     def export(self, ref: str, folder: File) -> None:
         """Writes the pair in a form that runs without Pawl."""
-        from pawl.workspace.export.export import export
+        from pawl.workspace.exporting import export
 
         export(self._runtime, self.resolve(ref), Path(folder))
 

@@ -1,0 +1,99 @@
+"""The main job on public data, through the public commands and with default settings.
+
+    python -m benchmarks.main_job DATA WORK [banking77 snips e2e]
+
+DATA holds the data sets (see docs/results.md) and WORK takes the workspaces. A step that is done
+is not done again, so the command resumes. Results go to benchmarks/results/.
+"""
+
+import argparse
+import csv
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks import restaurant_facts
+from benchmarks.records import save
+
+
+@dataclass(frozen=True)
+class Study:
+    train: str
+    test: str
+    budget: str
+    tools: str | None = None
+
+
+STUDIES = {
+    "banking77": Study("train.csv", "test.csv", "20m"),
+    "snips": Study("train.jsonl", "test.jsonl", "95m", "tools.json"),
+    "e2e": Study("devset.csv", "testset_w_refs.csv", "15m"),
+}
+
+
+def pawl(*arguments: object) -> Any:
+    command = [sys.executable, "-m", "pawl", *map(str, arguments), "--json"]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def run(name: str, data: Path, work: Path) -> dict[str, Any]:
+    study = STUDIES[name]
+    if not work.exists():
+        tools = ["--tools", data / study.tools] if study.tools else []
+        pawl("init", work, "--data", data / study.train, *tools)
+    if len(pawl("-C", work, "log")) == 1:
+        pawl("-C", work, "improve", "--budget", study.budget)
+    start, generation = pawl("-C", work, "log")
+    verdicts = pawl("-C", work, "show", "g1")["verdicts"]
+    rivals = {clause["name"]: clause["against"] for clause in verdicts[0]["clauses"]}
+    pairs = {
+        "base": start["pair"],
+        "harness-only": rivals.get("beats-harness-only", generation["pair"]),
+        "released": pawl("-C", work, "status")["live"],
+    }
+    test = {}
+    for role, pair in pairs.items():
+        answers = work / f"{role}.jsonl"
+        test[role] = pawl("-C", work, "eval", pair, "--data", data / study.test, "--out", answers)
+        if name == "e2e":
+            test[role] |= restaurant_facts.measure(answers, data / study.test)
+    if name == "banking77":
+        test["tf-idf svm"] = svm(data / study.train, data / study.test)
+    return {"budget": study.budget, "generation": generation, "verdicts": verdicts, "test": test}
+
+
+def svm(train: Path, test: Path) -> dict[str, float]:
+    from scipy.stats import binomtest
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.pipeline import make_pipeline, make_union
+    from sklearn.svm import LinearSVC
+
+    def columns(file: Path) -> tuple[list[str], list[str]]:
+        with file.open(newline="", encoding="utf-8") as stream:
+            rows = list(csv.DictReader(stream))
+        return [row["text"] for row in rows], [row["category"] for row in rows]
+
+    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
+    letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+    model = make_pipeline(make_union(words, letters), LinearSVC(random_state=0))
+    texts, labels = columns(test)
+    right = int((model.fit(*columns(train)).predict(texts) == labels).sum())
+    low, high = binomtest(right, len(labels)).proportion_ci()
+    return {"n": len(labels), "score": right / len(labels), "low": low, "high": high}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("studies", nargs="*", default=list(STUDIES))
+    given = parser.parse_args()
+    for name in given.studies:
+        save(name, run(name, given.data / name, given.work / name))
+
+
+if __name__ == "__main__":
+    main()

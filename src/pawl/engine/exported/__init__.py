@@ -1,0 +1,1 @@
+"""What `pawl export` copies beside a pair. Nothing here may import Pawl."""

@@ -1,0 +1,197 @@
+"""Runs this exported pair with transformers, peft and llguidance alone.
+
+    python example.py "a request" ["another" ...]
+
+Prints each answer as `pawl ask` does. With --json first, prints OpenAI messages instead.
+"""
+
+import itertools
+import json
+import math
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import llguidance
+import llguidance.hf
+import torch
+from jinja2 import TemplateError
+from peft import PeftModel
+from safetensors.torch import load_file
+from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+
+Json = dict[str, Any]
+CUT = "\ufdd0"  # Splits text that spells a control token, so that it stays text.
+
+
+class Pair:
+    def __init__(self, folder: Path) -> None:
+        self.spec = spec = json.loads((folder / "example.json").read_text(encoding="utf-8"))
+        base, revision = spec["base"], spec["revision"]
+        self.tokenizer = AutoTokenizer.from_pretrained(base, revision=revision)
+        self.tokenizer.chat_template = spec["chat_template"]
+        model = AutoModelForCausalLM.from_pretrained(base, revision=revision, dtype=spec["dtype"])
+        size = max(len(self.tokenizer), len(model.get_output_embeddings().weight))
+        self.vocabulary = llguidance.hf.from_tokenizer(self.tokenizer, size, spec["stops"][0])
+        if spec["adapter"]:
+            model = PeftModel.from_pretrained(model, folder / spec["adapter"])
+        self.model = model.eval()
+        inputs = [example["input"] for example in spec["examples"]]
+        self.search = ByMeaning(spec["embedder"], folder) if spec["embedder"] else ByWords(inputs)
+
+    def ask(self, text: str) -> Json:
+        text, spec = text.strip(), self.spec
+        scored = zip(spec["examples"], (round(s, 4) for s in self.search(text)), strict=True)
+        near = sorted(scored, key=lambda found: -found[1])
+        shown = [turn for e, _ in reversed(near[: spec["shown"]]) for turn in e["turns"]]
+        messages = [*spec["system"], *shown, {"role": "user", "content": text}]
+        return self.read(self.generate(self.encode(messages), self.grammar(text, near)))
+
+    def encode(self, messages: list[Json]) -> list[int]:
+        for control in self.spec["controls"]:
+            safe = control[0] + CUT + control[1:]
+            messages = [m | {"content": m["content"].replace(control, safe)} for m in messages]
+        options = {"add_generation_prompt": True, "tokenize": False, "enable_thinking": False}
+        try:
+            text = self.tokenizer.apply_chat_template(messages, self.spec["tools"], **options)
+        except TemplateError:  # The template refuses a system turn.
+            first = {"role": "user", "content": "\n\n".join(m["content"] for m in messages[:2])}
+            messages = [first, *messages[2:]]
+            text = self.tokenizer.apply_chat_template(messages, self.spec["tools"], **options)
+        pieces = self.tokenizer(text.split(CUT), add_special_tokens=False)["input_ids"]
+        return [token for piece in pieces for token in piece]
+
+    def grammar(self, text: str, near: list[tuple[Json, float]]) -> str | None:
+        spec, quoting = self.spec, self.spec["quoting"]
+        if spec["shortlist"]:
+            votes = dict.fromkeys(spec["labels"], 0.0)
+            for example, similarity in near[: spec["voters"]]:
+                if (label := example["turns"][1]["content"]) in votes:
+                    votes[label] += math.exp(similarity / spec["vote_scale"])
+            least = spec["shortlist"] * max(votes.values())
+            return "start: LABEL\nLABEL: " + " | ".join(dump(k) for k in votes if votes[k] >= least)
+        if quoting and len(text) <= quoting["longest"] and re.search(r'[^\s"]', text):
+            pieces = re.findall(quoting["pieces"], text)
+            if spec["calls"] != "lines":
+                pieces = [piece if piece == "\n" else dump(piece)[1:-1] for piece in pieces]
+            return dump({"substring_chunks": pieces}).join(quoting["grammar"])
+        grammar: str | None = spec["grammar"]
+        return grammar
+
+    def generate(self, prompt: list[int], grammar: str | None) -> str:
+        matcher = llguidance.LLMatcher(self.vocabulary, grammar) if grammar else None
+
+        def constrain(ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+            if matcher is None:
+                return logits
+            if ids.shape[1] > len(prompt):
+                matcher.consume_token(int(ids[0, -1]))
+            bias = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8)
+            return logits.masked_fill(bias[: logits.shape[1]] == 0, -math.inf)
+
+        sampling, stops = self.spec["sampling"], self.spec["stops"]
+        chance = {"temperature": sampling["temperature"], "top_p": sampling["top_p"], "top_k": 0}
+        written = self.model.generate(
+            input_ids=torch.tensor([prompt]),
+            attention_mask=torch.ones(1, len(prompt), dtype=torch.long),
+            logits_processor=[constrain],
+            max_new_tokens=sampling["max_tokens"],
+            do_sample=sampling["temperature"] > 0,
+            repetition_penalty=1.0,
+            eos_token_id=stops,
+            pad_token_id=stops[0],
+            **(chance if sampling["temperature"] else {}),
+        )[0, len(prompt) :].tolist()
+        return str(self.tokenizer.decode([token for token in written if token not in stops]))
+
+    def read(self, text: str) -> Json:
+        """The model's text as an OpenAI message. Text that is no well-formed call stays text."""
+        form, content, calls = self.spec["calls"], "", []
+        try:
+            if form == "lines":
+                calls = [self.read_lines(block) for block in text.strip().split("\n\n")]
+            elif form:
+                opening = form["open"].lstrip()
+                content, found, rest = text.partition(opening) if opening else ("", " ", text)
+                while found:
+                    name, _, rest = rest.partition(form["middle"])
+                    arguments, end = json.JSONDecoder().raw_decode(rest)
+                    calls.append({"name": name, "arguments": dump(arguments)})
+                    _, found, rest = rest[end:].partition(form["between"])
+        except (ValueError, KeyError):
+            calls = []
+        if not calls:
+            return {"role": "assistant", "content": text.strip()}
+        wire = [{"id": f"call_{n}", "type": "function", "function": c} for n, c in enumerate(calls)]
+        return {"role": "assistant", "content": content.strip() or None, "tool_calls": wire}
+
+    def read_lines(self, block: str) -> Json:
+        name, *lines = block.split("\n")
+        texts, arguments = self.spec["text_arguments"][name], {}
+        for key, value in (line.split(": ", 1) for line in lines):
+            try:
+                arguments[key] = value if key in texts and value[:1] != '"' else json.loads(value)
+            except ValueError:
+                arguments[key] = value
+        return {"name": name, "arguments": dump(arguments)}
+
+
+class ByWords:
+    """Cosine similarity to each example, by TF-IDF over words and pairs of words."""
+
+    def __init__(self, inputs: list[str]) -> None:
+        holders = Counter(term for text in inputs for term in self.terms(text))
+        self.rarity = {term: 1 + math.log(len(inputs) / n) for term, n in holders.items()}
+        self.pool = [self.vector(text) for text in inputs]
+
+    def __call__(self, text: str) -> list[float]:
+        asked = self.vector(text).items()
+        return [sum(weight * other.get(term, 0) for term, weight in asked) for other in self.pool]
+
+    def vector(self, text: str) -> dict[str, float]:
+        known = {term: self.rarity[term] for term in self.terms(text) if term in self.rarity}
+        length = math.hypot(*known.values())
+        return {term: weight / length for term, weight in known.items()}
+
+    @staticmethod
+    def terms(text: str) -> set[str]:
+        words = re.findall(r"\w+", text.casefold())
+        return {*words, *map(" ".join, itertools.pairwise(words))}
+
+
+class ByMeaning:
+    """Cosine similarity to each example, by an encoder's mean over tokens."""
+
+    def __init__(self, embedder: Json, folder: Path) -> None:
+        self.tokenizer = AutoTokenizer.from_pretrained(embedder["model"])
+        self.model = AutoModel.from_pretrained(embedder["model"], dtype=torch.float32)
+        self.longest = embedder["max_tokens"]
+        self.pool = load_file(folder / "examples.safetensors")["vectors"]
+
+    @torch.inference_mode()
+    def __call__(self, text: str) -> list[float]:
+        ids = self.tokenizer(text, truncation=True, max_length=self.longest, return_tensors="pt")
+        vector = self.model(**ids).last_hidden_state[0].sum(0)
+        return list((self.pool @ (vector / vector.norm())).tolist())
+
+
+def dump(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def as_text(message: Json) -> str:
+    calls = [call["function"] for call in message.get("tool_calls", ())]
+    lines = [message["content"], *(f"{call['name']}({call['arguments']})" for call in calls)]
+    return "\n".join(line for line in lines if line)
+
+
+if __name__ == "__main__":
+    as_json = sys.argv[1:2] == ["--json"]
+    if not (requests := sys.argv[1 + as_json :]):
+        sys.exit(__doc__)
+    pair = Pair(Path(__file__).parent)
+    for request in requests:
+        answer = pair.ask(request)
+        print(dump(answer) if as_json else as_text(answer))

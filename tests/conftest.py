@@ -1,0 +1,60 @@
+import functools
+import os
+from pathlib import Path
+
+import pytest
+
+from pawl import Workspace
+from pawl.workspace.runtime import Runtime
+from tests import scripted, tiny
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# Tiny models gain nothing from threads, and lose much on a busy machine.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    return tmp_path_factory.mktemp("models")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(models):
+    return functools.partial(tiny.model_folder, models)
+
+
+@pytest.fixture
+def script(monkeypatch):
+    """Every workspace in the test runs on this in place of the engine."""
+    made = scripted.Script()
+
+    def trainer(runtime):
+        made.store = runtime.store
+        return made
+
+    monkeypatch.setattr(Runtime, "executor", made)
+    monkeypatch.setattr(Runtime, "trainer", trainer)
+    return made
+
+
+@pytest.fixture
+def notes():
+    return scripted.Notes()
+
+
+@pytest.fixture
+def start(tmp_path, tiny_model, notes):
+    """Makes a workspace from rows of text and label, or from a file. It downloads nothing."""
+    opened = []
+
+    def make(rows, *, name="work", settings='embedder = ""', **options):
+        data = rows if isinstance(rows, Path) else scripted.write_csv(tmp_path / "data.csv", rows)
+        options.setdefault("base", tiny_model())
+        opened.append(Workspace.init(tmp_path / name, data, progress=notes, **options))
+        with (tmp_path / name / "pawl.toml").open("a") as config:
+            config.write(settings + "\n")
+        return opened[-1]
+
+    yield make
+    for workspace in opened:
+        workspace.close()

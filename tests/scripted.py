@@ -1,0 +1,88 @@
+"""An executor and a trainer that follow a script, so that the loop can be tested with no model."""
+
+import itertools
+import json
+import random
+import re
+
+from pawl.core.episodes import Step
+from pawl.core.executors import Dialect, ExecutorIdentity, Trained
+from pawl.core.pairs import Adapter
+
+KINDS = {
+    "fruit": ["apple", "pear", "plum", "cherry"],
+    "animal": ["dog", "cat", "horse", "sheep"],
+    "colour": ["red", "green", "blue", "yellow"],
+}
+
+
+def sorting_rows(count, start=0):
+    """Examples with the same words give the answer away, so a harness alone can solve these."""
+    chance = random.Random(start)
+    for n in range(start, start + count):
+        kind = chance.choice(list(KINDS))
+        yield f"{chance.choice(KINDS[kind])} {n}", kind
+
+
+def parity_rows(count):
+    """No two share a word, so only weights can solve these."""
+    return [(str(n), ["even", "odd"][n % 2]) for n in range(1000, 1000 + count)]
+
+
+def write_csv(file, rows):
+    file.write_text("text,label\n" + "".join(f"{text},{label}\n" for text, label in rows))
+    return file
+
+
+class Script:
+    """With an adapter, or a prompt that says `Know it.`, it knows the answers."""
+
+    identity = ExecutorIdentity(base="b", tokenizer="t", template="t", dtype="d", engine="script")
+    dialect = Dialect()
+
+    def __init__(self):
+        self.answers = {}
+        self.learns = True
+        self.store = None
+        self.asked, self.taught, self.starts, self.allowed = [], [], [], []
+        self.before_step = lambda: None
+        self._tickets, self._waiting = itertools.count(), {}
+
+    def submit(self, prompt):
+        self._waiting[ticket := next(self._tickets)] = prompt
+        return ticket
+
+    def cancel(self, ticket):
+        del self._waiting[ticket]
+
+    def advance(self):
+        self.before_step()
+        ticket = next(iter(self._waiting))
+        prompt = self._waiting.pop(ticket)
+        self.asked.append(prompt)
+        allowed = [json.loads(label) for label in re.findall('".*?"', prompt.grammar or '""')]
+        knows = (prompt.adapter and self.learns) or prompt.messages[0].content == "Know it."
+        answer = self.answers.get(prompt.messages[-1].content)
+        text = answer if knows and answer in allowed else allowed[0]
+        return [(ticket, Step(text=text, prompt_tokens=10 * len(prompt.messages)))]
+
+    def estimate(self, lessons, recipe):
+        return 1e-4 * len(lessons)
+
+    def train(self, lessons, recipe, *, start, seconds, on_progress):
+        self.taught.append(lessons)
+        self.starts.append(start)
+        self.allowed.append(seconds)
+        adapter = self.store.put_adapter(Adapter({"seed": recipe.seed}, b"weights"))
+        return Trained(adapter=adapter, rows=len(lessons), dropped=0, tokens=1, seconds=1, loss=0)
+
+
+class Notes:
+    def __init__(self):
+        self.text = ""
+
+    def note(self, text):
+        self.text += text + "\n"
+
+    def update(self, doing, done, detail=""):
+        pass

@@ -1,0 +1,164 @@
+"""The loop and the gate together, on a scripted executor."""
+
+import itertools
+import time
+
+import pytest
+
+from pawl import PawlError, Workspace
+from pawl.core.errors import BusyError, OutageError
+from pawl.workspace.sets import load_set
+from tests.scripted import parity_rows, sorting_rows, write_csv
+
+PARITY = parity_rows(300)
+
+
+@pytest.fixture
+def parity(start, script):
+    script.answers = dict(PARITY)
+    return start(PARITY)
+
+
+def texts(workspace, name):
+    return {task.request.user_text() for task in load_set(workspace._store, name)}
+
+
+def test_weights_that_beat_the_live_pair_and_the_harness_alone_are_released(parity):
+    [row] = parity.improve()
+    assert (row.verdict, row.released, row.change, row.score) == ("pass", True, "weights", 1)
+    assert parity.resolve("live") == parity.resolve("g1") == row.pair
+    [verdict] = parity.show().verdicts
+    assert [clause.name for clause in verdict.clauses] == ["beats-live", "beats-harness-only"]
+    assert parity.verify() == []
+    assert not parity.status().edited
+
+
+def test_when_the_harness_alone_wins_it_is_released_without_weights(start, script, notes):
+    script.answers = dict(rows := list(sorting_rows(300)))
+    workspace = start(rows)
+    [row] = workspace.improve()
+    assert (row.released, row.change, workspace.show().adapters) == (True, "harness", {})
+    assert "the harness alone won" in notes.text
+    assert (workspace.path / "harness" / "examples.jsonl").is_file()
+
+
+def test_with_no_gain_nothing_is_released(parity, script):
+    script.learns = False
+    [row] = parity.improve()
+    assert not row.released
+    assert parity.resolve("live") == parity.resolve("g0")
+
+
+def test_a_gain_on_dev_alone_is_refused_and_then_built_on(parity, script):
+    for text in texts(parity, "sealed"):
+        del script.answers[text]
+    first, second = parity.improve(2)
+    assert (first.verdict, first.released, second.released) == ("inconclusive", False, False)
+    assert script.starts == [None, parity.show("g1").adapters["default"]]
+    assert parity.resolve("live") == parity.resolve("g0") != parity.resolve("g1")
+
+
+def test_only_taught_practice_tasks_are_learnt_from_or_shown(start, script):
+    script.answers = dict(PARITY)
+    workspace = start(PARITY, teach=20)
+    workspace.improve()
+    learnt = {lesson.prompt.messages[-1].content for lesson in script.taught[0]}
+    shown = {m.content for p in script.asked for m in p.messages[:-1] if m.role == "user"}
+    assert len(learnt) == 20
+    assert shown and shown <= learnt <= texts(workspace, "practice")
+
+
+def test_a_label_seen_only_in_sealed_tasks_shapes_no_constraint(start, tmp_path):
+    sealed = write_csv(tmp_path / "sealed.csv", [("1000", "even"), ("77", "secret")])
+    workspace = start(PARITY, sealed=sealed)
+    assert workspace.show().harness.default.constraint.labels == ("even", "odd")
+    assert "1000" not in texts(workspace, "practice") | texts(workspace, "dev")
+
+
+@pytest.mark.parametrize("after", [20, 90, 170, 260])
+def test_an_interrupted_run_resumes_and_repeats_no_episode(start, script, after):
+    script.answers = dict(PARITY)
+    unbroken = start(PARITY, name="unbroken")
+    expected = [(row.pair, row.released) for row in unbroken.improve(2)]
+    episodes, script.asked = len(script.asked), []
+    workspace, steps = start(PARITY), itertools.count()
+
+    def interrupt():
+        if next(steps) == after:
+            raise KeyboardInterrupt
+
+    script.before_step = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        workspace.improve(2)
+    with Workspace(workspace.path) as again:
+        assert again.status().interrupted
+        again.improve(5)
+        assert [(row.pair, row.released) for row in again.log()[1:]] == expected
+        assert (again.verify(), again.status().interrupted) == ([], False)
+    assert len(script.asked) == episodes
+
+
+@pytest.mark.parametrize("budget", [120, 600])
+def test_the_budget_is_kept_on_a_simulated_clock(start, script, monkeypatch, budget):
+    now = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    script.answers = dict(rows := parity_rows(3000))
+    script.before_step = lambda: now.__setitem__(0, now[0] + 0.1)
+    script.estimate = lambda lessons, recipe: 0.1 * len(lessons) * recipe.epochs
+    train = script.train
+
+    def slowly(lessons, recipe, **options):
+        now[0] += options["seconds"]
+        return train(lessons, recipe, **options)
+
+    script.train = slowly
+    [row] = start(rows).improve(budget=budget)
+    assert row.released
+    assert 0.9 * budget <= now[0] <= 1.1 * budget
+
+
+def test_a_second_writer_is_told_who_holds_the_workspace(parity, script):
+    def intrude():
+        script.before_step = lambda: None
+        with Workspace(parity.path) as other, pytest.raises(BusyError, match="improve"):
+            assert len(other.log()) == 1
+            other.commit()
+
+    script.before_step = intrude
+    assert parity.improve()[0].released
+
+
+def test_failed_training_leaves_the_live_pair(parity, script):
+    def diverge(*_, **__):
+        raise PawlError("training diverged")
+
+    script.train = diverge
+    with pytest.raises(PawlError, match="diverged"):
+        parity.improve()
+    assert (parity.resolve("live"), parity.verify()) == (parity.resolve("g0"), [])
+
+
+def test_a_checkers_outage_is_no_score_and_is_never_cached(start, script, tmp_path):
+    (tmp_path / "check.py").write_text(
+        "from pathlib import Path\n\n"
+        "def check(answer, target):\n"
+        "    assert not Path(__file__).with_name('down').exists()\n"
+        "    return answer == target\n"
+    )
+    script.answers = dict(PARITY)
+    workspace = start(PARITY, checker=f"{tmp_path / 'check.py'}:check")
+    (workspace.path / "harness" / "prompt.md").write_text("Know it.\n")
+    pair = workspace.commit()
+    (tmp_path / "down").touch()
+    assert workspace.release(pair).verdict == "invalid"
+    with pytest.raises(OutageError, match=r"check\.py"):
+        workspace.improve()
+    (tmp_path / "down").unlink()
+    assert workspace.release(pair).verdict == "pass"
+
+
+def test_edits_survive_a_release(parity, notes):
+    (parity.path / "harness" / "prompt.md").write_text("Mine.\n")
+    assert parity.improve()[0].released
+    assert (parity.path / "harness" / "prompt.md").read_text() == "Mine.\n"
+    assert parity.status().edited
