@@ -37,7 +37,9 @@ def write_csv(file, rows):
 class Script:
     """With an adapter, or a prompt that says `Know it.`, it knows the answers."""
 
-    identity = ExecutorIdentity(base="b", tokenizer="t", template="t", dtype="d", engine="script")
+    identity = ExecutorIdentity(
+        base="b", tokenizer="t", template="t", dtype="float32", engine="script"
+    )
     dialect = Dialect()
 
     def __init__(self):

@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from pawl import Workspace
 from pawl.cli import demo_tasks
 from pawl.core.harness import Example, Examples, Model
 from pawl.engine.files import locate
@@ -16,7 +17,7 @@ from pawl.harness.hcp.folder import read_hcp, write_folder
 from pawl.workspace.config import DEFAULT_BASE
 from pawl.workspace.sets import load_set
 from tests import tiny
-from tests.scripted import sorting_rows
+from tests.scripted import Notes, sorting_rows
 
 LEARNING = 'embedder = ""\nepochs = 6\nlearning_rate = 3e-3'
 
@@ -130,3 +131,25 @@ def test_the_real_model_calls_a_tool_and_its_export_agrees_without_pawl(start, h
         text=True,
     )
     assert ran.stdout == answer.text() + "\n", ran.stderr
+
+
+def test_on_another_processor_the_dtype_changes_between_generations(start, notes, monkeypatch):
+    workspace = start(sorting_rows(30), settings='embedder = ""\nepochs = 1')
+    native = {"avx512_bf16": False}
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: native)
+    config = workspace.path / "pawl.toml"
+    config.write_text(config.read_text().replace('# device = "auto"', 'device = "cpu"'))
+
+    def interrupt(doing, *_):
+        if doing == "Training":
+            raise KeyboardInterrupt
+
+    notes.update = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        workspace.improve(2)
+    native["avx512_bf16"] = True
+    with Workspace(workspace.path, progress=(moved_notes := Notes())) as moved:
+        moved.improve()
+        dtypes = [entry.body["dtype"] for entry in moved._store.ledger.entries("generation")]
+    assert dtypes == ["float32", "bfloat16"]
+    assert "baselines run again" in moved_notes.text

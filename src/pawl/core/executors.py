@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from pawl.core.episodes import Step
 from pawl.core.harness import Sampling
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+Dtype = Literal["float32", "bfloat16", "float16"]
+
 
 class ExecutorIdentity(Record):
     """All that decides an executor's numbers. Threads, batch size and processor do not."""
@@ -21,7 +23,7 @@ class ExecutorIdentity(Record):
     base: str
     tokenizer: str
     template: str
-    dtype: str
+    dtype: Dtype
     engine: str
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 
 from pawl.core.errors import InputError
-from pawl.engine.settings import Dtype, EngineSettings
+from pawl.core.executors import Dtype
+from pawl.engine.settings import EngineSettings
 
 
 def choose_device(settings: EngineSettings) -> torch.device:

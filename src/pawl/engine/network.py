@@ -11,10 +11,10 @@ from transformers import AttentionInterface, AutoModelForCausalLM, logging
 from transformers.pytorch_utils import Conv1D
 
 from pawl.core.errors import InputError
+from pawl.core.executors import Dtype
 from pawl.engine.attention import Attention, KeyValues, packed_attention
 from pawl.engine.batches import Batch, Span, pack
 from pawl.engine.layers import AdaptedLinear, Lora, Selection, SelectiveHead
-from pawl.engine.settings import Dtype
 
 
 class Network:

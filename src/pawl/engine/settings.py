@@ -4,9 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from pawl.core.executors import Dtype
 from pawl.core.record import Record
-
-Dtype = Literal["float32", "bfloat16", "float16"]
 
 
 class EngineSettings(Record):

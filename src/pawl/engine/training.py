@@ -47,21 +47,37 @@ class LoraTrainer:
         seconds: float | None,
         on_progress: Callable[[float, float], None],
     ) -> Trained:
+        name = digest([digest([[m.text() for m in n.prompt.messages], n.reply]) for n in lessons])
+        return self.train_rows(
+            lambda n: self.row(lessons[n]), len(lessons), name, recipe, start, seconds, on_progress
+        )
+
+    def train_rows(
+        self,
+        row_at: Callable[[int], Row | None],
+        count: int,
+        name: str,
+        recipe: Recipe,
+        start: str | None,
+        seconds: float | None,
+        on_progress: Callable[[float, float], None],
+    ) -> Trained:
+        """Rows are made as they are needed: a budget may end before most of them are."""
         started = time.monotonic()
         weights = self._weights(start, recipe)
         optimizer = _optimizer(weights)
-        run = digest([self._engine.identity.digest(), start, recipe.digest(), _name(lessons)])
+        run = digest([self._engine.identity.digest(), start, recipe.digest(), name])
         at = checkpoints.restore(self._checkpoint, run, optimizer)
         started -= at.seconds
-        steps = math.ceil(len(lessons) * recipe.epochs / recipe.batch_size)
+        steps = math.ceil(count * recipe.epochs / recipe.batch_size)
         dropped: set[int] = set()
         saved = time.monotonic()
-        for batch in itertools.islice(_batches(len(lessons), recipe), at.steps, steps):
+        for batch in itertools.islice(_batches(count, recipe), at.steps, steps):
             # The schedule follows whichever of steps and time will run out first.
             done = max((at.steps + 0.5) / steps, 0 if seconds is None else at.seconds / seconds)
             if done >= 1:
                 break
-            made = {n: self.row(lessons[n]) for n in batch}
+            made = {n: row_at(n) for n in batch}
             dropped.update(n for n, row in made.items() if row is None)
             if rows := [row for row in made.values() if row]:
                 loss, tokens = self._gradients.accumulate(rows, weights)
@@ -130,7 +146,3 @@ def _batches(count: int, recipe: Recipe) -> Iterator[list[int]]:
     stream = itertools.chain.from_iterable(epochs)
     while True:
         yield list(itertools.islice(stream, recipe.batch_size))
-
-
-def _name(lessons: Sequence[Lesson]) -> str:
-    return digest([digest([[m.text() for m in n.prompt.messages], n.reply]) for n in lessons])

@@ -15,11 +15,15 @@ class Journal:
         self._place = {"plan": plan, "generation": generation}
 
     def once(self, stage: str, kind: type[R], run: Callable[[], R]) -> R:
+        if (result := self.recall(stage, kind)) is None:
+            name = self._store.put_record(result := run())
+            body = self._place | {"stage": stage, "result": name}
+            self._store.ledger.append("stage", body, blobs=[name])
+        return result
+
+    def recall(self, stage: str, kind: type[R]) -> R | None:
         place = self._place | {"stage": stage}
         for entry in self._store.ledger.entries("stage"):
             if place.items() <= entry.body.items():
                 return self._store.get_record(entry.body["result"], kind)
-        result = run()
-        name = self._store.put_record(result)
-        self._store.ledger.append("stage", place | {"result": name}, blobs=[name])
-        return result
+        return None

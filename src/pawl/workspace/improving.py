@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pawl.core.digests import short
+from pawl.core.executors import Dtype
 from pawl.core.progress import duration
 from pawl.core.record import Record
 from pawl.core.verdicts import Verdict
@@ -25,6 +26,7 @@ class _Start(Record):
     live: str
     spent: float
     seconds: float | None
+    dtype: Dtype
 
 
 def improve(
@@ -32,7 +34,6 @@ def improve(
 ) -> None:
     store = runtime.store
     watch = Stopwatch(store, runtime.progress, started)
-    gate, lab = runtime.gate(watch), runtime.lab(watch)
     first = len(store.ledger.entries("generation")) + 1
     if plan := plans.unfinished(store):
         watch.follow(plan)
@@ -40,13 +41,21 @@ def improve(
         watch.note(f"Resuming the interrupted run{left}. `--restart` drops it instead.")
     else:
         # No plan is stored until the estimate is out, so that whoever balks at it is not bound.
-        _announce(lab, gate, generations, budget)
+        _announce(runtime.lab(watch), runtime.gate(watch), generations, budget)
         plan = plans.begin(store, generations, budget)
         watch.follow(plan)
-    run = _Run(store, runtime.pairs, folder, gate, lab, plan, watch, runtime.config.seed)
     for number in range(first, plan.last_generation + 1):
         watch.note(f"Generation {number}")
-        run.generation(number)
+        journal = Journal(store, plan.number, number)
+        # A generation ends in the dtype that it began in, even on another processor.
+        begun = journal.recall("start", _Start)
+        runtime.hold_dtype(begun.dtype if begun else None)
+        try:
+            gate, lab = runtime.gate(watch), runtime.lab(watch)
+            run = _Run(store, runtime.pairs, folder, gate, lab, plan, watch, runtime.config.seed)
+            run.generation(number, journal)
+        finally:
+            runtime.hold_dtype(None)
 
 
 def _announce(lab: Lab, gate: Gate, generations: int, budget: float | None) -> None:
@@ -76,8 +85,7 @@ class _Run:
     watch: Stopwatch
     seed: int
 
-    def generation(self, number: int) -> None:
-        journal = Journal(self.store, self.plan.number, number)
+    def generation(self, number: int, journal: Journal) -> None:
         start = journal.once("start", _Start, lambda: self._start(number))
         generation = Generation(
             self.lab,
@@ -100,7 +108,12 @@ class _Run:
 
     def _start(self, number: int) -> _Start:
         share = self.watch.left / (self.plan.last_generation - number + 1)
+        dtype = self.gate.trial.executor.identity.dtype
+        for last in self.store.ledger.entries("generation")[-1:]:
+            if (before := last.body["dtype"]) != dtype:
+                self.watch.note(f"The dtype was {before} and is now {dtype}: baselines run again.")
         return _Start(
+            dtype=dtype,
             live=self.store.ledger.refs()["live"],
             spent=self.watch.spent,
             seconds=None if share == UNLIMITED else share,
@@ -139,6 +152,7 @@ class _Run:
             "change": "weights" if pair == offer.trained else "harness" if verdict else "none",
             "candidates": offer.digest(),
             "live": live,
+            "dtype": start.dtype,
             "seconds": round(self.watch.spent - start.spent, 1),
         }
         self.store.ledger.append("generation", body, refs={f"g{number}": pair})

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pawl.core.errors import InputError
-from pawl.core.executors import Embedder, Executor, Trainer
+from pawl.core.executors import Dtype, Embedder, Executor, Trainer
 from pawl.core.harness import Model
 from pawl.core.progress import Progress
 from pawl.engine.files import ModelFiles, locate
@@ -31,6 +31,8 @@ class Runtime:
         self.config = read_toml(root / CONFIG, Config)
         self.agent = lru_cache(maxsize=8)(self._agent)
         self.embedder = cache(self._embedder)
+        self._engine: Engine | None = None
+        self._held: Dtype | None = None
 
     @cached_property
     def base(self) -> ModelFiles:
@@ -44,12 +46,26 @@ class Runtime:
             )
         return files
 
-    @cached_property
+    @property
     def engine(self) -> "Engine":
-        self.progress.update("Loading the model", 0)
-        from pawl.engine.engine import Engine
+        if self._engine is None:
+            self.progress.update("Loading the model", 0)
+            from pawl.engine.engine import Engine
 
-        return Engine(self.base, self.store, self.config.engine)
+            held = {"dtype": self._held} if self._held else {}
+            self._engine = Engine(self.base, self.store, self.config.engine.model_copy(update=held))
+        return self._engine
+
+    def hold_dtype(self, dtype: Dtype | None) -> None:
+        """Runs in `dtype`, whatever suits this processor. None lets go."""
+        if self._engine is not None and self._engine.identity.dtype != (dtype or self._own_dtype()):
+            self._engine = None
+        self._held = dtype
+
+    def _own_dtype(self) -> Dtype:
+        from pawl.engine.hardware import choose_device, choose_dtype
+
+        return choose_dtype(self.config.engine, choose_device(self.config.engine))
 
     @property
     def executor(self) -> Executor:

@@ -1,0 +1,90 @@
+"""The work that every side is given, as token ids. Each round has work of its own."""
+
+import random
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pawl.core.messages import Message, user
+from pawl.engine.chat import Chat
+from pawl.harness.agent import Agent
+from pawl.harness.first import first_specialist
+from pawl.tasks.reading.read import read_tasks
+from pawl.tasks.reading.tools import read_tools
+
+ROUNDS = 4
+BATCH = 16
+"""Rows for each optimiser step, on every side."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    base: Path
+    adapters: list[Path]
+    scratch: Path
+    threads: int
+    peer_dtype: str
+
+
+@dataclass(frozen=True)
+class Generate:
+    """Every side writes exactly `new_tokens` for each sample, so that all do the same work."""
+
+    prompts: list[list[int]]
+    new_tokens: int
+    samples: int = 1
+    temperature: float = 0.0
+    adapters: int = 1
+
+    def part(self, count: int) -> "Generate":
+        return replace(self, prompts=self.prompts[:count])
+
+
+@dataclass(frozen=True)
+class Train:
+    rows: list[tuple[list[int], list[int]]] = field(default_factory=list)
+    """Prompts with their completions."""
+
+
+Work = Generate | Train
+
+
+def attempts(data: Path, chat: Chat) -> list[Work]:
+    """24 new tokens is the mean length of a call."""
+    tasks = read_tasks(data / "snips" / "train.jsonl").tasks[: 32 * ROUNDS]
+    tools = read_tools(data / "snips" / "tools.json")
+    rounds: list[Work] = []
+    for n in range(ROUNDS):
+        # The prompt differs from round to round, so that no side begins with a warm cache.
+        first = first_specialist("a", tasks, "tool-call", prompt=f"{n}.", tools=tools, schema=None)
+        requests = [task.request for task in tasks[n::ROUNDS]]
+        prompts = Agent(first, None, chat.dialect, None).prompts(requests, [0] * len(requests))
+        ids = [chat.prompt_ids(prompt.messages, ()) for prompt in prompts]
+        rounds.append(Generate(ids, 24, samples=4, temperature=1.0))
+    return rounds
+
+
+def unrelated(count: int, length: int, new_tokens: int, *, seed: int = 0) -> list[Work]:
+    chance = random.Random(f"{count} {length} {seed}")
+    return [
+        Generate([_noise(chance, length) for _ in range(count)], new_tokens) for _ in range(ROUNDS)
+    ]
+
+
+def banking(data: Path, chat: Chat, count: int, prefix: int = 0) -> list[Work]:
+    """`count` rows, shared out over the rounds. `prefix`: the tokens of a system prompt."""
+    tasks = read_tasks(data / "banking77" / "train.csv").tasks
+    labels = " ".join(sorted({task.references[0].content for task in tasks}))
+    text = chat.text(chat.reply_ids(labels)[:prefix])
+    system = [Message(role="system", content=text)] if prefix else []
+    rows = [
+        (
+            chat.prompt_ids([*system, user(task.request.user_text())], ()),
+            [*chat.reply_ids(task.references[0].content), chat.end_of_turn],
+        )
+        for task in random.Random(0).sample(tasks, count)
+    ]
+    return [Train(rows[n::ROUNDS]) for n in range(ROUNDS)]
+
+
+def _noise(chance: random.Random, length: int) -> list[int]:
+    return [chance.randrange(1000, 20000) for _ in range(length)]
