@@ -30,7 +30,7 @@ class Study:
 STUDIES = {
     "banking77": Study("train.csv", "test.csv", "20m"),
     "snips": Study("train.jsonl", "test.jsonl", "95m", "tools.json"),
-    "e2e": Study("devset.csv", "testset_w_refs.csv", "15m"),
+    "e2e": Study("devset.csv", "testset_w_refs.csv", "12m"),
 }
 
 

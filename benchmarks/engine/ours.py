@@ -59,6 +59,6 @@ class Pawl:
     def _train(self, work: Train) -> None:
         rows = [Row([*prompt, *reply], len(prompt)) for prompt, reply in work.rows]
         recipe = Recipe(rank=16, learning_rate=1e-3, batch_size=BATCH, epochs=1, seed=0)
-        LoraTrainer(self.engine, self._setup.scratch).train_rows(
+        self.trained = LoraTrainer(self.engine, self._setup.scratch).train_rows(
             rows.__getitem__, len(rows), "", recipe, None, None, lambda *_: None
         )

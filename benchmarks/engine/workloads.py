@@ -1,7 +1,7 @@
 """The work that every side is given, as token ids. Each round has work of its own."""
 
 import random
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from pawl.core.messages import Message, user
@@ -33,15 +33,11 @@ class Generate:
     new_tokens: int
     samples: int = 1
     temperature: float = 0.0
-    adapters: int = 1
-
-    def part(self, count: int) -> "Generate":
-        return replace(self, prompts=self.prompts[:count])
 
 
 @dataclass(frozen=True)
 class Train:
-    rows: list[tuple[list[int], list[int]]] = field(default_factory=list)
+    rows: list[tuple[list[int], list[int]]]
     """Prompts with their completions."""
 
 
@@ -63,8 +59,8 @@ def attempts(data: Path, chat: Chat) -> list[Work]:
     return rounds
 
 
-def unrelated(count: int, length: int, new_tokens: int, *, seed: int = 0) -> list[Work]:
-    chance = random.Random(f"{count} {length} {seed}")
+def unrelated(count: int, length: int, new_tokens: int) -> list[Work]:
+    chance = random.Random(f"{count} {length}")
     return [
         Generate([_noise(chance, length) for _ in range(count)], new_tokens) for _ in range(ROUNDS)
     ]

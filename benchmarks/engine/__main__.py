@@ -1,0 +1,136 @@
+"""The engine against its peers: python -m benchmarks.engine DATA [WORK ...]
+
+All sides of a piece of work take turns, round by round. A peer runs its first round in each of its
+settings, and the rest in the best of them.
+"""
+
+import argparse
+import json
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from benchmarks.engine import machine, memory, workloads
+from benchmarks.engine.sides import Side
+from benchmarks.engine.workloads import Generate, Setup, Work
+from benchmarks.records import RESULTS, save
+from pawl.engine.chat import Chat
+from pawl.engine.files import locate
+from pawl.workspace.config import DEFAULT_BASE
+
+Contest = tuple[list[Work], list[Side]]
+
+
+def generating(batch: int, **options: Any) -> list[Side]:
+    return [
+        Side(name, "transformers_sides.Generating", batch=batch, merged=merged, **options)
+        for name, merged in (("transformers + PEFT", False), ("transformers, merged", True))
+    ]
+
+
+def llama(*settings: dict[str, Any]) -> list[Side]:
+    if shutil.which("llama-server") is None:
+        print("llama-server is not on PATH, and is left out.")
+        return []
+    return [Side("llama-server", "llama_server.LlamaServer", **options) for options in settings]
+
+
+def trl(*batches: int) -> list[Side]:
+    return [Side("TRL", "transformers_sides.Trl", batch=batch) for batch in batches]
+
+
+def contests(data: Path, chat: Chat) -> dict[str, Callable[[], Contest]]:
+    """Pawl is each contest's first side."""
+    pawl = lambda name="Pawl", **options: Side(name, "ours.Pawl", **options)  # noqa: E731
+    return {
+        "attempts": lambda: (
+            workloads.attempts(data, chat),
+            [
+                pawl(),
+                generating(4, batches=1)[0],
+                Side("continuous batching", "transformers_sides.Continuous", page=32, requests=16),
+                *llama({"dtype": "float16", "slots": 16}),
+            ],
+        ),
+        "unrelated": lambda: (workloads.unrelated(32, 64, 64), [pawl(), *generating(32)]),
+        "one-stream": lambda: (
+            workloads.unrelated(1, 16, 64),
+            [pawl(), *generating(1), *llama({"dtype": "float16", "slots": 1})],
+        ),
+        "four-adapters": lambda: (
+            workloads.unrelated(32, 16, 32),
+            [pawl(adapters=4), pawl("Pawl, one adapter")],
+        ),
+        "training": lambda: (workloads.banking(data, chat, 512), [pawl(), *trl(16)]),
+        "shared-prefix": lambda: (workloads.banking(data, chat, 64, 400), [pawl(), *trl(4)]),
+    }
+
+
+def hold(setup: Setup, rounds: list[Work], sides: list[Side]) -> list[dict[str, Any]]:
+    running: list[Side] = []
+    try:
+        for side in sides:
+            running.append(side)
+            side.start(setup, rounds[0])
+            side.run(rounds[0])
+            if len(same := [other for other in running if other.name == side.name]) > 1:
+                running.remove(slower := max(same, key=lambda other: other.seconds))
+                slower.stop()
+        for work in rounds[1:]:
+            for side in running:
+                side.run(work)
+    finally:
+        peaks = [side.stop() for side in running]
+    ours = running[0].seconds
+    return [
+        {
+            "side": side.name,
+            "options": side.options,
+            "seconds": side.seconds,
+            # Taken within each round, so that a slow minute of the machine cancels out.
+            "ratios": [theirs / own for theirs, own in zip(side.seconds, ours, strict=True)],
+            "peak_mb": peak,
+        }
+        for side, peak in zip(running, peaks, strict=True)
+    ]
+
+
+def show(name: str, rows: list[dict[str, Any]]) -> None:
+    def spread(values: list[float]) -> str:
+        return f"{median(values):7.2f} ({min(values):.2f} to {max(values):.2f})"
+
+    print(f"\n{name:24}{'seconds':>7}{'Pawl is faster by':>38}{'peak MB':>21}")
+    for row in rows:
+        times, ratios = spread(row["seconds"]), spread(row["ratios"])
+        print(f"  {row['side']:22}{times:28}{ratios:28}{row['peak_mb']:10.0f}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds snips/ and banking77/")
+    parser.add_argument("work", nargs="*", help="only these; the other results are kept")
+    parser.add_argument("--rounds", type=int, default=3, help="of generating, up to 4")
+    given = parser.parse_args()
+    base, file = locate(DEFAULT_BASE).folder, RESULTS / "engine.json"
+    results = json.loads(file.read_text())["work"] if given.work and file.exists() else {}
+    with tempfile.TemporaryDirectory() as scratch:
+        setup = machine.prepare(base, Path(scratch))
+        chosen = contests(given.data, Chat(base, 0))
+        singles = {"rates": machine.rates, "memory": memory.measure}
+        for name in given.work or [*chosen, *singles]:
+            if name in singles:
+                results[name] = singles[name](setup, given.data)
+                print(f"\n{name}: {json.dumps(results[name], indent=2)}", flush=True)
+            else:
+                rounds, sides = chosen[name]()
+                rounds = rounds[: given.rounds] if isinstance(rounds[0], Generate) else rounds
+                results[name] = hold(setup, rounds, sides)
+                show(name, results[name])
+            save("engine", {"peer_dtype": setup.peer_dtype, "work": results})
+
+
+if __name__ == "__main__":
+    main()
