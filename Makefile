@@ -1,8 +1,9 @@
 PYTHON ?= python3
+DATA ?= ../shared/data
 BIN := .venv/bin
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test
+.PHONY: demo test bench
 
 demo: .venv/.installed
 	$(BIN)/pawl demo
@@ -13,6 +14,9 @@ test: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+bench: .venv/.installed-bench
+	$(BIN)/python -m benchmarks.engine $(DATA) $(WORK)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
