@@ -25,12 +25,14 @@ class Study:
     test: str
     budget: str
     tools: str | None = None
+    tested: tuple[str, ...] = ("base", "harness-only", "released")
+    """The others are measured on the sealed tasks alone, where a long prompt makes them slow."""
 
 
 STUDIES = {
     "banking77": Study("train.csv", "test.csv", "20m"),
-    "snips": Study("train.jsonl", "test.jsonl", "95m", "tools.json"),
-    "e2e": Study("devset.csv", "testset_w_refs.csv", "12m"),
+    "snips": Study("train.jsonl", "test.jsonl", "95m", "tools.json", tested=("released",)),
+    "e2e": Study("devset.csv", "testset_w_refs.csv", "12m", tested=("base", "released")),
 }
 
 
@@ -55,8 +57,8 @@ def run(name: str, data: Path, work: Path) -> dict[str, Any]:
         "released": pawl("-C", work, "status")["live"],
     }
     test = {}
-    for role, pair in pairs.items():
-        answers = work / f"{role}.jsonl"
+    for role in study.tested:
+        pair, answers = pairs[role], work / f"{role}.jsonl"
         test[role] = pawl("-C", work, "eval", pair, "--data", data / study.test, "--out", answers)
         if name == "e2e":
             test[role] |= restaurant_facts.measure(answers, data / study.test)

@@ -34,6 +34,10 @@ def write_csv(file, rows):
     return file
 
 
+def harness_of(workspace, ref="live"):
+    return workspace._pairs.harness(workspace.resolve(ref))
+
+
 class Script:
     """With an adapter, or a prompt that says `Know it.`, it knows the answers."""
 

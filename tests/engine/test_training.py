@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pawl.core.errors import InputError
+from pawl.core.errors import InputError, TrainingError
 from pawl.core.executors import Lesson, Prompt, Recipe
 from pawl.core.harness import Sampling
 from pawl.core.messages import user
@@ -106,7 +106,7 @@ def test_long_rows_are_dropped_and_counted_never_cut(tiny_model, engine_for, tmp
     recipe = RECIPE.model_copy(update={"epochs": 1, "batch_size": 2})
     result = train(trainer, [long, *LESSONS], recipe)
     assert (result.rows, result.dropped) == (3, 1)
-    with pytest.raises(InputError, match="nothing to learn"):
+    with pytest.raises(TrainingError, match="nothing to learn"):
         train(trainer, [long], recipe)
 
 
@@ -130,3 +130,19 @@ def test_unusable_adapters_are_refused_by_name(tiny_model, adapted, store, tmp_p
         adapted(tiny_model(), 4, use_dora=True)
     with pytest.raises(InputError, match="Pickled"):
         read_adapter(tmp_path)
+
+
+def test_a_resumed_run_fits_the_time_that_is_left(tiny_model, engine_for, tmp_path, monkeypatch):
+    now = [0.0]
+    trainer = LoraTrainer(engine_for(tiny_model()), tmp_path, checkpoint_seconds=0)
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+
+    def tick(*_):
+        now[0] += 1
+        if now[0] == 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        trainer.train(LESSONS, RECIPE, start=None, seconds=40, on_progress=tick)
+    result = trainer.train(LESSONS, RECIPE, start=None, seconds=10, on_progress=tick)
+    assert (now[0], result.rows) == (16, 3 * 16)

@@ -5,7 +5,7 @@ from pawl.core.harness import Constraint, Example, Examples, Sampling, Specialis
 from pawl.core.messages import Call, Message, Request, Tool, assistant, user
 from pawl.core.tasks import Task
 from pawl.harness.agent import Agent
-from pawl.harness.first import cover, first_specialist
+from pawl.harness.first import cover, first_specialist, unwritable
 
 POOL = tuple(
     Example(input=text, answer=assistant(label))
@@ -95,3 +95,50 @@ def test_the_first_constraint_comes_from_the_references():
 def test_labels_from_added_tasks_widen_the_constraint():
     widened = cover(first([assistant("b")], "label"), [task("new", assistant("a"))])
     assert widened.constraint.labels == ("b", "a")
+
+
+def test_there_is_room_for_digits_and_for_reasoning():
+    dates = '["2024-03-15 10:00", "2024-03-16 11:30", "2024-03-17 12:45"]'
+    assert first([assistant(dates)], "json").sampling.max_tokens >= len(dates)
+    assert first([assistant("7")], "number").sampling.max_tokens == 512
+
+
+@pytest.mark.parametrize("spelled", ['```json\n{{"a": {}}}\n```', '{{"thing{}": 1}}'])
+def test_json_in_a_fence_or_with_data_for_keys_can_be_written(spelled):
+    specialist = first([assistant(spelled.format(n)) for n in range(30)], "json")
+    assert not unwritable(specialist, [task("new", assistant(spelled.format(99)))])
+    assert unwritable(specialist, [task("new", assistant("[1]"))])
+
+
+POINT = {"type": "object", "properties": {"x": {"type": "integer"}, "y": {"type": "integer"}}}
+
+
+@pytest.mark.parametrize("spelling", ["json", "lines"])
+@pytest.mark.parametrize(
+    ("parameters", "arguments"),
+    [
+        ({"$ref": "#/$defs/p", "$defs": {"p": POINT}}, {"x": 1}),
+        ({"anyOf": [POINT]}, {"x": 1}),
+        ({"type": "object"}, {"any": "thing"}),
+        (POINT | {"additionalProperties": True}, {"x": 1, "z": [2]}),
+        (
+            {"properties": {"a": {"$ref": "#/$defs/p"}}, "$defs": {"p": POINT}},
+            {"a": {"y": 1, "x": 2}},
+        ),
+        ({"properties": {"a": {"$ref": "#"}}}, {"a": {"a": {}}}),
+        ({"properties": {"a": {"$ref": "#/components/missing"}}}, {"a": 1}),
+        ({"properties": {"a": {"type": "string", "nullable": True}}}, {"a": None}),
+        (
+            {"properties": {"a": {"type": "STRING"}, "b": {"type": "List[str]"}}},
+            {"a": "\x7f", "b": []},
+        ),
+        ({"properties": {"a": {"type": "string", "pattern": "(?=a)a"}}}, {"a": "a"}),
+        ({"properties": {"a": {"type": "array", "enum": ["x"]}}}, {"a": ["x"]}),
+        ({"properties": {"type": {"type": "string"}}}, {"type": "x"}),
+    ],
+)
+def test_schemas_as_people_write_them_allow_their_calls(parameters, arguments, spelling):
+    tasks = [task("go", assistant(calls=(Call(name="f", arguments=arguments),)))]
+    tools = (Tool(name="f", parameters=parameters),)
+    specialist = first_specialist("a", tasks, "tool-call", prompt="", tools=tools, schema=None)
+    assert not unwritable(specialist.model_copy(update={"spelling": spelling}), tasks)

@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from pawl import PawlError, Workspace
-from pawl.core.errors import BusyError, OutageError
+from pawl import Workspace
+from pawl.core.errors import BusyError, OutageError, TrainingError
 from pawl.workspace.sets import load_set
-from tests.scripted import parity_rows, sorting_rows, write_csv
+from tests.scripted import harness_of, parity_rows, sorting_rows, write_csv
 
 PARITY = parity_rows(300)
 
@@ -37,7 +37,11 @@ def test_when_the_harness_alone_wins_it_is_released_without_weights(start, scrip
     script.answers = dict(rows := list(sorting_rows(300)))
     workspace = start(rows)
     [row] = workspace.improve()
-    assert (row.released, row.change, workspace.show().adapters) == (True, "harness", {})
+    assert (row.released, row.change, workspace.show().specialists[0].adapter) == (
+        True,
+        "harness",
+        None,
+    )
     assert "the harness alone won" in notes.text
     assert (workspace.path / "harness" / "examples.jsonl").is_file()
 
@@ -54,7 +58,7 @@ def test_a_gain_on_dev_alone_is_refused_and_then_built_on(parity, script):
         del script.answers[text]
     first, second = parity.improve(2)
     assert (first.verdict, first.released, second.released) == ("inconclusive", False, False)
-    assert script.starts == [None, parity.show("g1").adapters["default"]]
+    assert script.starts == [None, parity.show("g1").specialists[0].adapter]
     assert parity.resolve("live") == parity.resolve("g0") != parity.resolve("g1")
 
 
@@ -71,7 +75,7 @@ def test_only_taught_practice_tasks_are_learnt_from_or_shown(start, script):
 def test_a_label_seen_only_in_sealed_tasks_shapes_no_constraint(start, tmp_path):
     sealed = write_csv(tmp_path / "sealed.csv", [("1000", "even"), ("77", "secret")])
     workspace = start(PARITY, sealed=sealed)
-    assert workspace.show().harness.default.constraint.labels == ("even", "odd")
+    assert harness_of(workspace).default.constraint.labels == ("even", "odd")
     assert "1000" not in texts(workspace, "practice") | texts(workspace, "dev")
 
 
@@ -128,14 +132,14 @@ def test_a_second_writer_is_told_who_holds_the_workspace(parity, script):
     assert parity.improve()[0].released
 
 
-def test_failed_training_leaves_the_live_pair(parity, script):
+def test_failed_training_is_told_and_the_harness_still_goes_to_the_gate(start, script, notes):
     def diverge(*_, **__):
-        raise PawlError("training diverged")
+        raise TrainingError("training diverged")
 
-    script.train = diverge
-    with pytest.raises(PawlError, match="diverged"):
-        parity.improve()
-    assert (parity.resolve("live"), parity.verify()) == (parity.resolve("g0"), [])
+    script.train, script.answers = diverge, dict(rows := list(sorting_rows(200)))
+    [row] = start(rows).improve()
+    assert (row.change, row.released) == ("harness", True)
+    assert "No new weights: training diverged" in notes.text
 
 
 def test_a_checkers_outage_is_no_score_and_is_never_cached(start, script, tmp_path):
@@ -162,3 +166,48 @@ def test_edits_survive_a_release(parity, notes):
     assert parity.improve()[0].released
     assert (parity.path / "harness" / "prompt.md").read_text() == "Mine.\n"
     assert parity.status().edited
+
+
+def test_the_loop_does_not_undo_a_rollback(start, script):
+    script.answers = dict(rows := list(sorting_rows(200)))
+    script.learns = False
+    workspace = start(rows)
+    [first] = workspace.improve()
+    workspace.rollback()
+    workspace.improve()
+    assert first.released and workspace.resolve("live") != first.pair
+    assert workspace.gate(first.pair, against="g0").verdict == "pass"
+
+
+def test_nothing_passes_on_fewer_tasks_than_the_contract_asks(parity, notes):
+    contract = parity.path / "contract.toml"
+    contract.write_text(contract.read_text().replace("min_tasks = 10", "min_tasks = 500"))
+    [row] = parity.improve()
+    assert (row.verdict, row.released) == ("inconclusive", False)
+    assert "too small" in notes.text
+
+
+def test_a_committed_edit_is_raced_and_built_on(parity):
+    (parity.path / "harness" / "prompt.md").write_text("Know it.\n")
+    parity.commit()
+    [row] = parity.improve()
+    assert (row.released, row.change, harness_of(parity).default.prompt) == (
+        True,
+        "harness",
+        "Know it.",
+    )
+
+
+def test_an_interruption_just_after_the_release_changes_no_verdict(parity, notes):
+    def interrupt(text):
+        if text.startswith("Released"):
+            raise KeyboardInterrupt
+
+    note, notes.note = notes.note, interrupt
+    with pytest.raises(KeyboardInterrupt):
+        parity.improve()
+    notes.note = note
+    contract = parity.path / "contract.toml"
+    contract.write_text(contract.read_text().replace("alpha = 0.05", "alpha = 1e-99"))
+    [row] = parity.improve()
+    assert (row.verdict, row.released, row.pair) == ("pass", True, parity.resolve("live"))

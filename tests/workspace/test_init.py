@@ -6,7 +6,7 @@ from pawl import Workspace
 from pawl.core.errors import InputError
 from pawl.workspace.plans import parse_budget
 from pawl.workspace.sets import NAMES, load_set
-from tests.scripted import sorting_rows, write_csv
+from tests.scripted import harness_of, sorting_rows, write_csv
 
 TOOLS = [{"type": "function", "function": {"name": "ring"}}]
 
@@ -18,7 +18,7 @@ def sets_of(workspace):
 def test_g0_is_the_users_prompt_with_no_examples(start, tmp_path):
     (tmp_path / "prompt.txt").write_bytes(b"\xef\xbb\xbfSort it.\r\nBriefly.\r\n")
     workspace = start(sorting_rows(60), prompt=tmp_path / "prompt.txt", specialist="sorter")
-    specialist = workspace.show("g0").harness.default
+    specialist = harness_of(workspace, "g0").default
     assert (specialist.name, specialist.prompt) == ("sorter", "Sort it.\nBriefly.")
     assert not specialist.examples.pool
     assert workspace.commit() == workspace.resolve("g0")
@@ -35,7 +35,7 @@ def test_a_system_message_and_tools_that_all_rows_share_move_into_the_harness(
             turns.append({"role": "assistant", "tool_calls": [call]})
             print(json.dumps({"messages": turns, "tools": TOOLS}), file=out)
     workspace = start(file)
-    specialist = workspace.show().harness.default
+    specialist = harness_of(workspace).default
     assert (specialist.prompt, specialist.tools[0].name) == ("Help.", "ring")
     assert sum(workspace.add_tasks(file).values()) == 0
     for task in load_set(workspace._store, "dev"):
@@ -94,3 +94,42 @@ def test_budgets():
     for bad in ("20", "soon", "0m", "-5m", "", -1, float("nan")):
         with pytest.raises(InputError, match="not a budget"):
             parse_budget(bad)
+
+
+def write_chats(file, conversations):
+    file.write_text("".join(json.dumps({"messages": turns}) + "\n" for turns in conversations))
+    return file
+
+
+def turn(role, content):
+    return {"role": role, "content": content}
+
+
+def test_conversations_count_once_and_are_taught_from_their_start(start, notes, tmp_path):
+    chats = [
+        [turn(role, f"{role} {n} {k}") for k in range(5) for role in ("user", "assistant")]
+        for n in range(20)
+    ]
+    workspace = start(write_chats(tmp_path / "chats.jsonl", chats), teach=10)
+    taught = [task for task in load_set(workspace._store, "practice") if task.taught]
+    shown = {m for task in taught for m in task.request.messages if m.role == "assistant"}
+    assert len(taught) == 10
+    assert shown <= {task.references[0] for task in taught}
+    assert "30 sealed tasks, which count as 6" in notes.text
+
+
+def test_one_odd_system_message_does_not_keep_the_usual_one_out(start, notes, tmp_path):
+    chats = [
+        [turn("system", "Usual." if n else "Odd."), turn("user", str(n)), turn("assistant", "ok")]
+        for n in range(30)
+    ]
+    assert harness_of(start(write_chats(tmp_path / "c.jsonl", chats))).default.prompt == "Usual."
+    assert "a system message of their own: 1." in notes.text
+
+
+def test_references_that_the_constraint_forbids_are_told(start, notes, tmp_path):
+    (tmp_path / "tools.json").write_text(json.dumps(TOOLS))
+    call = {"id": "1", "type": "function", "function": {"name": "text", "arguments": "{}"}}
+    chats = [[turn("user", str(n)), {"role": "assistant", "tool_calls": [call]}] for n in range(20)]
+    start(write_chats(tmp_path / "chats.jsonl", chats), tools=tmp_path / "tools.json")
+    assert "forbids the right answer to 11 of 11 tasks checked, such as 'text({})'" in notes.text

@@ -17,7 +17,7 @@ from pawl.harness.hcp.folder import read_hcp, write_folder
 from pawl.workspace.config import DEFAULT_BASE
 from pawl.workspace.sets import load_set
 from tests import tiny
-from tests.scripted import Notes, sorting_rows
+from tests.scripted import Notes, harness_of, sorting_rows
 
 LEARNING = 'embedder = ""\nepochs = 6\nlearning_rate = 3e-3'
 
@@ -51,7 +51,7 @@ def edited(workspace, *, embedder=None, shown=0, constraint=None, **changes):
 
 def assert_export_agrees(workspace, ref, questions, folder):
     workspace.export(ref, folder)
-    assert read_hcp(folder / "hcp.toml") == workspace.show(ref).harness
+    assert read_hcp(folder / "hcp.toml") == harness_of(workspace, ref)
     exported = runpy.run_path(str(folder / "example.py"))["Pair"](folder)
     answers = [workspace.ask(question, ref).message.to_openai() for question in questions]
     assert [exported.ask(question) for question in questions] == answers

@@ -12,7 +12,6 @@ from pawl.core.digests import short
 from pawl.core.progress import duration
 
 if TYPE_CHECKING:
-    from pawl.core.harness import Specialist
     from pawl.workspace.history import GenerationRow
     from pawl.workspace.workspace import Workspace
 
@@ -73,38 +72,17 @@ def show(context: typer.Context, ref: Ref = "live", as_json: AsJson = False) -> 
     if as_json:
         say_json(shown.model_dump())
         return
-    rows = [("pair", shown.pair), ("base", f"{shown.harness.model} ({short(shown.base)})")]
-    for specialist in shown.harness.specialists:
-        rows += _describe(specialist, shown.adapters.get(specialist.name, "none"))
+    rows = [("pair", shown.pair), ("base", f"{shown.model} ({short(shown.base)})")]
+    for part in shown.specialists:
+        rows += [("specialist", part.name), ("adapter", short(part.adapter or "none"))]
+        rows += [("tools", ", ".join(part.tools))] if part.tools else []
+        rows += [("constraint", part.constraint), *part.details.items()]
     say_table(rows)
-    for specialist in shown.harness.specialists:
-        if specialist.prompt:
-            say("", "Prompt:", *(f"  {line}" for line in specialist.prompt.splitlines()))
+    for part in shown.specialists:
+        if part.prompt:
+            say("", "Prompt:", *(f"  {line}" for line in part.prompt.splitlines()))
     for verdict in shown.verdicts:
         say("", *verdict_lines(verdict))
-
-
-def _describe(specialist: "Specialist", adapter: str) -> list[tuple[str, str]]:
-    constraint, examples = specialist.constraint, specialist.examples
-    output = str(constraint.kind)
-    if constraint.labels:
-        output += f" ({len(constraint.labels):,})"
-    if constraint.shortlist:
-        output += f", shortlisted at {constraint.shortlist:g} of the nearest examples' top vote"
-    if constraint.quoted:
-        output += f", with {len(constraint.quoted)} arguments quoted from the user"
-    rows = [("specialist", specialist.name), ("adapter", short(adapter)), ("constraint", output)]
-    if specialist.tools:
-        names = ", ".join(tool.name for tool in specialist.tools)
-        rows.append(("tools", names))
-        rows.append(("calls", f"spelling {specialist.spelling}, listing {specialist.listing}"))
-    if examples.pool:
-        finder = examples.embedder.id if examples.embedder else "words"
-        rows.append(("examples", f"{examples.shown} shown of {len(examples.pool):,}, by {finder}"))
-    return [
-        *rows,
-        ("sampling", ", ".join(f"{key} {value:g}" for key, value in specialist.sampling)),
-    ]
 
 
 def diff(

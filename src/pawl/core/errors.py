@@ -39,5 +39,9 @@ class BusyError(PawlError):
     """Another process is writing to the workspace."""
 
 
+class TrainingError(PawlError):
+    """Training gave no usable adapter."""
+
+
 class OutageError(PawlError):
     """An executor or a checker gave no result. This is never a score, and is never cached."""

@@ -127,7 +127,8 @@ class Trainer(Protocol):
         """Trains on from the adapter `start`, for at most `seconds`, and stores the result.
 
         `on_progress` gets the share done and the recent loss. The same call after an
-        interruption carries on from the last checkpoint.
+        interruption carries on from the last checkpoint, for the `seconds` that it is then given.
+        Raises `TrainingError`.
         """
 
 

@@ -26,6 +26,11 @@ class Task(Record):
         """An opaque name that depends on the request alone."""
         return self.request.digest()
 
+    @property
+    def unit(self) -> str:
+        """What it counts as in a test. The turns of a conversation are not independent."""
+        return self.conversation or self.id
+
 
 class Checker(Protocol):
     @property

@@ -16,6 +16,8 @@ _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 
 @dataclass
 class Position:
+    done: float = 0.0
+    """How far the schedule has run, from 0 to 1."""
     steps: int = 0
     rows: int = 0
     tokens: int = 0

@@ -5,12 +5,13 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from pawl.core.digests import digest
-from pawl.core.errors import InputError, PawlError
+from pawl.core.errors import TrainingError
 from pawl.core.executors import Lesson, Recipe, Trained
 from pawl.engine import checkpoints, lora
 from pawl.engine.engine import Engine
@@ -68,13 +69,14 @@ class LoraTrainer:
         optimizer = _optimizer(weights)
         run = digest([self._engine.identity.digest(), start, recipe.digest(), name])
         at = checkpoints.restore(self._checkpoint, run, optimizer)
-        started -= at.seconds
+        resumed = replace(at)
         steps = math.ceil(count * recipe.epochs / recipe.batch_size)
         dropped: set[int] = set()
         saved = time.monotonic()
         for batch in itertools.islice(_batches(count, recipe), at.steps, steps):
             # The schedule follows whichever of steps and time will run out first.
-            done = max((at.steps + 0.5) / steps, 0 if seconds is None else at.seconds / seconds)
+            used = (at.seconds - resumed.seconds) / max(seconds, 1e-9) if seconds is not None else 0
+            done = at.done = max((at.steps + 0.5) / steps, resumed.done + (1 - resumed.done) * used)
             if done >= 1:
                 break
             made = {n: row_at(n) for n in batch}
@@ -84,13 +86,13 @@ class LoraTrainer:
                 _update(optimizer, recipe.learning_rate * min(done / _WARM_UP, 1 - done), loss)
                 at.loss += (loss - at.loss) / min(at.steps + 1, 20)
                 at.rows, at.tokens = at.rows + len(rows), at.tokens + tokens
-            at.steps, at.seconds = at.steps + 1, time.monotonic() - started
+            at.steps, at.seconds = at.steps + 1, resumed.seconds + time.monotonic() - started
             if time.monotonic() - saved >= self._checkpoint_seconds:
                 checkpoints.write(self._checkpoint, run, optimizer, at)
                 saved = time.monotonic()
             on_progress(done, at.loss)
         if not at.rows:
-            raise InputError(
+            raise TrainingError(
                 "there is nothing to learn: every lesson is longer than the model's context "
                 f"of {self._engine.network.context:,} tokens",
                 mend="Shorten the prompt or the rows, or choose a base with a longer context.",
@@ -130,7 +132,7 @@ def _update(optimizer: torch.optim.Optimizer, rate: float, loss: float) -> None:
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     norm = torch.nn.utils.clip_grad_norm_(parameters, 1.0)
     if not math.isfinite(loss) or not norm.isfinite():
-        raise PawlError(
+        raise TrainingError(
             "training diverged, and its result was thrown away",
             mend="Lower learning_rate under [improve] in pawl.toml, or use float32.",
         )

@@ -34,9 +34,10 @@ def beats(
     afters = [fmean(after for _, after in unit) for unit in units.values()]
     result = compare(befores, afters, alpha)
     reason = explain(result) + (f" {unscored} tasks had no score." if unscored else "")
-    return Clause(
-        name=name, verdict=result.verdict, reason=reason, against=rival, comparison=result
-    )
+    verdict = result.verdict
+    if verdict == "pass" and result.n < contract.min_tasks:
+        verdict, reason = "inconclusive", f"{reason} But min_tasks is {contract.min_tasks:,}."
+    return Clause(name=name, verdict=verdict, reason=reason, against=rival, comparison=result)
 
 
 def explain(result: Comparison) -> str:

@@ -21,9 +21,9 @@ version = 1
 # The chance that a generation releases a pair which is in truth no better.
 alpha = 0.05
 
-# A verdict rests on the whole sealed set, unless `improve --budget` leaves too little time.
-# Then it rests on as many tasks as fit, and never on fewer than this.
-min_tasks = 30
+# Nothing passes on fewer sealed tasks than this, however short `improve --budget` is.
+# The turns of one conversation count once.
+min_tasks = 10
 
 # If the checker gives no score for more than this share of tasks, the verdict is `invalid`.
 max_unscored = 0.02

@@ -32,14 +32,12 @@ class Gate:
         `tasks` must be fixed without sight of a sealed score. `looks` is the number of
         candidates that share the contract's alpha.
         """
-        sealed = (
-            self.sealed if tasks is None else self.sealed[: max(tasks, self.contract.min_tasks)]
-        )
+        sealed = self.sealed if tasks is None else self._first(tasks)
         scores = {
             name: tuple(j.score for j in self.trial.run(name, sealed, f"Gating {short(name)}"))
             for name in dict.fromkeys([pair, *rivals.values()])
         }
-        units = tuple(short(digest(task.conversation or task.id)) for task in sealed)
+        units = tuple(short(digest(task.unit)) for task in sealed)
         evidence = Evidence(units=units, scores=scores)
         alpha = self.contract.alpha / looks
         clauses = tuple(
@@ -68,6 +66,7 @@ class Gate:
             candidates.append((trained, {BEATS_LIVE: live, BEATS_HARNESS_ONLY: harness_only}))
         if harness_only != live:
             candidates.append((harness_only, {BEATS_LIVE: live}))
+        candidates = [(pair, rivals) for pair, rivals in candidates if not self.is_barred(pair)]
         verdicts = []
         for pair, rivals in candidates:
             verdicts.append(self.judge(pair, rivals, tasks=tasks, looks=len(candidates)))
@@ -82,6 +81,19 @@ class Gate:
             body = {"pair": verdict.pair, "from": live, "verdict": verdict.digest()}
             self.store.ledger.append("release", body, refs={"live": verdict.pair})
         return verdict.verdict == "pass" and self.store.ledger.ref("live") == verdict.pair
+
+    def is_barred(self, pair: str) -> bool:
+        """What a person has rolled back, only a person may release again."""
+        return any(entry.body["from"] == pair for entry in self.store.ledger.entries("rollback"))
+
+    def _first(self, tasks: int) -> Sequence[Task]:
+        """This many, or as many more as the contract asks for."""
+        units: set[str] = set()
+        for count, task in enumerate(self.sealed, 1):
+            units.add(task.unit)
+            if count >= tasks and len(units) >= self.contract.min_tasks:
+                return self.sealed[:count]
+        return self.sealed
 
     def _record(self, verdict: Verdict) -> None:
         name = self.store.put_record(verdict)

@@ -1,6 +1,5 @@
 """A specialist at work. Serving, evaluation and training all get their prompts here."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 
 from pawl.core.episodes import Step
@@ -11,8 +10,8 @@ from pawl.harness import grammars
 from pawl.harness.listing import list_tools
 from pawl.harness.neighbours import VOTERS, Index, Neighbours, shortlist
 from pawl.harness.quotes import quotable
-from pawl.harness.schemas import in_schema_order
-from pawl.harness.spelling import spell_json, speller_for
+from pawl.harness.schemas import in_schema_order, standard
+from pawl.harness.spelling import read_json, spell_json, speller_for
 
 
 class Agent:
@@ -117,16 +116,18 @@ class Agent:
             return self._speller.write(calls, tools)
         if self.specialist.constraint.kind == "json":
             try:
-                value = json.loads(answer.content)
+                value = read_json(answer.content)
             except ValueError:
                 return answer.content
-            return spell_json(in_schema_order(value, self.specialist.constraint.json_schema))
+            return spell_json(
+                in_schema_order(value, standard(self.specialist.constraint.json_schema))
+            )
         return answer.content.strip()
 
 
 def _in_reading_order(call: Call, tools: Sequence[Tool], said: str) -> Call:
     """Arguments in the order that the user said them: one order to learn, and the easiest."""
-    schema = next((tool.parameters for tool in tools if tool.name == call.name), None)
+    schema = next((standard(tool.parameters) for tool in tools if tool.name == call.name), None)
     arguments = in_schema_order(call.arguments, schema)
 
     def place(key: str) -> int:

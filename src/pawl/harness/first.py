@@ -1,14 +1,27 @@
 """The first harness: the user's own prompt and tools, and a constraint on the output."""
 
-import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from pawl.core.harness import Constraint, Sampling, Specialist
+from llguidance import LLMatcher, LLTokenizer
+
+from pawl.core.executors import Dialect
+from pawl.core.harness import Constraint, Examples, Sampling, Specialist
 from pawl.core.messages import Message, Tool
 from pawl.core.record import Json
 from pawl.core.tasks import Task
+from pawl.harness.agent import Agent
+from pawl.harness.spelling import read_json
+
+# A generous guess at tokens: small tokenizers give each digit and each foreign byte its own.
+_TOKEN = re.compile(rb" ?[A-Za-z]{1,3}|.", re.DOTALL)
+_CALL_FRAME = 24
+_MOST_TOKENS = 4096
+# Where the checker looks for the answer inside the reply, the prompt may ask for reasoning first.
+_ROOM_TO_REASON = 512
+_FEW_KEYS = 10
 
 
 def first_specialist(
@@ -21,45 +34,66 @@ def first_specialist(
     schema: Json | None,
 ) -> Specialist:
     """`taught`: only tasks whose references the learner may read shape the harness."""
-    answers = [answer for task in taught for answer in task.references]
+    answers = _answers(taught)
     tools = tools or _tools_seen(a for t in taught if not t.request.tools for a in t.references)
     if tools or any(answer.calls for answer in answers):
-        constraint = Constraint(
-            kind="tools",
-            allow_text=not answers or not all(answer.calls for answer in answers),
-            parallel_calls=any(len(answer.calls) > 1 for answer in answers),
-        )
+        constraint = Constraint(kind="tools", allow_text=not answers)
     elif schema is not None or checker == "json":
         constraint = Constraint(kind="json", json_schema=schema or _schema_of(_values(answers)))
-    elif checker == "label" and answers:
-        constraint = Constraint(kind="labels", labels=_labels(answers))
     else:
-        constraint = Constraint()
-    sampling = Sampling(temperature=0, top_p=1, max_tokens=_max_tokens(answers))
-    return Specialist(
+        constraint = Constraint(kind="labels" if checker == "label" and answers else "none")
+    reasons = constraint.kind == "none" and checker not in ("exact", "similarity")
+    least = _ROOM_TO_REASON if reasons or not answers else 1
+    sampling = Sampling(temperature=0, top_p=1, max_tokens=least)
+    bare = Specialist(
         name=name, prompt=prompt, tools=tools, constraint=constraint, sampling=sampling
     )
+    return cover(bare, taught)
 
 
 def cover(specialist: Specialist, taught: Sequence[Task]) -> Specialist:
-    """The specialist, allowed the labels that tasks added since have brought."""
-    constraint = specialist.constraint
-    if constraint.kind != "labels":
-        return specialist
-    seen = _labels([answer for task in taught for answer in task.references])
-    labels = tuple(dict.fromkeys([*constraint.labels, *seen]))
-    widened = constraint.model_copy(update={"labels": labels})
-    return specialist.model_copy(update={"constraint": widened})
+    """The specialist, with room for these tasks' answers. Tools and schemas stay the user's."""
+    answers, constraint = _answers(taught), specialist.constraint
+    wider: Json = {}
+    if constraint.kind == "labels":
+        seen = sorted({answer.content.strip() for answer in answers} - {""})
+        wider["labels"] = tuple(dict.fromkeys([*constraint.labels, *seen]))
+    if constraint.kind == "tools":
+        wider["allow_text"] = constraint.allow_text or not all(a.calls for a in answers)
+        wider["parallel_calls"] = constraint.parallel_calls or any(a.calls[1:] for a in answers)
+    texts = {answer.text(): len(answer.calls) for answer in answers}
+    sizes = (len(_TOKEN.findall(text.encode())) + _CALL_FRAME * n for text, n in texts.items())
+    room = max(specialist.sampling.max_tokens, min(_MOST_TOKENS, 16 + max(sizes, default=0)))
+    return specialist.model_copy(
+        update={
+            "constraint": constraint.model_copy(update=wider),
+            "sampling": specialist.sampling.model_copy(update={"max_tokens": room}),
+        }
+    )
 
 
-def _labels(answers: Sequence[Message]) -> tuple[str, ...]:
-    return tuple(sorted({answer.content.strip() for answer in answers} - {""}))
+def unwritable(specialist: Specialist, taught: Sequence[Task]) -> list[Task]:
+    """The tasks none of whose references the constraint allows."""
+    bare = specialist.model_copy(update={"examples": Examples()})
+    agent, tokenizer, found = Agent(bare, None, Dialect(), None), LLTokenizer("byte"), []
+    matchers: dict[str, LLMatcher] = {}
+    prompts = agent.prompts([task.request for task in taught], [0] * len(taught))
+    for task, prompt in zip(taught, prompts, strict=True):
+        if prompt.grammar is None:
+            continue
+        if prompt.grammar not in matchers:
+            matchers = {prompt.grammar: LLMatcher(tokenizer, prompt.grammar, log_level=0)}
+        for lesson in agent.lessons(task.request, task.references):
+            matcher = matchers[prompt.grammar].deep_copy()
+            if matcher.consume_tokens(list(lesson.reply.encode())) and matcher.is_accepting():
+                break
+        else:
+            found.append(task)
+    return found
 
 
-def _max_tokens(answers: Sequence[Message]) -> int:
-    """Room for nearly every reference, at two bytes a token, and no more for a runaway."""
-    sizes = sorted(len(answer.text().encode()) + 40 * len(answer.calls) for answer in answers)
-    return min(2048, 16 + sizes[int(0.995 * len(sizes))] // 2) if sizes else 256
+def _answers(taught: Sequence[Task]) -> list[Message]:
+    return [answer for task in taught for answer in task.references]
 
 
 def _tools_seen(answers: Iterable[Message]) -> tuple[Tool, ...]:
@@ -75,27 +109,33 @@ def _values(answers: Iterable[Message]) -> list[Any]:
     values = []
     for answer in answers:
         try:
-            values.append(json.loads(answer.content))
+            values.append(read_json(answer.content))
         except ValueError:
             continue
     return values
 
 
-def _schema_of(values: Iterable[Any]) -> Json:
+def _schema_of(values: Sequence[Any]) -> Json:
     from genson import SchemaBuilder
 
     builder = SchemaBuilder(schema_uri=None)
     for value in values:
         builder.add_object(value)
-    return dict(_closed(builder.to_schema()))
+    return dict(_closed(builder.to_schema(), max(_FEW_KEYS, len(values) // 2)))
 
 
-def _closed(schema: Any) -> Any:
-    """Only the keys that were seen: a small model that may invent keys never stops."""
+def _closed(schema: Any, most_keys: int) -> Any:
+    """Only the keys that were seen: a small model that may invent keys never stops.
+
+    An object with more than `most_keys`, none of them always there, has data for keys.
+    """
     if isinstance(schema, list):
-        return [_closed(item) for item in schema]
-    closed = {k: _closed(v) if k in ("items", "anyOf") else v for k, v in schema.items()}
-    if "properties" in schema:
-        closed["properties"] = {key: _closed(item) for key, item in schema["properties"].items()}
-        closed["additionalProperties"] = False
+        return [_closed(item, most_keys) for item in schema]
+    closed = {k: _closed(v, most_keys) if k in ("items", "anyOf") else v for k, v in schema.items()}
+    if known := closed.pop("properties", None):
+        if len(known) <= most_keys or "required" in schema:
+            closed["properties"] = {key: _closed(item, most_keys) for key, item in known.items()}
+            closed["additionalProperties"] = False
+    elif schema.get("type") == "object":
+        closed["properties"] = {}
     return closed

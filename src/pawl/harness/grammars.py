@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+
+from llguidance import LLMatcher
 
 from pawl.core.harness import Constraint
 from pawl.core.messages import Tool
 from pawl.core.record import Json
 from pawl.harness.quotes import MAX_QUOTABLE, is_bare, pieces
-from pawl.harness.schemas import arguments_of, is_text, required_of, standard
+from pawl.harness.schemas import arguments_of, is_text, required_of, standard, takes_other_arguments
 from pawl.harness.spelling import Framed, Lines, Speller, spell_json
 
 _BARE = r'/[^\s"]([^\n]*\S)?/'
@@ -66,12 +69,12 @@ def for_calls(
 
 def _arguments(n: int, tool: Tool, quoted: set[str], lines: bool) -> Iterator[str]:
     schemas = arguments_of(tool)
+    if takes_other_arguments(tool):
+        line = rf"/\n[^\n:]+: / ({_BARE} | {_json({'type': 'string'})})"
+        yield f"arguments{n}: " + (f"({line})*" if lines else _json({"type": "object"}))
+        return
     if not schemas:
-        is_open = tool.parameters.get("additionalProperties") not in (None, False)
-        if lines:
-            yield f"arguments{n}: " + (rf"(/\n[\w-]+: / {_json({})})*" if is_open else '""')
-        else:
-            yield f"arguments{n}: " + (_json({"type": "object"}) if is_open else '"{}"')
+        yield f"arguments{n}: " + ('""' if lines else '"{}"')
         return
     for k, (key, schema) in enumerate(schemas.items()):
         label = f"\n{key}: " if lines else f"{spell_json(key)}: "
@@ -99,7 +102,7 @@ def _arguments(n: int, tool: Tool, quoted: set[str], lines: bool) -> Iterator[st
 def _value(schema: Json, quoted: bool, lines: bool) -> str:
     if not is_text(schema):
         return _json(schema)
-    if options := [v for v in schema.get("enum") or () if isinstance(v, str)]:
+    if options := [v for v in _list(schema.get("enum")) if isinstance(v, str)]:
         return " | ".join(spell_json(v if lines and is_bare(v) else spell_json(v)) for v in options)
     if quoted:
         return "QUOTE"
@@ -114,7 +117,21 @@ def _quote(said: str, lines: bool) -> str:
 
 
 def _json(schema: Json) -> str:
-    return f"%json {spell_json(schema | {'x-guidance': _JSON_STYLE})}"
+    """A schema that cannot be enforced gives way to its type, and then to any value."""
+    rules = (
+        f"%json {spell_json(each | {'x-guidance': _JSON_STYLE})}"
+        for each in (schema, {key: schema[key] for key in schema.keys() & {"type"}}, {})
+    )
+    return next(filter(_compiles, rules))
+
+
+@lru_cache(maxsize=4096)
+def _compiles(rule: str) -> bool:
+    return not LLMatcher.validate_grammar_with_warnings(f"start: {rule}")[0]
+
+
+def _list(value: object) -> list[object]:
+    return value if isinstance(value, list) else []
 
 
 def _fixed(text: str, markers: Mapping[str, int]) -> str:

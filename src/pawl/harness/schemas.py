@@ -1,11 +1,13 @@
 """The little that the harness needs to know of JSON Schema."""
 
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from pawl.core.messages import Tool
 from pawl.core.record import Json
 
-# Python's names for types, which tool definitions in the wild use.
+# Other names for types, which tool definitions in the wild use.
 _TYPES = {
     "dict": "object",
     "float": "number",
@@ -15,49 +17,80 @@ _TYPES = {
     "list": "array",
     "tuple": "array",
 }
+_STANDARD = {"null", *_TYPES.values()}
+_OF_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
+# References are written out in place. Past this many, or inside itself, one allows any value.
+_MAX_REFERENCES = 500
+
+
+def standard(schema: Json) -> Json:
+    """The schema with its references written out, and dialects' words put in the standard's."""
+    return dict(_standard(schema, schema, (), itertools.count()))
 
 
 def arguments_of(tool: Tool) -> dict[str, Json]:
-    """Each argument's schema, complete in itself."""
-    shared = {k: tool.parameters[k] for k in ("$defs", "definitions") if k in tool.parameters}
-    properties = tool.parameters.get("properties")
+    properties = standard(tool.parameters).get("properties")
     if not isinstance(properties, dict):
         return {}
-    return {
-        name: standard(schema | shared) if isinstance(schema, dict) else {}
-        for name, schema in properties.items()
-    }
+    return {name: each if isinstance(each, dict) else {} for name, each in properties.items()}
 
 
 def required_of(tool: Tool) -> list[str]:
-    required = tool.parameters.get("required")
+    required = standard(tool.parameters).get("required")
     return required if isinstance(required, list) else []
+
+
+def takes_other_arguments(tool: Tool) -> bool:
+    """Whether it asks for, or leaves room for, arguments that it does not name."""
+    schema = standard(tool.parameters)
+    if "additionalProperties" in schema:
+        return schema["additionalProperties"] is not False
+    return bool(schema) and "properties" not in schema
 
 
 def is_text(schema: Json) -> bool:
     return schema.get("type") == "string"
 
 
-def standard(schema: Any) -> Any:
-    if isinstance(schema, list):
-        return [standard(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    mended = {k: v if k in ("enum", "const") else standard(v) for k, v in schema.items()}
-    if isinstance(kind := mended.get("type"), str):
-        mended["type"] = _TYPES.get(kind, kind)
-        if kind == "any":
-            del mended["type"]
-    return mended
-
-
 def in_schema_order(value: Any, schema: Any) -> Any:
-    """A grammar made from a schema allows keys in that order only, so lessons must keep it."""
+    """A grammar made from a standard schema allows keys in its order only, so lessons keep it."""
     if not isinstance(schema, dict):
         return value
+    for option in schema.get("anyOf") or ():
+        value = in_schema_order(value, option)
     if isinstance(value, list):
         return [in_schema_order(item, schema.get("items")) for item in value]
     if isinstance(value, dict) and isinstance(known := schema.get("properties"), dict):
         keys = [*(key for key in known if key in value), *(k for k in value if k not in known)]
         return {key: in_schema_order(value[key], known.get(key)) for key in keys}
     return value
+
+
+def _standard(schema: Any, root: Json, inside: tuple[str, ...], count: Iterator[int]) -> Any:
+    if isinstance(schema, list):
+        return [_standard(item, root, inside, count) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if isinstance(reference := schema.get("$ref"), str):
+        if reference in inside or next(count) >= _MAX_REFERENCES:
+            return {}
+        return _standard(_follow(reference, root), root, (*inside, reference), count)
+    mended = {k: v for k, v in schema.items() if k not in ("$defs", "definitions", "nullable")}
+    mended |= {k: _standard(schema[k], root, inside, count) for k in _OF_SCHEMAS if k in schema}
+    if isinstance(properties := schema.get("properties"), dict):
+        mended["properties"] = {k: _standard(v, root, inside, count) for k, v in properties.items()}
+    if isinstance(kind := mended.get("type"), str):
+        kind = kind.lower().partition("[")[0]
+        mended["type"] = _TYPES.get(kind, kind)
+        if mended["type"] not in _STANDARD:
+            del mended["type"]
+    return {"anyOf": [mended, {"type": "null"}]} if schema.get("nullable") is True else mended
+
+
+def _follow(reference: str, root: Json) -> Json:
+    """What points nowhere in this schema allows any value. Nothing is fetched."""
+    found: Any = root if reference.startswith("#") else None
+    for key in reference.split("/")[1:]:
+        key = key.replace("~1", "/").replace("~0", "~")
+        found = found.get(key) if isinstance(found, dict) else None
+    return found if isinstance(found, dict) else {}

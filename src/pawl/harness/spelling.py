@@ -1,6 +1,7 @@
 """Tool calls as the model writes them, and back."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,14 @@ JSON_FORMAT = CallFormat('{"name": "', '", "arguments": ', "}", '}\n{"name": "')
 
 
 def spell_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    # llguidance takes DEL for a control character, and JSON's writer does not.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def read_json(text: str) -> Any:
+    """A reference's JSON, bare or in a code fence. Raises `ValueError`."""
+    fenced = re.fullmatch(r"```(?:json)?(.*)```", text.strip(), re.DOTALL | re.IGNORECASE)
+    return json.loads(fenced[1] if fenced else text)
 
 
 def _checked(value: Any) -> Any:

@@ -9,6 +9,9 @@ SEARCH = 0.10
 FIT = 0.05
 GATE = 0.10
 
+# The gate gets time for this many tasks at least. On fewer, only a huge gain can be proven.
+FEWEST_SEALED = 30
+
 UNLIMITED = math.inf
 
 
@@ -47,4 +50,5 @@ class Allowance:
         return self.fewest_sealed * seconds_per_task <= 2 * GATE * self.seconds
 
     def gate_tasks(self, seconds_per_task: float) -> int:
-        return int(min(self.sealed, self.deadline.left / max(seconds_per_task, 1e-9)))
+        fitting = self.deadline.left / max(seconds_per_task, 1e-9)
+        return int(min(self.sealed, max(self.fewest_sealed, fitting)))

@@ -1,8 +1,9 @@
 """One generation, up to the gate: search the harness, train, and fit the harness to the weights."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
+from pawl.core.errors import TrainingError
 from pawl.core.executors import Lesson, Recipe, Trained
 from pawl.core.harness import Examples, Specialist
 from pawl.core.progress import duration
@@ -23,6 +24,8 @@ class Choice(Record):
 
     winner: Measured
     description: str
+    untried: int = 0
+    """Entrants that the budget left no time for."""
 
 
 class Training(Record):
@@ -46,6 +49,8 @@ class Generation:
     journal: Journal
     allowance: Allowance
     live: str
+    edit: str | None
+    """A person's committed edit of the live harness, which the generation builds on."""
     unreleased: Candidates | None
     """The last generation's candidates, if they are still to be built on."""
     seed: int
@@ -56,7 +61,7 @@ class Generation:
         training = self.journal.once("train", Training, lambda: self._train(searched.winner))
         fitted = searched
         if training.pair is None:
-            self.lab.progress.note(f"No training: {training.skipped}.")
+            self.lab.progress.note(f"No new weights: {training.skipped}")
         else:
             pair = training.pair
             fitted = self.journal.once("fit", Choice, lambda: self._fit(pair, searched.winner))
@@ -65,51 +70,61 @@ class Generation:
 
     def _search(self) -> Choice:
         lab, entrants = self.lab, {self.live: "the live harness"}
+        if self.edit:
+            entrants[self.edit] = "your committed edit"
+        base = self.edit or self.live
+        now = self._specialist(base)
+        proposed = proposers.for_fixed_weights(now, self._examples, lab.taught, lab.dialect)
+        for description, proposal in [*proposed, ("room for the added tasks", now)]:
+            entrants.setdefault(lab.vary(base, proposal), description)
         if self.unreleased:
             entrants.setdefault(self.unreleased.harness_only, "the last generation's harness")
-        now = self._specialist(self.live)
-        for description, proposal in proposers.for_fixed_weights(
-            now, self._examples, lab.taught, lab.dialect
-        ):
-            entrants.setdefault(lab.vary(self.live, proposal), description)
-        return self._race(entrants, self._share(budget.SEARCH), seeded=1)
+        return self._race(entrants, self._share(budget.SEARCH))
 
     def _train(self, harness_only: Measured) -> Training:
         lab, parent = self.lab, (self.unreleased and self.unreleased.trained) or self.live
-        lean = proposers.for_training(self._specialist(parent), lab.taught, lab.dialect)
+        now = self._specialist(self.edit or parent)
+        lean = proposers.for_training(now, lab.taught, lab.dialect)
         if not (lessons := lessons_for(lab, lean)):
-            return Training(skipped="no practice task has an answer that may be learnt from")
+            return Training(skipped="no practice task has an answer that may be learnt from.")
         recipe = lab.settings.recipe(len(lessons), self.seed)
-        allot = partial(self._allot, lessons, recipe, harness_only)
-        seconds = self.journal.once("allot", _Allotment, allot).seconds
-        if seconds is not None and seconds < _TOO_SHORT_TO_TRAIN:
-            return Training(skipped="the budget leaves no time for it")
-        result = lab.trainer.train(
-            lessons,
-            recipe,
-            start=lab.pairs.get(parent).adapters.get(lean.name),
-            seconds=seconds,
-            on_progress=lambda done, loss: lab.progress.update(
-                "Training", done, f"loss {loss:.3f}"
-            ),
+        reserve = self.journal.once(
+            "reserve", _Reserve, lambda: self._reserve(lessons, recipe, harness_only)
         )
+        if reserve.leaves_nothing:
+            return Training(skipped="the budget leaves no time for it.")
+        seconds = self.allowance.deadline.left - reserve.seconds
+        try:
+            result = lab.trainer.train(
+                lessons,
+                recipe,
+                start=lab.pairs.get(parent).adapters.get(lean.name),
+                seconds=None if seconds == budget.UNLIMITED else seconds,
+                on_progress=lambda done, loss: lab.progress.update(
+                    "Training", done, f"loss {loss:.3f}"
+                ),
+            )
+        except TrainingError as error:
+            return Training(skipped=str(error))
         dropped = f" {result.dropped:,} rows were too long." if result.dropped else ""
         lab.progress.note(
             f"Trained on {result.rows:,} rows ({result.rows / len(lessons):.1f} epochs) "
             f"in {duration(result.seconds)}.{dropped}"
         )
-        return Training(result=result, pair=lab.vary(parent, lean, result.adapter))
+        return Training(result=result, pair=lab.vary(self.edit or parent, lean, result.adapter))
 
-    def _allot(self, lessons: list[Lesson], recipe: Recipe, harness_only: Measured) -> "_Allotment":
+    def _reserve(self, lessons: list[Lesson], recipe: Recipe, rival: Measured) -> "_Reserve":
+        """The time that the stages after training need."""
         if self.allowance.seconds == budget.UNLIMITED:
-            return _Allotment(seconds=None)
+            return _Reserve(seconds=0)
         # Answering a task takes the trained pair about as long as training on one does.
         trained = self.lab.trainer.estimate(lessons, recipe) / (len(lessons) * recipe.epochs)
-        rivals = {self.live: self._live_seconds(), harness_only.pair: harness_only.seconds}
+        rivals = {self.live: self._live_seconds(), rival.pair: rival.seconds}
         fit = min(budget.FIT * self.allowance.seconds, 3 * len(self.lab.dev) * trained)
         gate = self.allowance.for_gate(trained + sum(rivals.values()))
-        after = max(fit, FIRST_ROUND * trained) + gate
-        return _Allotment(seconds=self.allowance.deadline.left - after)
+        seconds = max(fit, FIRST_ROUND * trained) + gate
+        left = self.allowance.deadline.left - seconds
+        return _Reserve(seconds=seconds, leaves_nothing=left < _TOO_SHORT_TO_TRAIN)
 
     def _fit(self, trained: str, harness_only: Measured) -> Choice:
         lab = self.lab
@@ -119,7 +134,7 @@ class Generation:
         lean = lab.pairs.harness(trained).default
         for description, proposal in proposers.for_trained_weights(lean, self._examples):
             entrants.setdefault(lab.vary(trained, proposal), f"the new weights with {description}")
-        return self._race(entrants, self._share(budget.FIT), seeded=2)
+        return self._race(entrants, self._share(budget.FIT))
 
     def _offer(self, searched: Choice, fitted: Choice) -> Candidates:
         costs = {m.pair: m.seconds for m in (searched.winner, fitted.winner)}
@@ -130,9 +145,10 @@ class Generation:
             sealed_tasks=self.allowance.gate_tasks(per_task),
         )
 
-    def _race(self, entrants: dict[str, str], deadline: Deadline, *, seeded: int) -> Choice:
-        winner, *_ = race(self.lab.dev, entrants, deadline, self.allowance.affords, seeded=seeded)
-        return Choice(winner=winner, description=entrants[winner.pair])
+    def _race(self, entrants: dict[str, str], deadline: Deadline) -> Choice:
+        ran = race(self.lab.dev, entrants, deadline, self.allowance.affords)
+        untried = len(entrants) - len(ran)
+        return Choice(winner=ran[0], description=entrants[ran[0].pair], untried=untried)
 
     @cached_property
     def _examples(self) -> Examples:
@@ -152,11 +168,13 @@ class Generation:
         self.lab.progress.note(
             f"{heading}: {choice.description} "
             f"({winner.score:.1%} on {len(winner.scores):,} dev tasks)."
+            + (f" The budget left {choice.untried} untried." if choice.untried else "")
         )
 
 
-class _Allotment(Record):
-    seconds: float | None
+class _Reserve(Record):
+    seconds: float
+    leaves_nothing: bool = False
 
 
 def lessons_for(lab: Lab, specialist: Specialist) -> list[Lesson]:

@@ -8,6 +8,7 @@ from pawl.improve.budget import Deadline
 from pawl.improve.lab import Dev, Measured
 
 FIRST_ROUND = 16
+_SEEDED = 2
 # A candidate drops out when it is this many standard errors behind the leader.
 _BEHIND = 1.5
 
@@ -17,22 +18,20 @@ def race(
     entrants: Mapping[str, str],
     deadline: Deadline,
     affords: Callable[[float], bool],
-    *,
-    seeded: int = 1,
 ) -> list[Measured]:
     """Each pair that ran, on as many tasks as it lasted. The winner is first.
 
-    `entrants` maps pairs to their descriptions, the most promising first. The first `seeded`
+    `entrants` maps pairs to their descriptions, the most promising first. The first two
     run whatever the time. Of two with equal scores the earlier wins, unless the other is cheaper.
     """
     count = min(FIRST_ROUND, len(dev))
     field: list[Measured] = []
     out: list[Measured] = []
     for place, (pair, description) in enumerate(entrants.items()):
-        if place >= seeded and deadline.left <= count * max(m.seconds for m in field):
+        if place >= _SEEDED and deadline.left <= count * max(m.seconds for m in field):
             break
         measured = dev.measure(pair, count, f"Trying {description}")
-        (field if place < seeded or affords(measured.seconds) else out).append(measured)
+        (field if place < _SEEDED or affords(measured.seconds) else out).append(measured)
     while True:
         field.sort(key=lambda m: (-m.score, round(math.log2(m.tokens + 1) * 2)))
         more = min(2 * count, len(dev)) - count

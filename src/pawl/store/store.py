@@ -52,7 +52,7 @@ class Store:
     def open(cls, path: Path) -> Self:
         store = cls(path)
         if not store.ledger.database.path.is_file():
-            mend = "`pawl init` makes one. If there was one, restore it from a backup."
+            mend = "Git does not hold the store. Copy it from the original workspace or a backup."
             raise StoreError("no store is here: ledger.db is missing", file=path, mend=mend)
         store.ledger.refs()  # The first read checks the version, and migrates.
         return store

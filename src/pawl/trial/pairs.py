@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from functools import lru_cache
 
+from pawl.core.digests import short
 from pawl.core.executors import Dialect, Embedder
 from pawl.core.harness import Harness, Model
 from pawl.core.pairs import Pair
 from pawl.harness.agent import Agent
+from pawl.harness.diff import diff_harness
 from pawl.harness.hcp.portable import dump_hcp, load_hcp
 from pawl.store.store import Store
 
@@ -33,6 +35,15 @@ class Pairs:
         pair = self.get(digest)
         weights = [blob for a in pair.adapters.values() for blob in self._store.adapter_blobs(a)]
         return [digest, pair.harness, *weights]
+
+    def diff(self, before: str, after: str) -> list[str]:
+        old, new = self.get(before).adapters, self.get(after).adapters
+        adapters = [
+            f"adapter {name}: {short(old.get(name, 'none'))} -> {short(new.get(name, 'none'))}"
+            for name in old | new
+            if old.get(name) != new.get(name)
+        ]
+        return adapters + diff_harness(self.harness(before), self.harness(after))
 
     def agent(self, digest: str, dialect: Dialect, embedders: Callable[[Model], Embedder]) -> Agent:
         specialist = self.harness(digest).default

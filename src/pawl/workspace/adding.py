@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pawl.core.tasks import SetName, Task
+from pawl.harness.first import cover
 from pawl.tasks.checkers.load import check_references
 from pawl.tasks.splits import split
 from pawl.workspace import intake, sets
@@ -27,6 +28,10 @@ def add(runtime: Runtime, tasks: Sequence[Task], teach: int | None) -> dict[SetN
     if any(dealt.sets.values()):
         body, blobs = sets.store_sets(store, dealt.sets)
         store.ledger.append("tasks", body, blobs=blobs)
-    for note in (*dealt.notes, intake.describe_sets(sets.sizes(store), alpha)):
+    everything = {name: [*known[name], *dealt.sets[name]] for name in sets.NAMES}
+    for note in (*dealt.notes, intake.describe_sets(everything, alpha)):
         runtime.progress.note(note)
+    specialist = runtime.pairs.harness(store.ledger.refs()["folder"]).default
+    taught = [task for task in dealt.sets["practice"] if task.taught]
+    intake.review(cover(specialist, taught), dealt.sets, runtime.progress)
     return {name: len(dealt.sets[name]) for name in sets.NAMES}

@@ -30,7 +30,7 @@ from pawl.trial.pairs import Pairs
 from pawl.workspace import intake
 from pawl.workspace.config import CONFIG, CONTRACT, HARNESS, STORE, Base, Config, Data, config_text
 from pawl.workspace.intake import Shared
-from pawl.workspace.sets import NAMES, store_sets
+from pawl.workspace.sets import store_sets
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def create(root: Path, given: Beginning, progress: Progress) -> None:
     specialist = first_specialist(
         given.specialist,
         [task for task in sets["practice"] if task.taught],
-        data.checker if data.checker in BUILT_IN else picked,
+        picked if data.checker not in BUILT_IN and picked in ("label", "json") else data.checker,
         prompt=(read_text(given.prompt) if given.prompt else system).strip(),
         tools=read_tools(given.tools) if given.tools else tools,
         schema=_read_schema(given.schema) if given.schema else None,
@@ -79,8 +79,11 @@ def create(root: Path, given: Beginning, progress: Progress) -> None:
     ):
         if found:
             fate = f"{own.name} takes its place" if own else "it moved into the harness"
-            progress.note(f"Every row has the same {what}: {fate}.")
+            progress.note(f"The rows share their {what}: {fate}.")
     progress.note(_describe(specialist))
+    intake.review(specialist, sets, progress)
+    if data.checker.startswith("../"):
+        progress.note(f"The checker is outside the workspace. {CONFIG} says where it is.")
     adapter = read_adapter(given.adapter) if given.adapter else None
     files = locate(given.base)
     if adapter is not None:
@@ -112,7 +115,7 @@ def create(root: Path, given: Beginning, progress: Progress) -> None:
             refs={"live": pair, "g0": pair, "folder": pair},
         )
     alpha = tomllib.loads(contract.TEMPLATE)["alpha"]
-    progress.note(intake.describe_sets({name: len(sets[name]) for name in NAMES}, alpha))
+    progress.note(intake.describe_sets(sets, alpha))
 
 
 def _refuse_overwriting(root: Path) -> None:
@@ -124,7 +127,7 @@ def _refuse_overwriting(root: Path) -> None:
         raise InputError(
             f"`init` would overwrite {', '.join(taken)}",
             file=root,
-            mend="Choose another folder, or move these away.",
+            mend=f"Choose another folder. If this is a clone, copy {STORE}/ from the original.",
         )
 
 

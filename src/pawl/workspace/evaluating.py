@@ -21,6 +21,8 @@ def evaluate(runtime: Runtime, pair: str, tasks: Sequence[Task]) -> Evaluation:
         if not scores:
             raise OutageError(f"{fault} {outages[0]}")
         runtime.progress.note(f"{fault} {outages[0]}")
+    if cut := sum(j.episode.steps[-1].finish != "stop" for j in judged):
+        runtime.progress.note(f"Answers cut short by max_tokens or the model's context: {cut:,}.")
     low, high = interval(scores)
     return Evaluation(
         pair=pair,
@@ -29,6 +31,7 @@ def evaluate(runtime: Runtime, pair: str, tasks: Sequence[Task]) -> Evaluation:
         low=low,
         high=high,
         unscored=len(outages),
+        cut=cut,
         tasks=tuple(
             Scored(id=t.id, input=t.request.user_text(), answer=j.episode.answer, score=j.score)
             for t, j in zip(tasks, judged, strict=True)

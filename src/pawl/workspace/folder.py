@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from pawl.core.digests import short
 from pawl.core.errors import InputError
 from pawl.core.harness import Harness
 from pawl.core.progress import Progress
@@ -29,6 +30,13 @@ class Folder:
             return self.path.exists()
         return all(harness != self._pairs.harness(refs[name]) for name in ("folder", "live"))
 
+    def committed_edit(self) -> str | None:
+        """The pair in the folder, if a person made it from the pair that is live."""
+        refs = self._store.ledger.refs()
+        made = {"pair": refs["folder"], "from": refs["live"]}
+        found = any(entry.body == made for entry in self._store.ledger.entries("commit"))
+        return refs["folder"] if found and refs["folder"] != refs["live"] else None
+
     def follow_live(self) -> None:
         """A person's edits are never overwritten."""
         live = self._store.ledger.refs()["live"]
@@ -36,7 +44,9 @@ class Folder:
             self._progress.note(f"{HARNESS}/ has edits, so it still differs from the live pair.")
             return
         write_folder(self._pairs.harness(live), self.path)
-        if self._store.ledger.ref("folder") != live:
+        if (before := self._store.ledger.refs()["folder"]) != live:
+            if any(e.body["pair"] == before for e in self._store.ledger.entries("commit")):
+                self._progress.note(f"{HARNESS}/ now matches live. It held {short(before)}.")
             self._store.ledger.append("folder", {"pair": live}, refs={"folder": live})
 
     def commit(self) -> str:
@@ -58,6 +68,11 @@ class Folder:
             )
         if idle := not_run(harness):
             self._progress.note(f"Kept, but not run: {', '.join(idle)}.")
+        if self._store.ledger.ref("folder") != live and not self.committed_edit():
+            self._progress.note(
+                "These files are older than the live pair. `pawl diff` shows all that they would "
+                f"undo. To start from live, delete {HARNESS}/ and run `pawl rollback live`."
+            )
         pair = self._pairs.put(parts.base, harness, parts.adapters)
         if pair != self._store.ledger.ref("folder"):
             body, blobs = {"pair": pair, "from": live}, self._pairs.blobs(pair)

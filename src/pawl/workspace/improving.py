@@ -1,6 +1,7 @@
 """`pawl improve`: the loop offers, the gate decides, and the ledger records both."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from pawl.core.digests import short
 from pawl.core.executors import Dtype
@@ -9,7 +10,7 @@ from pawl.core.record import Record
 from pawl.core.verdicts import Verdict
 from pawl.gate.gate import Gate
 from pawl.gate.statistics import smallest_gain
-from pawl.improve.budget import UNLIMITED, Allowance, Deadline
+from pawl.improve.budget import FEWEST_SEALED, UNLIMITED, Allowance, Deadline
 from pawl.improve.estimate import estimate
 from pawl.improve.generation import Candidates, Generation
 from pawl.improve.journal import Journal
@@ -27,6 +28,11 @@ class _Start(Record):
     spent: float
     seconds: float | None
     dtype: Dtype
+    edit: str | None
+
+
+class _Judged(Record):
+    verdicts: list[Verdict]
 
 
 def improve(
@@ -70,8 +76,9 @@ def _announce(lab: Lab, gate: Gate, generations: int, budget: float | None) -> N
     elif generations * each.total > budget:
         note(f"Each stage will be cut to fit the budget of {duration(budget)}.")
     note("Ctrl-C is safe: the same command resumes.")
-    if smallest_gain(sealed, gate.contract.alpha) is None:
-        note(f"{sealed} sealed tasks can prove no gain, so nothing can be released.")
+    units = len({task.unit for task in gate.sealed})
+    if units < gate.contract.min_tasks or smallest_gain(units, gate.contract.alpha) is None:
+        note("The sealed set is too small to release anything. `pawl tasks add` adds to it.")
 
 
 @dataclass(frozen=True)
@@ -92,14 +99,17 @@ class _Run:
             journal,
             self._allowance(start),
             start.live,
+            start.edit,
             self._unreleased(start.live),
             self.seed + number,
         )
         offer = generation.run()
         self._keep(offer)
-        verdicts = self.gate.choose(
-            start.live, offer.harness_only, offer.trained, offer.sealed_tasks
-        )
+        judge = partial(self.gate.choose, start.live, offer.harness_only, offer.trained)
+        # Kept before anything is released, so that a resumed run cannot come to another verdict.
+        verdicts = journal.once(
+            "gate", _Judged, lambda: _Judged(verdicts=judge(offer.sealed_tasks))
+        ).verdicts
         released = bool(verdicts) and self.gate.release(verdicts[-1])
         self._tell(verdicts, offer, released)
         if released:
@@ -112,7 +122,10 @@ class _Run:
         for last in self.store.ledger.entries("generation")[-1:]:
             if (before := last.body["dtype"]) != dtype:
                 self.watch.note(f"The dtype was {before} and is now {dtype}: baselines run again.")
+        if edit := self.folder.committed_edit():
+            self.watch.note(f"Building on your committed edit, {short(edit)}.")
         return _Start(
+            edit=edit,
             dtype=dtype,
             live=self.store.ledger.refs()["live"],
             spent=self.watch.spent,
@@ -123,7 +136,8 @@ class _Run:
         seconds = UNLIMITED if start.seconds is None else start.seconds
         deadline = Deadline.after(seconds - (self.watch.spent - start.spent))
         sealed = len(self.gate.sealed)
-        return Allowance(seconds, deadline, sealed, min(sealed, self.gate.contract.min_tasks))
+        fewest = min(sealed, max(FEWEST_SEALED, self.gate.contract.min_tasks))
+        return Allowance(seconds, deadline, sealed, fewest)
 
     def _unreleased(self, live: str) -> Candidates | None:
         """The last generation's candidates, if they were made from the weights that are live."""
@@ -168,8 +182,11 @@ class _Run:
             note(
                 f"The budget left time for only part of the {len(self.gate.sealed):,} sealed tasks."
             )
+        for pair in (offer.trained, offer.harness_only):
+            if pair and pair != self.store.ledger.ref("live") and self.gate.is_barred(pair):
+                note(f"{short(pair)} was rolled back once, so only `pawl release` can release it.")
         if not verdicts:
-            note("Nothing did better than the live pair on dev, so nothing went to the gate.")
+            note("Nothing new did better than the live pair on dev, so nothing went to the gate.")
         elif not released:
             note("Not released. The live pair stays.")
         elif verdicts[-1].pair == offer.trained:

@@ -1,6 +1,7 @@
 """From a user's file to tasks of this workspace."""
 
 import gc
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,18 +9,25 @@ from typing import Self
 
 from pawl.core.digests import digest
 from pawl.core.errors import InputError
+from pawl.core.harness import Specialist
 from pawl.core.messages import Request, Tool
 from pawl.core.progress import Progress
 from pawl.core.record import Record
 from pawl.core.tasks import SetName, Task
 from pawl.gate.statistics import smallest_gain
+from pawl.harness.first import unwritable
 from pawl.tasks.reading.read import Reading, read_tasks
 from pawl.tasks.splits import teach
 from pawl.workspace.config import Data
 
+_NEARLY_ALL = 0.8
+_CHECKED = 500
+
+Sets = Mapping[SetName, Sequence[Task]]
+
 
 class Shared(Record):
-    """The system message and tools that every row of the first file had, by digest.
+    """The system message and tools that the rows of the first file shared, by digest.
 
     They moved into the harness, where they can be improved, so no task repeats them.
     """
@@ -29,8 +37,9 @@ class Shared(Record):
 
     @classmethod
     def find(cls, tasks: Sequence[Task]) -> tuple[Self, str, tuple[Tool, ...]]:
+        [(system, count)] = Counter(_system(task.request) for task in tasks).most_common(1)
+        system = system if count >= _NEARLY_ALL * len(tasks) else ""
         first = tasks[0].request
-        system = _system(first) if all(_system(t.request) == _system(first) for t in tasks) else ""
         tools = first.tools if all(t.request.tools == first.tools for t in tasks) else ()
         found = cls(system=system and digest(system), tools=_name(tools) if tools else "")
         return found, system, tools
@@ -83,20 +92,32 @@ def mark_taught(practice: Sequence[Task], checker: str, count: int | None) -> li
     patterns = [t for t in practice if (t.checker or checker) == "regex"]
     answers = [t for t in practice if (t.checker or checker) != "regex"]
     hidden = [task.model_copy(update={"taught": False}) for task in patterns]
-    return (answers if count is None else teach(answers, count)) + hidden
+    return (answers if count is None else _from_the_start(teach(answers, count))) + hidden
 
 
-def describe_sets(sizes: Mapping[SetName, int], alpha: float) -> str:
-    practice, dev, sealed = sizes["practice"], sizes["dev"], sizes["sealed"]
-    gain = smallest_gain(sealed, alpha)
-    power = (
-        "can prove no gain at all"
-        if gain is None
-        else f"can prove a gain of {100 * gain:.0f} points"
-    )
-    text = (
-        f"{practice:,} practice, {dev:,} dev and {sealed:,} sealed tasks. The sealed set {power}."
-    )
+def review(specialist: Specialist, sets: Sets, progress: Progress) -> None:
+    """Says what a person would not expect of new tasks under this harness."""
+    if own := sum(bool(_system(task.request)) for tasks in sets.values() for task in tasks):
+        where = "It follows the harness's prompt." if specialist.prompt else "`ask` sends none."
+        progress.note(f"Tasks with a system message of their own: {own:,}. {where}")
+    sample = [task for task in sets["practice"] if task.taught][:_CHECKED]
+    if refused := unwritable(specialist, sample):
+        progress.note(
+            f"Warning: the output constraint forbids the right answer to {len(refused):,} of "
+            f"{len(sample):,} tasks checked, such as {refused[0].references[0].text()[:120]!r}. "
+            "Add the tool or mend the schema in harness/, and run `pawl commit`."
+        )
+
+
+def describe_sets(sets: Sets, alpha: float) -> str:
+    sizes = "{practice:,} practice, {dev:,} dev and {sealed:,} sealed tasks"
+    text = sizes.format_map({name: len(tasks) for name, tasks in sets.items()})
+    if (units := len({task.unit for task in sets["sealed"]})) < len(sets["sealed"]):
+        text += f", which count as {units:,} since the turns of a conversation count once"
+    if (gain := smallest_gain(units, alpha)) is None:
+        text += ". The sealed set can prove no gain at all."
+    else:
+        text += f". The sealed set can prove a gain of {100 * gain:.0f} points."
     if gain is None or gain > 0.15:
         text += " To prove smaller gains, bring more rows with `pawl tasks add`."
     return text
@@ -112,6 +133,16 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+
+
+def _from_the_start(tasks: list[Task]) -> list[Task]:
+    """A later turn's request shows the earlier answers, so a conversation is taught in order."""
+    left = Counter(task.conversation for task in tasks if task.taught)
+    turns = [n for n, task in enumerate(tasks) if task.conversation]
+    for n in sorted(turns, key=lambda n: len(tasks[n].request.messages)):
+        left[tasks[n].conversation] -= 1
+        tasks[n] = tasks[n].model_copy(update={"taught": left[tasks[n].conversation] >= 0})
+    return tasks
 
 
 def _system(request: Request) -> str:

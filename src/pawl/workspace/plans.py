@@ -9,6 +9,9 @@ from pawl.core.progress import Progress
 from pawl.improve.budget import UNLIMITED
 from pawl.store.store import Store
 
+TRAINING = "training"
+"""The scratch folder of the plan's checkpoint."""
+
 _UNITS = {"h": 3600, "m": 60, "s": 1}
 _PART = r"(\d{1,6}(?:\.\d+)?)\s*(h|m|s)(?:ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)?\s*"
 
@@ -34,6 +37,8 @@ def unfinished(store: Store) -> Plan | None:
 
 
 def begin(store: Store, generations: int, budget: float | None) -> Plan:
+    for stale in store.scratch(TRAINING).iterdir():
+        stale.unlink()  # A new plan never resumes an old one's training.
     last = len(store.ledger.entries("generation")) + generations
     entry = store.ledger.append("plan", {"last_generation": last, "budget": budget})
     return Plan(entry.seq, last, budget)

@@ -19,6 +19,7 @@ from pawl.trial.embeddings import CachedEmbedder
 from pawl.trial.pairs import Pairs
 from pawl.trial.trial import Trial
 from pawl.workspace.config import CONFIG, CONTRACT, Config, read_toml
+from pawl.workspace.plans import TRAINING
 from pawl.workspace.sets import load_set
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ class Runtime:
     def trainer(self) -> Trainer:
         from pawl.engine.training import LoraTrainer
 
-        return LoraTrainer(self.engine, self.store.scratch("training"))
+        return LoraTrainer(self.engine, self.store.scratch(TRAINING))
 
     def contract(self) -> Contract:
         return read_toml(self.root / CONTRACT, Contract)

@@ -6,7 +6,6 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from pawl.core.digests import short
 from pawl.core.errors import InputError
 from pawl.core.progress import Progress, Silent
 from pawl.core.tasks import SetName, Task
@@ -18,7 +17,7 @@ from pawl.workspace import history, plans, sets
 from pawl.workspace.config import CONFIG, DEFAULT_BASE, STORE, Config, read_toml
 from pawl.workspace.folder import Folder
 from pawl.workspace.history import GenerationRow
-from pawl.workspace.results import Answer, Evaluation, Shown, Status
+from pawl.workspace.results import Answer, Evaluation, Shown, Status, outline
 
 if TYPE_CHECKING:
     from pawl.workspace.runtime import Runtime
@@ -95,7 +94,7 @@ class Workspace:
         """Returns how many tasks joined each set. Those that are there already never move."""
         from pawl.workspace import adding
 
-        name = self.show().harness.default.name
+        name = self.show().specialists[0].name
         if specialist not in (None, name):
             cause = f"a workspace has one specialist, and this one's is {name!r}"
             raise InputError(cause, mend=f"For {specialist!r}, make another with `pawl init`.")
@@ -193,28 +192,20 @@ class Workspace:
 
     def show(self, ref: str = "live") -> Shown:
         pair = self.resolve(ref)
-        parts = self._pairs.get(pair)
+        parts, harness = self._pairs.get(pair), self._pairs.harness(pair)
         return Shown(
             pair=pair,
+            model=harness.model,
             base=parts.base,
-            adapters=parts.adapters,
-            harness=self._pairs.harness(pair),
+            specialists=tuple(outline(s, parts.adapters.get(s.name)) for s in harness.specialists),
             verdicts=tuple(history.verdicts_on(self._store, pair)),
         )
 
     def diff(self, before: str = "live", after: str | None = None) -> list[str]:
         """What differs, a line each. Without `after`: the files in `harness/`."""
-        old = self.show(before)
         if after is None:
-            return diff_harness(old.harness, self._folder.read())
-        new = self.show(after)
-        adapters = [
-            f"adapter {name}: {short(old.adapters.get(name, 'none'))} -> "
-            f"{short(new.adapters.get(name, 'none'))}"
-            for name in old.adapters | new.adapters
-            if old.adapters.get(name) != new.adapters.get(name)
-        ]
-        return adapters + diff_harness(old.harness, new.harness)
+            return diff_harness(self._pairs.harness(self.resolve(before)), self._folder.read())
+        return self._pairs.diff(self.resolve(before), self.resolve(after))
 
     def verify(self) -> list[str]:
         """What is wrong with the store or with a verdict. Empty when all is whole."""

@@ -178,7 +178,7 @@ class ByMeaning:
 
 
 def dump(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def as_text(message: Json) -> str:

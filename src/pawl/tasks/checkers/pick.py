@@ -26,7 +26,7 @@ def pick_checker(tasks: Sequence[Task]) -> tuple[str, str]:
             return max(sorted(named), key=named.__getitem__), "The rows name their own checkers."
         raise InputError(
             "no task has a reference, so no checker can be chosen",
-            mend="Name the column of answers with --target, or give --checker FILE.py:NAME.",
+            mend="Name the column of answers with --target.",
         )
     if any(reference.calls for reference in references):
         return "tool-call", "The references call tools."
