@@ -27,12 +27,16 @@ class Study:
     tools: str | None = None
     tested: tuple[str, ...] = ("base", "harness-only", "released")
     """The others are measured on the sealed tasks alone, where a long prompt makes them slow."""
+    second_look: bool = False
+    """Whether new weights that the budget left unproven go to the whole sealed set."""
 
 
 STUDIES = {
     "banking77": Study("train.csv", "test.csv", "20m"),
     "snips": Study("train.jsonl", "test.jsonl", "95m", "tools.json", tested=("released",)),
-    "e2e": Study("devset.csv", "testset_w_refs.csv", "12m", tested=("base", "released")),
+    "e2e": Study(
+        "devset.csv", "testset_w_refs.csv", "12m", tested=("base", "released"), second_look=True
+    ),
 }
 
 
@@ -49,11 +53,15 @@ def run(name: str, data: Path, work: Path) -> dict[str, Any]:
     if len(pawl("-C", work, "log")) == 1:
         pawl("-C", work, "improve", "--budget", study.budget)
     start, generation = pawl("-C", work, "log")
-    verdicts = pawl("-C", work, "show", "g1")["verdicts"]
+    trained = generation["trained"]
+    looks = len(pawl("-C", work, "show", trained)["verdicts"])
+    if study.second_look and looks == 1 and generation["pair"] != trained:
+        subprocess.run([sys.executable, "-m", "pawl", "-C", work, "release", trained], check=False)
+    verdicts = pawl("-C", work, "show", trained)["verdicts"]
     rivals = {clause["name"]: clause["against"] for clause in verdicts[0]["clauses"]}
     pairs = {
         "base": start["pair"],
-        "harness-only": rivals.get("beats-harness-only", generation["pair"]),
+        "harness-only": rivals["beats-harness-only"],
         "released": pawl("-C", work, "status")["live"],
     }
     test = {}

@@ -11,6 +11,9 @@ GATE = 0.10
 
 # The gate gets time for this many tasks at least. On fewer, only a huge gain can be proven.
 FEWEST_SEALED = 30
+# To reach this many it may take a larger share: weights that cannot be proven were trained in vain.
+WANTED_SEALED = 120
+GATE_AT_MOST = 0.30
 
 UNLIMITED = math.inf
 
@@ -43,11 +46,12 @@ class Allowance:
 
     def for_gate(self, seconds_per_task: float) -> float:
         whole, least = self.sealed * seconds_per_task, self.fewest_sealed * seconds_per_task
-        return min(whole, max(least, GATE * self.seconds))
+        wanted = min(WANTED_SEALED * seconds_per_task, GATE_AT_MOST * self.seconds)
+        return min(whole, max(least, wanted, GATE * self.seconds))
 
     def affords(self, seconds_per_task: float) -> bool:
         """Whether a pair this slow could be gated at all."""
-        return self.fewest_sealed * seconds_per_task <= 2 * GATE * self.seconds
+        return self.fewest_sealed * seconds_per_task <= GATE_AT_MOST * self.seconds
 
     def gate_tasks(self, seconds_per_task: float) -> int:
         fitting = self.deadline.left / max(seconds_per_task, 1e-9)

@@ -1,5 +1,6 @@
 """What the ledger says: refs, generations, verdicts and releases. No model is needed."""
 
+import json
 import re
 
 from pawl.core.digests import short
@@ -19,6 +20,8 @@ class GenerationRow(Record):
     released: bool
     change: str
     """`start`, `weights`, `harness` or `none`."""
+    trained: str | None = None
+    """The pair with new weights that it offered to the gate, released or not."""
     score: float | None
     """On the sealed tasks that its verdict used."""
     seconds: float
@@ -38,6 +41,7 @@ def log(store: Store) -> list[GenerationRow]:
                 if against_live.against == start.body["pair"]:
                     first_score = result.before
         fields = {key: body[key] for key in ("generation", "pair", "released", "change", "seconds")}
+        fields["trained"] = json.loads(store.get(body["candidates"]))["trained"]
         rows.append(GenerationRow(**fields, verdict=outcome, score=score, time=entry.time))
     first = GenerationRow(
         generation=0,

@@ -182,6 +182,8 @@ class _Run:
             note(
                 f"The budget left time for only part of the {len(self.gate.sealed):,} sealed tasks."
             )
+            if verdicts[0].verdict == "inconclusive":
+                note(f"`pawl release {short(verdicts[0].pair)}` judges it again, on all of them.")
         for pair in (offer.trained, offer.harness_only):
             if pair and pair != self.store.ledger.ref("live") and self.gate.is_barred(pair):
                 note(f"{short(pair)} was rolled back once, so only `pawl release` can release it.")
