@@ -165,3 +165,16 @@ def test_weights_are_held_in_16_bits_only_where_that_loses_nothing():
     torch.testing.assert_close(Compact(exact).weight, exact, rtol=0, atol=2**-24)
     assert not Compact.can_hold(exact + 1e-4)
     assert not Compact.can_hold(exact * 2**20)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gemma3_text", "gpt2"])
+def test_rows_under_one_long_prefix_give_the_references_logits(
+    architecture, tiny_model, engine_for
+):
+    engine, model = engine_for(tiny_model(architecture)), tiny.reference(tiny_model(architecture))
+    cases = [[*range(5, 105), *ids] for ids in branching(12, 1, stem=10)]
+    for _ in range(2):
+        steps = finish(engine, [engine.submit_ids(ids, prompt()) for ids in cases])
+        for ids, step in zip(cases, steps, strict=True):
+            assert_agrees(model, ids, step)
+        cases = [[*ids, 7, 8, 9] for ids in cases]

@@ -1,13 +1,15 @@
 """Attention over a batch's tree of tokens, as a function that transformers' models call."""
 
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pawl.engine.batches import Batch
-from pawl.engine.tiles import plan
+from pawl.engine.batches import Batch, Span
+from pawl.engine.tiles import common_past, plan
 
 
 class KeyValues:
@@ -34,14 +36,11 @@ class Attention:
     """One batch's attention. Without a `store`, slot n is row n and gradients flow."""
 
     def __init__(self, batch: Batch, store: KeyValues | None, device: torch.device) -> None:
-        stacks, order = plan(batch.spans)
-        self._store = store
+        self._spans, self._store, self._device = batch.spans, store, device
         self._slots = torch.tensor(batch.row_slots(), device=device)
-        self._rows = [torch.from_numpy(s.rows).to(device).flatten() for s in stacks]
-        self._keys = [torch.from_numpy(s.slots).to(device).flatten() for s in stacks]
-        self._distances = [torch.from_numpy(s.distance).to(device) for s in stacks]
-        self._order = torch.from_numpy(order).to(device)
-        self._masks: dict[tuple[int, int | None], list[Tensor]] = {}
+        # Only the CPU's kernel hands back the sums that two parts are joined by.
+        length = common_past(batch.spans) if store is not None and device.type == "cpu" else 0
+        self._stem = torch.tensor(batch.spans[0].slots[:length]) if length else None
 
     def __call__(
         self,
@@ -56,23 +55,55 @@ class Attention:
     ) -> Tensor:
         if self._store is not None:
             k, v = self._store.write(layer, self._slots, k, v)
-        heads, key_heads = q.shape[1], k.shape[1]
-        group = heads // key_heads
-        outputs = []
-        masks = self._masks_for(group, window, q.dtype)
+        if self._stem is None or window or softcap or k.shape[-1] != v.shape[-1]:
+            [out] = self._whole.apply(partial(_product, scale=scale, cap=softcap), q, k, v, window)
+            return out
+        # All rows meet the prefix that they share in one dense product, and the rest in tiles.
+        product = partial(_product_with_sums, scale=scale)
+        stem = product(_by_group(q, k.shape[1], 1), *(_gather(x, self._stem, 1) for x in (k, v)))
+        stem_out, stem_sum = (_by_row(x, q.shape[1]) for x in stem)
+        own_out, own_sum = self._branches.apply(product, q, k, v, None)
+        return torch.lerp(own_out, stem_out, torch.sigmoid(stem_sum - own_sum).to(q.dtype))
+
+    @cached_property
+    def _whole(self) -> "_Tiles":
+        return _Tiles(self._spans, self._device)
+
+    @cached_property
+    def _branches(self) -> "_Tiles":
+        cut = 0 if self._stem is None else len(self._stem)
+        spans = [Span(s.adapter, (), s.slots[cut:], s.start - cut) for s in self._spans]
+        return _Tiles(spans, self._device)
+
+
+class _Tiles:
+    """A plan of tiles, as tensors."""
+
+    def __init__(self, spans: Sequence[Span], device: torch.device) -> None:
+        stacks, order = plan(spans)
+        self._rows = [torch.from_numpy(s.rows).to(device).flatten() for s in stacks]
+        self._keys = [torch.from_numpy(s.slots).to(device).flatten() for s in stacks]
+        self._distances = [torch.from_numpy(s.distance).to(device) for s in stacks]
+        self._order = torch.from_numpy(order).to(device)
+        self._masks: dict[tuple[int, int | None], list[Tensor]] = {}
+
+    def apply(
+        self,
+        product: Callable[..., list[Tensor]],
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        window: int | None,
+    ) -> list[Tensor]:
+        """Each of the product's results, as [rows, heads, width]."""
+        heads, key_heads, results = q.shape[1], k.shape[1], []
+        masks = self._masks_for(heads // key_heads, window, q.dtype)
         for rows, keys, mask in zip(self._rows, self._keys, masks, strict=True):
-            tiles = len(mask)
-            # The query heads of a group become rows of one head, so that its keys are read once.
-            qs = q.index_select(0, rows).view(tiles, -1, key_heads, group, q.shape[2])
-            qs = qs.transpose(1, 2).flatten(2, 3)  # [tiles, key heads, queries * group, width]
-            ks = k.index_select(0, keys).view(tiles, -1, *k.shape[1:]).transpose(1, 2)
-            vs = v.index_select(0, keys).view(tiles, -1, *v.shape[1:]).transpose(1, 2)
-            out = _product(qs, ks, vs, mask, scale, softcap)
-            out = out.unflatten(2, (-1, group)).transpose(1, 2)
-            outputs.append(out.reshape(len(rows), heads, -1))
-        return (outputs[0] if len(outputs) == 1 else torch.cat(outputs)).index_select(
-            0, self._order
-        )
+            queries = _by_group(q.index_select(0, rows), key_heads, len(mask))
+            made = product(queries, _gather(k, keys, len(mask)), _gather(v, keys, len(mask)), mask)
+            results.append([_by_row(x, heads) for x in made])
+        joined = (p[0] if len(p) == 1 else torch.cat(p) for p in zip(*results, strict=True))
+        return [x.index_select(0, self._order) for x in joined]
 
     def _masks_for(self, group: int, window: int | None, dtype: torch.dtype) -> list[Tensor]:
         if (group, window) not in self._masks:
@@ -85,14 +116,42 @@ class Attention:
         return self._masks[group, window]
 
 
+def _by_group(q: Tensor, key_heads: int, tiles: int) -> Tensor:
+    """[tiles, key heads, queries * group, width]
+
+    The query heads of a group become rows of one head, so that its keys are read once.
+    """
+    grouped = q.reshape(tiles, -1, key_heads, q.shape[1] // key_heads, q.shape[2])
+    return grouped.transpose(1, 2).flatten(2, 3)
+
+
+def _by_row(x: Tensor, heads: int) -> Tensor:
+    """Undoes `_by_group`."""
+    return x.unflatten(2, (-1, heads // x.shape[1])).transpose(1, 2).reshape(-1, heads, x.shape[-1])
+
+
+def _gather(x: Tensor, slots: Tensor, tiles: int) -> Tensor:
+    """[tiles, key heads, keys, width]"""
+    return x.index_select(0, slots).view(tiles, -1, *x.shape[1:]).transpose(1, 2)
+
+
 def _product(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float | None, softcap: float | None
-) -> Tensor:
-    if not softcap:
-        return functional.scaled_dot_product_attention(q, k, v, attn_mask=mask, scale=scale)
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor, *, scale: float | None, cap: float | None
+) -> list[Tensor]:
+    if not cap:
+        return [functional.scaled_dot_product_attention(q, k, v, attn_mask=mask, scale=scale)]
     scores = q @ k.mT * (scale or q.shape[-1] ** -0.5)
-    scores = torch.tanh(scores / softcap) * softcap + mask
-    return scores.softmax(-1, dtype=torch.float32).to(v.dtype) @ v
+    scores = torch.tanh(scores / cap) * cap + mask
+    return [scores.softmax(-1, dtype=torch.float32).to(v.dtype) @ v]
+
+
+def _product_with_sums(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, *, scale: float | None
+) -> list[Tensor]:
+    """The output, and the logarithm of each query's sum of weights."""
+    kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    out, sums = kernel(q, k, v, attn_mask=mask, scale=scale)
+    return [out, sums.unsqueeze(-1)]
 
 
 def packed_attention(

@@ -18,6 +18,7 @@ _READ = 4  # fetching a key
 _CALL = 2000  # one more stack
 
 _MAX_QUERIES = 96  # Longer spans are cut, so that early queries skip the keys after them.
+_LONG_PREFIX = 64
 
 Indices = NDArray[np.int64]
 
@@ -56,6 +57,14 @@ def plan(spans: Sequence[Span]) -> tuple[list[Stack], Indices]:
     stacks = [_stack(group) for group in groups]
     _, order = np.unique(np.concatenate([s.rows.ravel() for s in stacks]), return_index=True)
     return stacks, order
+
+
+def common_past(spans: Sequence[Span]) -> int:
+    """The length of the computed prefix that all spans share, or 0 if too little is shared."""
+    first, last = min(span.slots for span in spans), max(span.slots for span in spans)
+    pairs = zip(first[: min(span.start for span in spans)], last, strict=False)
+    length = sum(a == b for a, b in pairs)
+    return length if length >= _LONG_PREFIX and len(spans) > 1 else 0
 
 
 def _cost(queries: int, keys: int) -> int:
