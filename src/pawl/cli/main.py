@@ -40,7 +40,7 @@ for command in (
     working.export,
     looking.verify,
 ):
-    app.command()(command)
+    app.command(short_help=(command.__doc__ or "").partition(". ")[0].rstrip(".") + ".")(command)
 
 
 def _version(asked: bool) -> None:
