@@ -35,7 +35,10 @@ class LoraTrainer:
         sample = random.Random(0).sample(lessons, min(len(lessons), recipe.batch_size))
         if not (rows := [row for row in map(self.row, sample) if row]):
             return 0.0
-        weights, started = self._weights(None, recipe), time.monotonic()
+        weights = self._weights(None, recipe)
+        # The first pass back lays the weights out, which is no part of the pace.
+        self._gradients.accumulate([Row(rows[0].tokens[-2:], 1)], weights)
+        started = time.monotonic()
         self._gradients.accumulate(rows, weights)
         return (time.monotonic() - started) / len(rows) * len(lessons) * recipe.epochs
 
