@@ -38,6 +38,11 @@ def llama(*settings: dict[str, Any]) -> list[Side]:
     return [Side("llama-server", "llama_server.LlamaServer", **options) for options in settings]
 
 
+def continuous(*requests: int) -> list[Side]:
+    kind = "transformers_sides.Continuous"
+    return [Side("continuous batching", kind, page=16, requests=n, rows=16) for n in requests]
+
+
 def trl(*batches: int) -> list[Side]:
     return [Side("TRL", "transformers_sides.Trl", batch=batch) for batch in batches]
 
@@ -51,8 +56,8 @@ def contests(data: Path, chat: Chat) -> dict[str, Callable[[], Contest]]:
             [
                 pawl(),
                 generating(4, batches=1)[0],
-                Side("continuous batching", "transformers_sides.Continuous", page=32, requests=16),
-                *llama({"dtype": "float16", "slots": 16}),
+                *continuous(4, 16),
+                *llama({"dtype": "float16", "slots": 8}, {"dtype": "float16", "slots": 16}),
             ],
         ),
         "unrelated": lambda: (workloads.unrelated(32, 64, 64), [pawl(), *generating(32)]),

@@ -1,6 +1,7 @@
 """transformers with PEFT, transformers' continuous batching, and TRL."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -50,17 +51,23 @@ class Generating:
 
 
 class Continuous:
-    def __init__(self, setup: Setup, *, page: int, requests: int) -> None:
-        self._model = _adapted(setup, merged=True)
+    def __init__(self, setup: Setup, *, page: int, requests: int, rows: int) -> None:
+        """`rows` of the work stand for all, with the shared prefix and the set-up paid once."""
+        self._model, self._rows = _adapted(setup, merged=True), rows
         self._options = {
             "page_size": page,
-            "num_blocks": 40_000 // page,
+            "num_blocks": 20_000 // page,
             "max_requests_per_batch": requests,
-            "max_batch_tokens": 1024,
+            "max_batch_tokens": 256,
         }
 
     def run(self, work: Generate) -> float:
         rows = [ids for ids in work.prompts for _ in range(work.samples)]
+        part = rows[: self._rows]
+        once = self._time(rows[:1], replace(work, new_tokens=1))
+        return once + (self._time(part, work) - once) * len(rows) / len(part)
+
+    def _time(self, rows: list[list[int]], work: Generate) -> float:
         config = transformers.GenerationConfig(eos_token_id=-1, pad_token_id=0, **_sampling(work))
         batching = transformers.ContinuousBatchingConfig(**self._options)
         started = time.perf_counter()

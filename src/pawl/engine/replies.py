@@ -13,6 +13,8 @@ from pawl.core.harness import Sampling
 from pawl.engine.chat import Chat
 from pawl.engine.scheduler import Sequence
 
+_BLOCK = 256
+
 
 class Reply:
     def __init__(self, sequence: Sequence, prompt: Prompt, chat: Chat, context: int) -> None:
@@ -71,12 +73,18 @@ class Reply:
 def _sample(logits: NDArray[np.float32], sampling: Sampling, random: np.random.Generator) -> int:
     if sampling.temperature == 0:
         return int(logits.argmax())
-    weights = np.exp(logits.astype(np.float64) / sampling.temperature)
+    weights = np.exp(logits / sampling.temperature)
     if sampling.top_p < 1:
         ranked = np.sort(weights)[::-1]
-        last = np.searchsorted(ranked.cumsum(), sampling.top_p * ranked.sum())
+        last = np.searchsorted(ranked.cumsum(dtype=np.float64), sampling.top_p * ranked.sum())
         weights[weights < ranked[min(int(last), len(ranked) - 1)]] = 0
-    total = weights.cumsum()
+    # A block first, and then a token in it: a running sum over the whole vocabulary is slow.
+    start = _BLOCK * _draw(np.add.reduceat(weights, range(0, len(weights), _BLOCK)), random)
+    return start + _draw(weights[start : start + _BLOCK], random)
+
+
+def _draw(weights: NDArray[np.float32], random: np.random.Generator) -> int:
+    total = weights.cumsum(dtype=np.float64)
     return int(np.searchsorted(total, random.random() * total[-1], side="right"))
 
 
