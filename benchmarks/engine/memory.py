@@ -15,7 +15,7 @@ def measure(setup: Setup, data: Path) -> dict[str, object]:
         return {"seconds": side.seconds[0], "peak_mb": side.stop()}
 
     return {
-        "16 adapters, 64 requests": alone(workloads.unrelated(64, 48, 16)[0], adapters=16),
+        "16 adapters, 32 requests": alone(workloads.unrelated(32, 48, 16)[0], adapters=16),
         "256 tasks": alone(workloads.unrelated(256, 4, 2)[0]),
         "2,560 tasks": alone(workloads.unrelated(2560, 4, 2)[0]),
     }

@@ -178,3 +178,13 @@ def test_rows_under_one_long_prefix_give_the_references_logits(
         for ids, step in zip(cases, steps, strict=True):
             assert_agrees(model, ids, step)
         cases = [[*ids, 7, 8, 9] for ids in cases]
+
+
+@pytest.mark.parametrize("shape", [(40, 576), (576, 1024), (9, 700)])
+def test_a_compact_matrix_multiplies_as_the_dense_one_does(shape):
+    weight = torch.randn(shape).bfloat16().float()
+    if not Compact.can_hold(weight):
+        pytest.skip("torch has no such kernel for this processor")
+    x, grad, matrix = torch.randn(5, shape[1]), torch.randn(5, shape[0]), Compact(weight)
+    torch.testing.assert_close(matrix.forward(x), x @ weight.T, atol=1e-3, rtol=0)
+    torch.testing.assert_close(matrix.backward(grad), grad @ weight, atol=1e-3, rtol=0)

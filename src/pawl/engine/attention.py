@@ -85,6 +85,9 @@ class _Tiles:
         self._keys = [torch.from_numpy(s.slots).to(device).flatten() for s in stacks]
         self._distances = [torch.from_numpy(s.distance).to(device) for s in stacks]
         self._order = torch.from_numpy(order).to(device)
+        self._in_order = len(stacks) == 1 and stacks[0].rows.ravel().tolist() == [
+            *range(len(order))
+        ]
         self._masks: dict[tuple[int, int | None], list[Tensor]] = {}
 
     def apply(
@@ -99,9 +102,13 @@ class _Tiles:
         heads, key_heads, results = q.shape[1], k.shape[1], []
         masks = self._masks_for(heads // key_heads, window, q.dtype)
         for rows, keys, mask in zip(self._rows, self._keys, masks, strict=True):
-            queries = _by_group(q.index_select(0, rows), key_heads, len(mask))
+            queries = _by_group(
+                q if self._in_order else q.index_select(0, rows), key_heads, len(mask)
+            )
             made = product(queries, _gather(k, keys, len(mask)), _gather(v, keys, len(mask)), mask)
             results.append([_by_row(x, heads) for x in made])
+        if self._in_order:
+            return results[0]
         joined = (p[0] if len(p) == 1 else torch.cat(p) for p in zip(*results, strict=True))
         return [x.index_select(0, self._order) for x in joined]
 

@@ -51,6 +51,7 @@ class AdaptedLinear(nn.Module):
         super().__init__()
         self.name = name
         self.weight, self.bias = layer.weight, layer.bias
+        self._has_bias = layer.bias is not None
         self.transposed = not isinstance(layer, nn.Linear)  # GPT-2's Conv1D
         weight = layer.weight.data.T if self.transposed else layer.weight.data
         self.out_features, self.in_features = weight.shape
@@ -68,12 +69,15 @@ class AdaptedLinear(nn.Module):
         self.weight = nn.Parameter(weight.T if self.transposed else weight, requires_grad=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self._product(x.reshape(-1, self.in_features))
-        if self.bias is not None:
+        y = self.product(x.reshape(-1, self.in_features))
+        if self._has_bias:
             y = y + self.bias
         return y.view(*x.shape[:-1], self.out_features)
 
-    def _product(self, x: Tensor) -> Tensor:
+    # A step calls hundreds of these, and none has hooks: `Module`'s own call is all overhead.
+    __call__ = forward
+
+    def product(self, x: Tensor) -> Tensor:
         if torch.is_grad_enabled():
             [(training, _)] = self._selection.adapters  # One adapter trains, on every layer.
             down, up = (part.to(x.dtype) for part in training[self.name])
@@ -87,14 +91,42 @@ class AdaptedLinear(nn.Module):
         return y
 
 
+class FusedNorm(nn.Module):
+    """RMS normalisation in one call, where the model's code spells it in seven."""
+
+    def __init__(self, norm: Any) -> None:
+        super().__init__()
+        self.weight, self.variance_epsilon = norm.weight, norm.variance_epsilon
+        self._arguments = (norm.weight.shape, norm.weight.data, norm.variance_epsilon)
+
+    @classmethod
+    def stands_for(cls, norm: Any) -> bool:
+        if not (type(norm).__name__.endswith("RMSNorm") and hasattr(norm, "variance_epsilon")):
+            return False
+        if getattr(norm, "weight", None) is None or norm.weight.dtype != torch.float32:
+            return False
+        x = torch.linspace(-1, 3, norm.weight.numel(), device=norm.weight.device)[None]
+        return norm.weight.dim() == 1 and torch.allclose(cls(norm)(x), norm(x), atol=1e-6)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.rms_norm(x, *self._arguments)
+
+    __call__ = forward
+
+
 class SelectiveHead(nn.Module):
     """Computes only the logits that will be read."""
 
     def __init__(self, head: Any, selection: Selection) -> None:
         super().__init__()
         self.weight, self.bias = head.weight, head.bias
-        self._compact = Compact(self.weight.data) if Compact.can_hold(self.weight.data) else None
+        self._compact: Compact | None = None
         self._selection = selection
+
+    def compact(self) -> None:
+        """`weight` stays: most models share it with their embeddings."""
+        if Compact.can_hold(self.weight.data):
+            self._compact = Compact(self.weight.data)
 
     def forward(self, hidden: Tensor) -> Tensor:
         rows, columns = self._selection.rows, self._selection.columns

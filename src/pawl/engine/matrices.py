@@ -1,6 +1,9 @@
 """A frozen weight matrix, in whichever form multiplies fastest."""
 
+import ctypes
+import sys
 from functools import cached_property
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -8,6 +11,7 @@ from torch.nn import functional
 
 # Half precision's smallest step. Only weights below 2**-17 can be moved at all, and by less.
 _NEGLIGIBLE = 2.0**-24
+_BLOCK = 512
 
 
 class Dense:
@@ -29,7 +33,14 @@ class Compact:
     """
 
     def __init__(self, weight: Tensor) -> None:
-        self._packed = torch.ops.quantized.linear_prepack_fp16(weight.contiguous(), None)
+        # The kernel pads its inputs to whole blocks, so a few past the last are kept apart.
+        inputs = weight.shape[1]
+        spare = inputs % _BLOCK if inputs > _BLOCK and inputs % _BLOCK <= _BLOCK // 4 else 0
+        self._sizes = [inputs - spare, spare]
+        whole, rest = weight.split(self._sizes, dim=1)
+        self._packed = torch.ops.quantized.linear_prepack_fp16(whole.contiguous(), None)
+        self._rest = rest.T.clone(memory_format=torch.contiguous_format)
+        self._kernel = torch.ops.quantized.linear_dynamic_fp16
 
     @staticmethod
     def can_hold(weight: Tensor) -> bool:
@@ -43,12 +54,13 @@ class Compact:
 
     @property
     def weight(self) -> Tensor:
-        weight: Tensor = torch.ops.quantized.linear_unpack_fp16(self._packed)[0]
-        return weight
+        return torch.cat([torch.ops.quantized.linear_unpack_fp16(self._packed)[0], self._rest.T], 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        product: Tensor = torch.ops.quantized.linear_dynamic_fp16(x, self._packed)
-        return product
+        if not self._sizes[1]:
+            return cast(Tensor, self._kernel(x, self._packed))
+        whole, rest = x.split_with_sizes(self._sizes, 1)
+        return cast(Tensor, self._kernel(whole, self._packed)).addmm_(rest, self._rest)
 
     def backward(self, grad: Tensor) -> Tensor:
         return self._transposed.forward(grad)
@@ -59,3 +71,9 @@ class Compact:
 
 
 Matrix = Dense | Compact
+
+
+def give_back_freed_memory() -> None:
+    """glibc keeps the 32-bit weights that were let go, in arenas that nothing uses again."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

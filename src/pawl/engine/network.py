@@ -14,7 +14,9 @@ from pawl.core.errors import InputError
 from pawl.core.executors import Dtype
 from pawl.engine.attention import Attention, KeyValues, packed_attention
 from pawl.engine.batches import Batch, Span, pack
-from pawl.engine.layers import AdaptedLinear, Lora, Selection, SelectiveHead
+from pawl.engine.layers import AdaptedLinear, FusedNorm, Lora, Selection, SelectiveHead
+from pawl.engine.llama import LlamaPass
+from pawl.engine.matrices import give_back_freed_memory
 
 
 class Network:
@@ -32,9 +34,14 @@ class Network:
         self.vocabulary: int = len(self.model.get_output_embeddings().weight)
         self._selection = Selection()
         self.linears = self._replace_layers()
+        fits = LlamaPass.fits(self.model)
+        self._own_pass = LlamaPass(self.model, self._selection) if fits else None
         self.packed = False
         self.bytes_per_token = 0
         self._try_packing(config)
+        give_back_freed_memory()
+        self.model.get_output_embeddings().compact()
+        give_back_freed_memory()
 
     def logits(
         self,
@@ -62,11 +69,11 @@ class Network:
                 self._selection.adapters.append((adapters[name], rows))
         row_of = {slot: row for row, slot in enumerate(batch.row_slots())}
         self._selection.rows = self._tensor([row_of[slot] for slot in batch.wanted])
-        return self._call(
-            input_ids=self._tensor([tokens]),
-            position_ids=self._tensor([positions]),
-            pawl_attention=Attention(batch, store, self.device),
-        )
+        ids, places = self._tensor(tokens), self._tensor(positions)
+        attention = Attention(batch, store, self.device)
+        if self._own_pass is not None and store is not None:
+            return self._own_pass(ids, places, attention)
+        return self._call(input_ids=ids[None], position_ids=places[None], pawl_attention=attention)
 
     def _run_padded(self, batch: Batch, adapters: Mapping[str, Lora]) -> Tensor:
         wanted, parts = set(batch.wanted), []
@@ -101,6 +108,8 @@ class Network:
             elif isinstance(layer, nn.Linear | Conv1D) and _is_plain(layer):
                 linears[name] = AdaptedLinear(name, layer, self._selection)
                 self.model.set_submodule(name, linears[name])
+            elif FusedNorm.stands_for(layer):
+                self.model.set_submodule(name, FusedNorm(layer))
         return linears
 
     @torch.no_grad()
@@ -114,8 +123,10 @@ class Network:
         expected = self._run_padded(Batch(spans, last), {}).float()
         own, store = self.model.config._attn_implementation, KeyValues(16)
         AttentionInterface.register("pawl", packed_attention)
-        for layer in self.linears.values():
+        for count, layer in enumerate(self.linears.values()):
             layer.compact()
+            if count % 16 == 0:
+                give_back_freed_memory()
         try:
             self.model.set_attn_implementation("pawl")
             self._run_packed(Batch(spans, []), {}, store)
