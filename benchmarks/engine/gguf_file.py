@@ -6,10 +6,11 @@ from pathlib import Path
 import gguf
 import numpy as np
 from peft import PeftModel
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, logging
 
 
 def write(base: Path, adapter: Path, file: Path, dtype: str) -> None:
+    logging.disable_progress_bar()
     model = AutoModelForCausalLM.from_pretrained(base, dtype="float32")
     model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
     config, writer = model.config, gguf.GGUFWriter(file, "llama")

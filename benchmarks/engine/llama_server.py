@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import time
+import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 
 from benchmarks.engine import gguf_file
 from benchmarks.engine.workloads import Generate, Setup
+from pawl.engine.chat import Chat
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -20,6 +22,11 @@ class LlamaServer:
     def __init__(self, setup: Setup, *, dtype: str, slots: int, unified: bool = False) -> None:
         if not (file := setup.scratch / f"{dtype}.gguf").exists():
             gguf_file.write(setup.base, setup.adapters[0], file, dtype)
+        # The server answers 500 to a reply that is not UTF-8, which a stray byte token makes it.
+        chat = Chat(setup.base, 0)
+        self._banned = [
+            [n, False] for n in range(len(chat.tokenizer)) if "\ufffd" in chat.text([n])
+        ]
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         self._address, self._slots = f"http://127.0.0.1:{port}", slots
@@ -49,6 +56,7 @@ class LlamaServer:
     def complete(self, prompt: list[int], work: Generate) -> list[list[int]]:
         body = {"prompt": prompt, "n_predict": work.new_tokens, "n_cmpl": work.samples}
         body |= {"temperature": work.temperature, "samplers": ["temperature"]}
+        body["logit_bias"] = self._banned
         body |= {"cache_prompt": True, "ignore_eos": True, "return_tokens": True}
         reply = self._ask("/completion", json.dumps(body).encode())
         return [sample["tokens"] for sample in (reply if isinstance(reply, list) else [reply])]
@@ -63,5 +71,8 @@ class LlamaServer:
 
     def _ask(self, path: str, body: bytes | None = None) -> Any:
         request = urllib.request.Request(self._address + path, body)
-        with _DIRECT.open(request, timeout=1800) as reply:
-            return json.load(reply)
+        try:
+            with _DIRECT.open(request, timeout=1800) as reply:
+                return json.load(reply)
+        except urllib.error.HTTPError as error:
+            raise OSError(f"llama-server: {error.read().decode(errors='replace')}") from None
