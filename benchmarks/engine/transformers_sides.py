@@ -96,7 +96,7 @@ class Trl:
             train_sampling_strategy="group_by_length",
             num_train_epochs=1,
             completion_only_loss=True,
-            gradient_checkpointing=False,
+            activation_checkpointing=False,
             bf16=False,
             use_cpu=not torch.cuda.is_available(),
             save_strategy="no",

@@ -134,7 +134,8 @@ def _by_group(q: Tensor, key_heads: int, tiles: int) -> Tensor:
 
 def _by_row(x: Tensor, heads: int) -> Tensor:
     """Undoes `_by_group`."""
-    return x.unflatten(2, (-1, heads // x.shape[1])).transpose(1, 2).reshape(-1, heads, x.shape[-1])
+    grouped = x.reshape(*x.shape[:2], -1, heads // x.shape[1], x.shape[-1])
+    return grouped.transpose(1, 2).reshape(-1, heads, x.shape[-1])
 
 
 def _gather(x: Tensor, slots: Tensor, tiles: int) -> Tensor:
