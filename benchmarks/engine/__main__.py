@@ -69,7 +69,7 @@ def contests(data: Path, chat: Chat) -> dict[str, Callable[[], Contest]]:
             workloads.unrelated(32, 16, 32),
             [pawl(adapters=4), pawl("Pawl, one adapter")],
         ),
-        "training": lambda: (workloads.banking(data, chat, 512), [pawl(), *trl(16)]),
+        "training": lambda: (workloads.banking(data, chat, 512), [pawl(), *trl(4)]),
         "shared-prefix": lambda: (workloads.banking(data, chat, 64, 400), [pawl(), *trl(4)]),
     }
 
