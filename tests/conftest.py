@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from pawl import Workspace
+from pawl.store.store import Store
 from pawl.workspace.runtime import Runtime
 from tests import scripted, tiny
 
@@ -58,3 +59,10 @@ def start(tmp_path, tiny_model, notes):
     yield make
     for workspace in opened:
         workspace.close()
+
+
+@pytest.fixture
+def store(tmp_path):
+    made = Store.create(tmp_path / ".pawl")
+    yield made
+    made.close()

@@ -4,15 +4,7 @@ from pawl.engine.engine import Engine
 from pawl.engine.files import locate
 from pawl.engine.peft_layout import read_adapter
 from pawl.engine.settings import EngineSettings
-from pawl.store.store import Store
 from tests import tiny
-
-
-@pytest.fixture
-def store(tmp_path):
-    made = Store.create(tmp_path / ".pawl")
-    yield made
-    made.close()
 
 
 @pytest.fixture

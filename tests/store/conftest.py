@@ -4,8 +4,6 @@ import textwrap
 
 import pytest
 
-from pawl.store.store import Store
-
 PRELUDE = """
 import os, sys
 from pathlib import Path
@@ -13,13 +11,6 @@ from pawl.core.errors import StoreError
 from pawl.store.store import Store
 path = Path(sys.argv[1])
 """
-
-
-@pytest.fixture
-def store(tmp_path):
-    made = Store.create(tmp_path / ".pawl")
-    yield made
-    made.close()
 
 
 @pytest.fixture

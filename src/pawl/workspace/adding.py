@@ -6,6 +6,7 @@ from pathlib import Path
 from pawl.core.tasks import SetName, Task
 from pawl.harness.first import cover
 from pawl.tasks.checkers.load import check_references
+from pawl.tasks.reading.read import collector_paused
 from pawl.tasks.splits import split
 from pawl.workspace import intake, sets
 from pawl.workspace.runtime import Runtime
@@ -21,7 +22,7 @@ def read(runtime: Runtime, file: Path, input: str | None, target: str | None) ->
 def add(runtime: Runtime, tasks: Sequence[Task], teach: int | None) -> dict[SetName, int]:
     store, config, alpha = runtime.store, runtime.config, runtime.contract().alpha
     [start] = store.ledger.entries("init")
-    with intake.collector_paused():
+    with collector_paused():
         known = {name: sets.load_set(store, name) for name in sets.NAMES}
         dealt = split(tasks, known, seed=config.seed, seal=not start.body["own_sealed"])
     dealt.sets["practice"] = intake.mark_taught(dealt.sets["practice"], config.data.checker, teach)

@@ -1,9 +1,8 @@
 """From a user's file to tasks of this workspace."""
 
-import gc
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -121,18 +120,6 @@ def describe_sets(sets: Sets, alpha: float) -> str:
     if gain is None or gain > 0.15:
         text += " To prove smaller gains, bring more rows with `pawl tasks add`."
     return text
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Tasks hold no cycles, and the collector's passes over them grow faster than the file."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _from_the_start(tasks: list[Task]) -> list[Task]:

@@ -61,7 +61,8 @@ class Workspace:
         progress: Progress | None = None,
     ) -> Self:
         """Makes a workspace whose `g0` is the prompt, tools and adapter that are given."""
-        from pawl.workspace import creation, intake
+        from pawl.tasks.reading.read import collector_paused
+        from pawl.workspace import creation
 
         given = creation.Beginning(
             data=Path(data),
@@ -78,7 +79,7 @@ class Workspace:
             base=str(base),
             seed=seed,
         )
-        with intake.collector_paused():
+        with collector_paused():
             creation.create(Path(path), given, progress or Silent())
         return cls(path, progress=progress)
 

@@ -15,14 +15,14 @@ from pawl.tasks.reading.rows import Row, RowError, Skipped
 from pawl.tasks.reading.tables import read_table
 from pawl.tasks.reading.tally import Tally
 
-__all__ = ["Reading", "Skipped", "read_tasks"]
+__all__ = ["Reading", "Skipped", "collector_paused", "read_tasks"]
 
 MAX_ROWS = 1_000_000
 _SAMPLE = 500
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Tasks hold no cycles, and searching the growing heap for some takes a third of the time."""
     was_running = gc.isenabled()
     gc.disable()
@@ -33,7 +33,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@_collector_paused()
+@collector_paused()
 def read_tasks(path: Path, *, input: str | None = None, target: str | None = None) -> Reading:
     """The tasks in a file, in its order. `input` and `target` name columns that need no guess."""
     table = read_table(path, sought_for_tasks(input, target))
