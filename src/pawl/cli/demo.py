@@ -9,7 +9,7 @@ import typer
 
 from pawl.cli import demo_tasks
 from pawl.cli.looking import say_log
-from pawl.cli.options import AsJson
+from pawl.cli.options import AsJson, Commands
 from pawl.cli.terminal import progress, say, say_json
 
 if TYPE_CHECKING:
@@ -84,3 +84,6 @@ def _open(folder: Path, base: str | None) -> "Workspace":
             base=base or DEFAULT_BASE,
             progress=progress,
         )
+
+
+COMMANDS: Commands = {"demo": demo}

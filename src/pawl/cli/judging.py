@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pawl.cli.options import AsJson, Ref, workspace
+from pawl.cli.options import AsJson, Commands, Ref, workspace
 from pawl.cli.terminal import progress, say, say_json
 from pawl.core.digests import short
 
@@ -65,3 +65,21 @@ def _conclude(verdict: "Verdict", as_json: bool) -> None:
     else:
         say(*verdict_lines(verdict))
     raise typer.Exit(EXIT_CODES[verdict.verdict])
+
+
+def rollback(
+    context: typer.Context,
+    ref: Annotated[
+        str | None, typer.Argument(help="A pair that has been live. Default: the one before.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make an earlier release live again."""
+    pair = workspace(context).rollback(ref)
+    if as_json:
+        say_json({"pair": pair})
+    else:
+        say(f"{short(pair)} is live.")
+
+
+COMMANDS: Commands = {"gate": gate, "release": release, "rollback": rollback, "compare": compare}

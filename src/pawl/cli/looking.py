@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pawl.cli.judging import verdict_lines
-from pawl.cli.options import AsJson, Ref, workspace
+from pawl.cli.options import AsJson, Commands, Ref, workspace
 from pawl.cli.terminal import say, say_json, say_table
 from pawl.core.digests import short
 from pawl.core.progress import duration
@@ -112,3 +112,6 @@ def verify(context: typer.Context, as_json: AsJson = False) -> None:
     else:
         say(*(problems or ["The store is whole, and every verdict follows from its evidence."]))
     raise typer.Exit(1 if problems else 0)
+
+
+COMMANDS: Commands = {"status": status, "log": log, "show": show, "diff": diff, "verify": verify}

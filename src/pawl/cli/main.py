@@ -2,13 +2,26 @@
 
 import io
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from pawl.cli import demo, judging, looking, preview, starting, working
+from pawl.cli import (
+    auditing,
+    demo,
+    editing,
+    improving,
+    judges,
+    judging,
+    looking,
+    preview,
+    running,
+    signals,
+    starting,
+)
 from pawl.cli.terminal import progress, say
 from pawl.core.errors import PawlError
 
@@ -18,29 +31,41 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-tasks = typer.Typer(no_args_is_help=True, help="Read files of tasks, and add them.")
-tasks.command()(preview.preview)
-tasks.command()(starting.add)
-app.add_typer(tasks, name="tasks")
-for command in (
-    demo.demo,
-    starting.init,
-    working.improve,
-    working.ask,
-    working.eval,
-    looking.status,
-    looking.log,
-    looking.show,
-    looking.diff,
-    working.commit,
-    judging.gate,
-    judging.release,
-    judging.compare,
-    working.rollback,
-    working.export,
-    looking.verify,
-):
-    app.command(short_help=(command.__doc__ or "").partition(". ")[0].rstrip(".") + ".")(command)
+_GROUPS = {
+    "tasks": "Read files of tasks, and add them.",
+    "contract": "Show the contract, and accept a change to it.",
+    "judge": "Check a model judge against labelled cases.",
+    "memory": "Show and delete what is remembered of a user.",
+    "tools": "The functions that the agent has saved.",
+}
+_TOPICS = (
+    demo,
+    starting,
+    preview,
+    improving,
+    running,
+    looking,
+    auditing,
+    signals,
+    editing,
+    judging,
+    judges,
+)
+
+
+def _register() -> None:
+    groups = {"": app}
+    for topic in _TOPICS:
+        for words, command in topic.COMMANDS.items():
+            group, _, name = words.rpartition(" ")
+            if group not in groups:
+                groups[group] = typer.Typer(no_args_is_help=True, help=_GROUPS[group])
+                app.add_typer(groups[group], name=group)
+            brief = re.split(r"\.\s", command.__doc__ or "")[0].rstrip(".") + "."
+            groups[group].command(name, short_help=brief)(command)
+
+
+_register()
 
 
 def _version(asked: bool) -> None:

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +10,9 @@ from pawl.cli.terminal import progress
 
 if TYPE_CHECKING:
     from pawl.workspace.workspace import Workspace
+
+Commands = dict[str, Callable[..., None]]
+"""By name. A name of two words is a group's and the command's."""
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 Ref = Annotated[str, typer.Argument(help="live, g0, g1 ... or the start of a digest.")]

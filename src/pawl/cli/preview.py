@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from pawl.cli.options import AsJson, DataFile, Input, Target
+from pawl.cli.options import AsJson, Commands, DataFile, Input, Target
 from pawl.cli.terminal import progress, say_json
 
 if TYPE_CHECKING:
@@ -44,3 +44,6 @@ def _shown(task: "Task") -> "Json":
 
 def _answer(message: "Message") -> "str | Json":
     return message.to_openai() if message.calls else message.content
+
+
+COMMANDS: Commands = {"tasks preview": preview}

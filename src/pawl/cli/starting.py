@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from pawl.cli.options import AsJson, DataFile, Input, Target, Teach, workspace
+from pawl.cli.options import AsJson, Commands, DataFile, Input, Target, Teach, workspace
 from pawl.cli.terminal import progress, say, say_json
 
 
@@ -83,3 +83,6 @@ def add(
         say_json(added)
     else:
         say("Added " + ", ".join(f"{count:,} {name}" for name, count in added.items()) + " tasks.")
+
+
+COMMANDS: Commands = {"init": init, "tasks add": add}

@@ -19,6 +19,14 @@ class Step(Record):
     logprobs: tuple[float, ...] = ()
     """Of each token among those that the constraint allowed, at temperature 1. Forced: 0."""
     adapter: str | None = None
+    reply_tokens: int = 0
+    """From a server that counts tokens and gives no ids."""
+    seconds: float = 0
+    """How long a server took to answer. The embedded engine's batches have no such time."""
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + (len(self.token_ids) or self.reply_tokens)
 
 
 class Episode(Record):
@@ -32,4 +40,4 @@ class Episode(Record):
 
     @property
     def tokens(self) -> int:
-        return sum(step.prompt_tokens + len(step.token_ids) for step in self.steps)
+        return sum(step.tokens for step in self.steps)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from pawl.core.episodes import Step
+from pawl.core.errors import OutageError
 from pawl.core.harness import Sampling
 from pawl.core.messages import Message, Tool
 from pawl.core.pairs import Adapter
@@ -23,7 +24,8 @@ class ExecutorIdentity(Record):
     base: str
     tokenizer: str
     template: str
-    dtype: Dtype
+    dtype: Dtype | None
+    """None: a server does not say."""
     engine: str
 
 
@@ -72,8 +74,8 @@ class Executor(Protocol):
     def submit(self, prompt: Prompt) -> int:
         """Queues a prompt and returns its ticket."""
 
-    def advance(self) -> list[tuple[int, Step]]:
-        """Does a short piece of work, and returns the tickets that it finished."""
+    def advance(self) -> Sequence[tuple[int, Step | OutageError]]:
+        """Does a short piece of work, and returns the tickets that it finished or gave up on."""
 
     def cancel(self, ticket: int) -> None: ...
 

@@ -26,12 +26,27 @@ class Comparison(Record):
     worse: int
 
 
+class Paired(Record):
+    """Two pairs' scores on the same tasks, by opaque id. It holds no task's text."""
+
+    units: tuple[str, ...]
+    """For each task, the unit that it counts in: itself, or its conversation."""
+    before: tuple[float | None, ...]
+    after: tuple[float | None, ...]
+    """`None` where no score could be given."""
+
+
 class Clause(Record):
     name: str
     verdict: Outcome
     reason: str
     against: str | None = None
     comparison: Comparison | None = None
+    applies: bool = True
+    """A clause that does not apply passes, and its reason says why."""
+    rule: Literal["gain", "margin", "no-proven-loss", "floor", "fact"] = "fact"
+    """What was asked: a proven gain, a proven margin, no proven loss, a floor, or a plain fact."""
+    threshold: float | None = None
 
 
 class Verdict(Record):

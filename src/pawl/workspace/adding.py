@@ -20,7 +20,7 @@ def read(runtime: Runtime, file: Path, input: str | None, target: str | None) ->
 
 
 def add(runtime: Runtime, tasks: Sequence[Task], teach: int | None) -> dict[SetName, int]:
-    store, config, alpha = runtime.store, runtime.config, runtime.contract().alpha
+    store, config, alpha = runtime.store, runtime.config, 0.05
     [start] = store.ledger.entries("init")
     with collector_paused():
         known = {name: sets.load_set(store, name) for name in sets.NAMES}

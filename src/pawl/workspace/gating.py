@@ -1,11 +1,23 @@
 """The gate at a person's command."""
 
+from pawl.core.progress import Progress
 from pawl.core.verdicts import Evidence, Verdict
 from pawl.gate.clauses import beats, overall
 from pawl.gate.contract import Contract
-from pawl.gate.gate import BEATS_BASELINE, BEATS_HARNESS_ONLY, BEATS_LIVE
+from pawl.gate.gate import BEATS_BASELINE, BEATS_HARNESS_ONLY, BEATS_LIVE, Gate
 from pawl.store.store import Store
 from pawl.trial.pairs import Pairs
+from pawl.workspace.config import CONTRACT, read_toml
+from pawl.workspace.runtime import Runtime
+from pawl.workspace.sets import load_set
+
+
+def open_gate(runtime: Runtime, progress: Progress | None = None) -> Gate:
+    contract, sealed = (
+        read_toml(runtime.root / CONTRACT, Contract),
+        load_set(runtime.store, "sealed"),
+    )
+    return Gate(runtime.store, runtime.trial("sealed", progress), contract, sealed)
 
 
 def rivals(store: Store, pairs: Pairs, pair: str, baseline: str) -> dict[str, str]:

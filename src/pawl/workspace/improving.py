@@ -19,6 +19,8 @@ from pawl.store.store import Store
 from pawl.trial.pairs import Pairs
 from pawl.workspace import plans
 from pawl.workspace.folder import Folder
+from pawl.workspace.gating import open_gate
+from pawl.workspace.labs import make_lab
 from pawl.workspace.plans import Plan, Stopwatch
 from pawl.workspace.runtime import Runtime
 
@@ -47,7 +49,7 @@ def improve(
         watch.note(f"Resuming the interrupted run{left}. `--restart` drops it instead.")
     else:
         # No plan is stored until the estimate is out, so that whoever balks at it is not bound.
-        _announce(runtime.lab(watch), runtime.gate(watch), generations, budget)
+        _announce(make_lab(runtime, watch), open_gate(runtime, watch), generations, budget)
         plan = plans.begin(store, generations, budget)
         watch.follow(plan)
     for number in range(first, plan.last_generation + 1):
@@ -57,8 +59,18 @@ def improve(
         begun = journal.recall("start", _Start)
         runtime.hold_dtype(begun.dtype if begun else None)
         try:
-            gate, lab = runtime.gate(watch), runtime.lab(watch)
-            run = _Run(store, runtime.pairs, folder, gate, lab, plan, watch, runtime.config.seed)
+            gate, lab = open_gate(runtime, watch), make_lab(runtime, watch)
+            run = _Run(
+                store,
+                runtime.pairs,
+                folder,
+                gate,
+                lab,
+                plan,
+                watch,
+                runtime.config.seed,
+                runtime.executor.identity.dtype,
+            )
             run.generation(number, journal)
         finally:
             runtime.hold_dtype(None)
@@ -91,6 +103,7 @@ class _Run:
     plan: Plan
     watch: Stopwatch
     seed: int
+    dtype: Dtype
 
     def generation(self, number: int, journal: Journal) -> None:
         start = journal.once("start", _Start, lambda: self._start(number))
@@ -118,7 +131,7 @@ class _Run:
 
     def _start(self, number: int) -> _Start:
         share = self.watch.left / (self.plan.last_generation - number + 1)
-        dtype = self.gate.trial.executor.identity.dtype
+        dtype = self.dtype
         for last in self.store.ledger.entries("generation")[-1:]:
             if (before := last.body["dtype"]) != dtype:
                 self.watch.note(f"The dtype was {before} and is now {dtype}: baselines run again.")

@@ -1,0 +1,33 @@
+"""The loop."""
+
+from typing import Annotated
+
+import typer
+
+from pawl.cli.looking import say_log
+from pawl.cli.options import AsJson, Commands, workspace
+from pawl.cli.terminal import progress
+
+
+def improve(
+    context: typer.Context,
+    generations: Annotated[int, typer.Option(metavar="N", help="How many more to run.")] = 1,
+    budget: Annotated[
+        str | None, typer.Option(metavar="TIME", help="For all of them, as in 20m or 1h30m.")
+    ] = None,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="Drop an interrupted run instead of finishing it.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Search for a better harness, train, and release what passes the gate."""
+    opened = workspace(context)
+    try:
+        rows = opened.improve(generations, budget=budget, restart=restart)
+    except KeyboardInterrupt:
+        progress.note("Interrupted. The work so far is kept, and the same command resumes it.")
+        raise
+    say_log(rows if as_json else opened.log(), opened, as_json)
+
+
+COMMANDS: Commands = {"improve": improve}

@@ -1,0 +1,5 @@
+"""Model judges."""
+
+from pawl.cli.options import Commands
+
+COMMANDS: Commands = {}

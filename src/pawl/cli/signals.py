@@ -1,0 +1,5 @@
+"""Signals that need no reference."""
+
+from pawl.cli.options import Commands
+
+COMMANDS: Commands = {}

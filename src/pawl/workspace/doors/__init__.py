@@ -1,0 +1,1 @@
+"""The methods of `pawl.Workspace`, a topic to a file."""

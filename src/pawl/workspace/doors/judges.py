@@ -1,0 +1,12 @@
+"""Model judges."""
+
+from typing import TYPE_CHECKING
+
+from pawl.workspace.doors.opened import Opened
+
+if TYPE_CHECKING:
+    pass
+
+
+class Judges(Opened):
+    pass

@@ -1,0 +1,47 @@
+"""Looking at a workspace. No model is needed."""
+
+from typing import TYPE_CHECKING
+
+from pawl.harness.diff import diff_harness
+from pawl.workspace import history, plans, sets
+from pawl.workspace.config import CONFIG, Config, read_toml
+from pawl.workspace.doors.opened import Opened
+from pawl.workspace.history import GenerationRow
+from pawl.workspace.results import Shown, Status, outline
+
+if TYPE_CHECKING:
+    pass
+
+
+class Reading(Opened):
+    def log(self) -> list[GenerationRow]:
+        return history.log(self._store)
+
+    def status(self) -> Status:
+        live = self.resolve("live")
+        return Status(
+            live=live,
+            base=self._pairs.harness(live).model,
+            checker=read_toml(self.path / CONFIG, Config).data.checker,
+            generations=len(self._store.ledger.entries("generation")),
+            tasks=sets.sizes(self._store),
+            edited=self._folder.is_edited(),
+            interrupted=plans.unfinished(self._store) is not None,
+        )
+
+    def show(self, ref: str = "live") -> Shown:
+        pair = self.resolve(ref)
+        parts, harness = self._pairs.get(pair), self._pairs.harness(pair)
+        return Shown(
+            pair=pair,
+            model=harness.model,
+            base=parts.base,
+            specialists=tuple(outline(s, parts.adapters.get(s.name)) for s in harness.specialists),
+            verdicts=tuple(history.verdicts_on(self._store, pair)),
+        )
+
+    def diff(self, before: str = "live", after: str | None = None) -> list[str]:
+        """What differs, a line each. Without `after`: the files in `harness/`."""
+        if after is None:
+            return diff_harness(self._pairs.harness(self.resolve(before)), self._folder.read())
+        return self._pairs.diff(self.resolve(before), self.resolve(after))
