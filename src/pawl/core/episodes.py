@@ -2,10 +2,44 @@
 
 from typing import Literal
 
-from pawl.core.messages import Message
+from pawl.core.messages import Call, Message, Tool, user
 from pawl.core.record import Record
 
 Finish = Literal["stop", "length", "context"]
+Ending = Literal["answered", "steps", "time", "context", "diverged", "outage"]
+Level = Literal["weights", "context", "repl", "disk"]
+Kind = Literal[
+    "reply",  # The model wrote `message`.
+    "call",  # `call` came to `outcome`, and the model was told `text`.
+    "user",  # The user said `text`.
+    "state",  # The runbook entered the state `name`.
+    "blocked",  # The runbook held back an answer in words.
+    "compacted",  # Old steps gave way to `text`.
+    "variable",  # A large result was kept in the REPL as `name`.
+    "subagent",  # A subagent was asked `text`.
+    "skill",  # The skill `name` was loaded.
+    "recalled",  # The memory `name`, which says `text`, was put before the model.
+    "remembered",  # `text` was written to memory.
+    "saved",  # The function `name`, whose source is `text`, was saved as a private tool.
+]
+CallOutcome = Literal[
+    "ok",
+    "replayed",
+    "error",  # The tool ran and failed.
+    "fault",  # The environment made it fail.
+    "invalid",  # No such tool, or arguments that do not fit it.
+    "refused",  # By the runbook, a hook or a limit.
+    "unrecorded",  # It would have been real, and there was no recording.
+]
+_LEVELS: dict[Kind, Level] = {
+    "reply": "weights",
+    "variable": "repl",
+    "subagent": "repl",
+    "skill": "disk",
+    "recalled": "disk",
+    "remembered": "disk",
+    "saved": "disk",
+}
 
 
 class Step(Record):
@@ -29,6 +63,32 @@ class Step(Record):
         return self.prompt_tokens + (len(self.token_ids) or self.reply_tokens)
 
 
+class Event(Record):
+    """One thing that happened. Every prompt of an episode can be made again from its events."""
+
+    kind: Kind
+    name: str = ""
+    text: str = ""
+    message: Message | None = None
+    step: int = 0
+    """For a reply: its place among the episode's steps."""
+    call: Call | None = None
+    outcome: CallOutcome = "ok"
+    from_code: bool = False
+    """For a call: code in the REPL made it, so its result never entered the context."""
+    depth: int = 0
+    """1 inside a subagent."""
+
+    @property
+    def level(self) -> Level:
+        """The level of state that it belongs to."""
+        return "repl" if self.from_code else _LEVELS.get(self.kind, "context")
+
+    @property
+    def worked(self) -> bool:
+        return self.call is not None and self.outcome in ("ok", "replayed")
+
+
 class Episode(Record):
     pair: str
     task: str
@@ -36,8 +96,42 @@ class Episode(Record):
     executor: str
     specialist: str
     steps: tuple[Step, ...]
+    """Empty only after an outage."""
     answer: Message
+    """Empty where the episode ended before there was one."""
+    events: tuple[Event, ...] = ()
+    """Empty where one reply is all that happened."""
+    ending: Ending = "answered"
+    tools: tuple[Tool, ...] = ()
+    """Those that could be run: the environment's, or the harness's functions and servers."""
+    followed: tuple[str, ...] = ()
+    """The loaded skills whose steps were then taken."""
 
     @property
     def tokens(self) -> int:
         return sum(step.tokens for step in self.steps)
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        """Every call made or attempted: refused, made from code, or handed back in the answer."""
+        return (*(e.call for e in self.events if e.call is not None), *self.answer.calls)
+
+    @property
+    def loaded(self) -> tuple[str, ...]:
+        """The skills that were loaded."""
+        return tuple(dict.fromkeys(e.name for e in self.events if e.kind == "skill"))
+
+    @property
+    def transcript(self) -> tuple[Message, ...]:
+        """The conversation after the request, with none of the harness's own notes."""
+        messages = []
+        for event in self.events:
+            if event.depth or event.from_code:
+                continue
+            if event.message is not None:
+                messages.append(event.message)
+            elif event.call is not None:
+                messages.append(Message(role="tool", content=event.text, call_id=event.call.id))
+            elif event.kind == "user":
+                messages.append(user(event.text))
+        return tuple(messages) if self.events else (self.answer,)

@@ -4,8 +4,11 @@ from typing import Literal, Self
 
 from pydantic import Field
 
+from pawl.core.equipment import Equipment
 from pawl.core.messages import Message, Tool
+from pawl.core.policies import ContextPolicy, Limits, MemoryPolicy, Repl, Skills
 from pawl.core.record import Json, Record
+from pawl.core.runbooks import Runbook
 
 Spelling = Literal["native", "json", "lines"]
 Listing = Literal["schemas", "signatures", "names", "none"]
@@ -70,6 +73,12 @@ class Specialist(Record):
     examples: Examples = Examples()
     constraint: Constraint = Constraint()
     sampling: Sampling
+    limits: Limits = Limits()
+    context: ContextPolicy = ContextPolicy()
+    repl: Repl = Repl()
+    skills: Skills = Skills()
+    memory: MemoryPolicy = MemoryPolicy()
+    runbook: Runbook = Runbook()
 
 
 class Harness(Record):
@@ -79,6 +88,7 @@ class Harness(Record):
     """The first is the default."""
     kept: Json = {}
     """Tables and keys of the HCP file that Pawl does not act on, kept for the round trip."""
+    equipment: Equipment = Equipment()
 
     @property
     def default(self) -> Specialist:

@@ -2,10 +2,26 @@
 
 from typing import Literal, Protocol
 
-from pawl.core.messages import Message, Request
+from pawl.core.digests import digest
+from pawl.core.messages import Call, Message, Request
 from pawl.core.record import Record
 
 SetName = Literal["practice", "dev", "sealed"]
+
+
+class Instance(Record):
+    """Which scenario of an environment a task is."""
+
+    environment: str
+    """As `FILE:NAME`, from the workspace's root."""
+    seed: int
+
+
+class Recording(Record):
+    """What a real tool once gave for a call."""
+
+    call: Call
+    result: str
 
 
 class Task(Record):
@@ -20,11 +36,24 @@ class Task(Record):
     """A checker for this task alone, spelled as for `--checker`. Empty: the workspace's."""
     fields: dict[str, str] = {}
     """The row's other cells, for a user's checker. The model never sees them."""
+    instance: Instance | None = None
+    """With one, the environment gives the tools, the user and the score."""
+    difficulty: int = 0
+    """What its generator was asked for. 0: it came from no generator."""
+    skill: str = ""
+    """The skill that it calls for."""
+    recorded: tuple[Recording, ...] = ()
+    """Replayed in place of the user's real tools."""
+    memories: tuple[str, ...] = ()
+    """What is remembered of the user when it starts."""
 
     @property
     def id(self) -> str:
-        """An opaque name that depends on the request alone."""
-        return self.request.digest()
+        """An opaque name that depends on what the agent meets, and not on the references."""
+        if not (self.instance or self.recorded or self.memories):
+            return self.request.digest()
+        met = {"request", "instance", "difficulty", "recorded", "memories"}
+        return digest(self.model_dump(mode="json", exclude_defaults=True, include=met))
 
     @property
     def unit(self) -> str:
