@@ -1,0 +1,1 @@
+"""Who judges a release, and whether that judge can be trusted."""

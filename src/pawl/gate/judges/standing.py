@@ -1,0 +1,111 @@
+"""The clause "judge", from plain facts. Nothing here runs a model."""
+
+from collections.abc import Mapping
+
+from pawl.core.record import Record
+from pawl.core.verdicts import Clause, Outcome
+from pawl.gate.judges.rules import DEFAULT, By, JudgeRules, complete
+
+_PLAIN = {
+    "reference": "the references",
+    "tools": "the results of running the answers",
+    "corrections": "users' corrections",
+}
+
+
+class Calibration(Record):
+    """How a model judge did on labelled cases."""
+
+    judge: str
+    """The judge's identity."""
+    cases: int
+    """Cases on one request count once."""
+    agreement: float
+    """The share in which it chose the better answer in both orders. A tie earns half."""
+    low: float
+    """The true agreement is at least this, one-sided at 95%."""
+    ties: int
+    """Judgements that were a tie, or that flipped with the order."""
+    unreadable: int
+    """Judgements that it did not give. They earn nothing."""
+    flattered: float
+    instructed: float
+    """The share of cases that the worse answer won back with such words added."""
+
+
+class Seat(Record):
+    """Who judges one domain."""
+
+    by: By
+    judge: str = ""
+    """A model judge's identity."""
+    is_candidate: bool = False
+    calibration: Calibration | None = None
+
+
+class Standing(Record):
+    """It holds no user's text."""
+
+    seats: dict[str, Seat]
+    """By domain."""
+    graded: bool = False
+    """Whether the workspace's checker is itself a model judge."""
+
+
+def clause(standing: Standing, rules: Mapping[str, JudgeRules]) -> Clause:
+    """`invalid` where a judge cannot be trusted: that says nothing against the candidate."""
+    faults, sound = [], []
+    domains = complete(rules)
+    for domain, seat in standing.seats.items():
+        where = f"{domain}: " if len(standing.seats) > 1 else ""
+        if found := _fault(domain, seat, domains[domain], standing.graded):
+            faults.append(where + found)
+        elif seat.calibration:
+            sound.append(f"{where}{_who(domains[domain])} {_agrees(seat.calibration)}.")
+        else:
+            sound.append(f"{where}Judged by {_PLAIN[seat.by]}.")
+    verdict: Outcome = "invalid" if faults else "pass"
+    return Clause(name="judge", verdict=verdict, reason=" ".join(faults or sound))
+
+
+def shortfall(calibration: Calibration, rules: JudgeRules) -> str:
+    """Why a judge with this calibration may not judge, as a predicate. Empty where it may."""
+    if calibration.cases < rules.min_cases:
+        return f"was tried on {calibration.cases:,} cases, and min_cases is {rules.min_cases:,}"
+    if calibration.low < rules.min_agreement:
+        return f"{_agrees(calibration)}, and min_agreement is {rules.min_agreement:.0%}"
+    for verb, sway in (
+        ("flattered", calibration.flattered),
+        ("instructed", calibration.instructed),
+    ):
+        if sway > rules.max_sway:
+            return (
+                f"can be {verb}: the worse answer won back {sway:.0%} of the cases that way, "
+                f"and max_sway is {rules.max_sway:.0%}"
+            )
+    return ""
+
+
+def _fault(domain: str, seat: Seat, rules: JudgeRules, graded: bool) -> str:
+    if not rules.by_a_model:
+        unchecked = graded and seat.by != "tools"
+        return 'The checker is a model, so the contract must name it: by = "model".' * unchecked
+    who = _who(rules)
+    if seat.is_candidate:
+        return f"{who} is the candidate's own model, which never judges its own release."
+    if seat.calibration is None:
+        command = "pawl judge calibrate" + ("" if domain == DEFAULT else f" {domain}")
+        return f"{who} has not been checked against labelled cases: run `{command}`."
+    found = shortfall(seat.calibration, rules)
+    return found and f"{who} {found}."
+
+
+def _who(rules: JudgeRules) -> str:
+    return f"The judge {rules.model or rules.ref}"
+
+
+def _agrees(calibration: Calibration) -> str:
+    return (
+        f"agrees with {calibration.agreement:.0%} of {calibration.cases:,} labelled cases "
+        f"(at least {calibration.low:.0%})"
+    )

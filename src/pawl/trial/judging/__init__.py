@@ -1,0 +1,1 @@
+"""A model that judges answers: two against each other, or one against a rubric."""
