@@ -1,0 +1,149 @@
+"""pydantic-monty: an interpreter of most of Python, which has no way to reach the machine."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Collection
+from contextlib import ExitStack, suppress
+from functools import cache
+from typing import Any
+
+from pawl.core.errors import OutageError
+from pawl.sandbox.results import HostCall, Limits, Result, stopped
+from pawl.sandbox.values import plain
+
+# Monty counts every import, unknown name and host call of a session.
+_MOST_SUSPENSIONS = 1_000_000
+
+
+@cache
+def fault() -> str:
+    """Why this sandbox cannot be used, or nothing."""
+    try:
+        Monty(Limits(), 0).close()
+    except ImportError:
+        return "pydantic-monty is not installed"
+    except OutageError as error:
+        return error.cause
+    return ""
+
+
+class Monty:
+    def __init__(self, limits: Limits, seed: int) -> None:
+        import pydantic_monty
+
+        self._limits = limits
+        self._functions: Collection[str] = ()
+        self._printed: list[str] = []
+        self._room = limits.output
+        self._call: Any = None
+        self._open = ExitStack()
+        try:
+            pool = pydantic_monty.Monty(
+                min_processes=0,
+                max_processes=1,
+                execution_clock="cpu" if sys.platform == "linux" else "wall",
+                request_timeout=limits.patience,
+            )
+            checkout = self._open.enter_context(pool).checkout(
+                limits={
+                    "max_feed_duration_secs": limits.seconds,
+                    "max_memory": limits.memory_mb << 20,
+                    "max_suspensions": _MOST_SUSPENSIONS,
+                },
+                os_policy={"sleep": "zero", "random_start": {"seed": seed}},
+            )
+            self._session = self._open.enter_context(checkout)
+        except (OSError, RuntimeError, pydantic_monty.MontyError) as error:
+            self._open.close()
+            raise OutageError(f"pydantic-monty does not start: {error}") from error
+        self._pid = self._session.worker_pid
+
+    def run(
+        self, code: str, variables: dict[str, Any], functions: Collection[str]
+    ) -> Result | HostCall:
+        self._functions, self._printed, self._room = functions, [], self._limits.output
+        stand_ins = {name: _stand_in(name) for name in functions}
+
+        def start() -> Any:
+            if variables:  # Apart from the code, which binds nothing if it does not parse.
+                self._session.feed_run("pass", inputs=variables)
+            return self._session.feed_start(
+                code, external_lookup=stand_ins, print_callback=self._print
+            )
+
+        return self._drive(start)
+
+    def resume(self, value: Any, error: str | None) -> Result | HostCall:
+        def answer() -> Any:
+            if error is None:
+                return self._call.resume({"return_value": value})
+            return self._call.resume({"exc_type": "RuntimeError", "message": error})
+
+        return self._drive(answer)
+
+    def close(self) -> None:
+        self._open.close()
+
+    def _drive(self, step: Callable[[], Any]) -> Result | HostCall:
+        import pydantic_monty as monty
+
+        try:
+            state = step()
+            while not isinstance(state, monty.MontyComplete):
+                if (
+                    isinstance(state, monty.FunctionSnapshot)
+                    and not state.is_os_function
+                    and state.function_name in self._functions
+                ):
+                    self._call = state
+                    try:
+                        return HostCall(state.function_name, *plain((state.args, state.kwargs)))
+                    except ValueError as error:
+                        state = state.resume({"exc_type": "ValueError", "message": str(error)})
+                else:
+                    # With no mount and no handler, this refuses whatever asks for the machine.
+                    state = state.resume_auto()
+            result = Result("done", "".join(self._printed), plain(state.output))
+        except (monty.MontyError, ValueError, RuntimeError) as error:
+            result = self._failure(error)
+        return stopped("output", self._limits, result.printed) if self._room < 0 else result
+
+    def _failure(self, error: Exception) -> Result:
+        import pydantic_monty as monty
+
+        printed = "".join(self._printed)
+        if isinstance(error, monty.MontyCrashedError):
+            return stopped("time" if error.timed_out else "crash", self._limits, printed)
+        if isinstance(error, RuntimeError):
+            return stopped("crash", self._limits, printed)
+        if not isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError):
+            return Result("error", printed, error=f"ValueError: {error}")
+        text = error.display("type-msg")
+        if text.startswith("MemoryError"):
+            return stopped("memory", self._limits, printed)
+        if text.startswith("TimeoutError") and "time limit exceeded" in text:
+            return stopped("time", self._limits, printed)
+        frames = error.traceback()
+        place = f" (line {frames[-1].line})" if frames else ""
+        return Result("error", printed, error=text[:1000] + place)
+
+    def _print(self, stream: str, text: str) -> None:
+        if self._room < 0:
+            return
+        self._printed.append(text[: self._room])
+        self._room -= len(text)
+        # An error raised here would reach the code only when it ends.
+        if self._room < 0 and self._pid is not None:
+            with suppress(OSError):
+                os.kill(self._pid, signal.SIGTERM)
+
+
+def _stand_in(name: str) -> Callable[[], None]:
+    """Lets the code hold a host function as a value. Monty names its calls by `__name__`."""
+
+    def function() -> None:
+        pass
+
+    function.__name__ = name
+    return function

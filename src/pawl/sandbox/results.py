@@ -1,0 +1,57 @@
+"""What sandboxed code may spend, and the ways in which it can stop."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Kind = Literal["done", "error", "time", "memory", "output", "crash"]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """For each piece of code. Time spent waiting for the host does not count."""
+
+    seconds: float = 5
+    """Of processor time, so that a busy machine gives the same result as an idle one."""
+    memory_mb: int = 256
+    output: int = 100_000
+    """Characters printed."""
+
+    @property
+    def patience(self) -> float:
+        """Seconds on the clock, for code that waits rather than computes."""
+        return 10 * self.seconds + 5
+
+
+@dataclass(frozen=True)
+class Result:
+    """After `done` and `error` the variables stand. After any other kind they are lost."""
+
+    kind: Kind
+    printed: str = ""
+    value: Any = None
+    """Of the last expression, as plain data."""
+    error: str = ""
+    """One line, for every kind but `done`."""
+
+    @property
+    def lost(self) -> bool:
+        return self.kind not in ("done", "error")
+
+
+@dataclass(frozen=True)
+class HostCall:
+    """The code called one of the host's functions, and waits for the answer."""
+
+    name: str
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+def stopped(kind: Kind, limits: Limits, printed: str) -> Result:
+    error = {
+        "time": f"the code ran for over {limits.seconds:g} s",
+        "memory": f"the code needed over {limits.memory_mb} MB of memory",
+        "output": f"the code printed over {limits.output:,} characters",
+        "crash": "the code ended its interpreter",
+    }[kind]
+    return Result(kind, printed[: limits.output], error=error)

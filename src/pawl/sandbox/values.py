@@ -1,0 +1,67 @@
+"""Plain data: all that enters or leaves a sandbox. It is spelled as JSON, and carries no code."""
+
+from typing import Any
+
+MOST_DEPTH = 100
+MOST_SIZE = 10_000_000
+"""In characters, where each item counts for ten."""
+
+_COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+
+
+def encode(value: object) -> Any:
+    """Anything that is not plain data becomes its `repr`. Raises `ValueError` past the limits."""
+    room = MOST_SIZE
+
+    def spell(item: Any, depth: int) -> Any:
+        nonlocal room
+        room -= 10 + (len(item) if isinstance(item, str | bytes) else 0)
+        room -= item.bit_length() // 4 if isinstance(item, int) else 0
+        if room < 0 or depth > MOST_DEPTH:
+            raise ValueError("the value is too large or too deep to cross the sandbox's wall")
+        if isinstance(item, int) and item.bit_length() > 64:
+            return ["int", hex(item)]  # Python limits the digits of a decimal.
+        if item is None or isinstance(item, int | float | str):
+            return item
+        if isinstance(item, bytes):
+            return ["bytes", item.hex()]
+        if isinstance(item, complex):
+            return ["complex", item.real, item.imag]
+        if isinstance(item, dict):
+            return ["dict", *(spell(part, depth + 1) for pair in item.items() for part in pair)]
+        for name, kind in _COLLECTIONS.items():
+            if isinstance(item, kind):
+                return [name, *(spell(part, depth + 1) for part in item)]  # type: ignore[attr-defined]
+        return spell(repr(item), depth)
+
+    return spell(value, 0)
+
+
+def decode(spelled: Any) -> Any:
+    """Raises `ValueError` for what `encode` cannot have written."""
+    try:
+        return _read(spelled, 0)
+    except (TypeError, KeyError, OverflowError) as error:
+        raise ValueError(f"not a value: {error}") from None
+
+
+def plain(value: object) -> Any:
+    return decode(encode(value))
+
+
+def _read(spelled: Any, depth: int) -> Any:
+    if depth > MOST_DEPTH or isinstance(spelled, dict):
+        raise ValueError("not a value")
+    if not isinstance(spelled, list):
+        return spelled
+    name, *parts = spelled
+    if name == "int":
+        return int("".join(parts), 16)
+    if name == "bytes":
+        return bytes.fromhex(*parts)
+    if name == "complex":
+        return complex(*parts)
+    items = [_read(part, depth + 1) for part in parts]
+    if name == "dict":
+        return dict(zip(items[::2], items[1::2], strict=True))
+    return _COLLECTIONS[name](items)
