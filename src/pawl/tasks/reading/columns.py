@@ -38,7 +38,7 @@ class Columns:
     def guess(self, inputs: list[str], target: str | None) -> tuple[list[str], str]:
         """Fills in what the user left out, where that is safe."""
         if target is None:
-            target = self._known_target([c for c in self.all if c not in inputs])
+            target = self.known_target(inputs)
         if not inputs:
             inputs = self._known_inputs([c for c in self.all if c != target], target)
         rest = [c for c in self.all if c not in (*inputs, target) and self._holds_content(c)]
@@ -55,6 +55,14 @@ class Columns:
         missing = ["input"] * (not inputs) + ["target"] * (target is None)
         raise self.error(f"Cannot tell which column holds the {' and which the '.join(missing)}.")
 
+    def guess_inputs(self, inputs: list[str]) -> list[str]:
+        """As `guess`, for a file with no target."""
+        if found := inputs or self._known_inputs(self.all, None):
+            return found
+        if len(rest := [column for column in self.all if self._holds_content(column)]) != 1:
+            raise self.error("Cannot tell which column holds the input.")
+        return rest
+
     def error(self, cause: str) -> InputError:
         more = f" and {len(self.all) - _LISTED:,} more" if len(self.all) > _LISTED else ""
         listed = ", ".join(map(quoted, self.all[:_LISTED])) or "none"
@@ -68,7 +76,8 @@ class Columns:
         numbered = {str(number): column for number, column in enumerate(self.all, 1)}
         return alike[0] if len(alike) == 1 else numbered.get(name.strip())
 
-    def _known_target(self, free: list[str]) -> str | None:
+    def known_target(self, inputs: list[str]) -> str | None:
+        free = [column for column in self.all if column not in inputs]
         if assertions := assertion_columns(free):
             return assertions[0]
         # In TRL's unpaired preferences, "label" says whether the completion is a good one.

@@ -19,7 +19,7 @@ LINES_SUFFIXES = (".jsonl", ".ndjson")
 def read_json(path: Path, sought: Sought) -> Table:
     """The content decides between the two forms, because each is often given the other's name."""
     if _has_value_per_line(path):
-        return Table("JSON Lines", _by_line(path))
+        return Table("JSON Lines", _by_line(path, sought))
     values = json_values(path)
     start = list(islice(values, 2))
     notes: list[str] = []
@@ -27,8 +27,8 @@ def read_json(path: Path, sought: Sought) -> Table:
         items = _unwrapped(path, start[0][1], sought, notes)
         if items is not None:
             notes.append("Its rows have no lines of their own here, so they are counted from 1.")
-            return Table("JSON", (_row(*item) for item in enumerate(items, 1)), notes)
-    return Table("JSON", (_row(*value) for value in chain(start, values)))
+            return Table("JSON", (_row(*item, sought) for item in enumerate(items, 1)), notes)
+    return Table("JSON", (_row(*value, sought) for value in chain(start, values)))
 
 
 def _has_value_per_line(path: Path) -> bool:
@@ -42,16 +42,18 @@ def _has_value_per_line(path: Path) -> bool:
     return path.suffix.lower() in LINES_SUFFIXES and "[" not in ends[0] and ends[1] == "{}"
 
 
-def _by_line(path: Path) -> Iterator[Row | Skipped]:
+def _by_line(path: Path, sought: Sought) -> Iterator[Row | Skipped]:
     for number, line in enumerate(json_lines(path), 1):
         if text := line.strip().removesuffix(","):
             try:
-                yield _row(number, decoded(text, "the line"))
+                yield _row(number, decoded(text, "the line"), sought)
             except RowError as error:
                 yield Skipped(number, str(error))
 
 
-def _row(line: int, value: Any) -> Row | Skipped:
+def _row(line: int, value: Any, sought: Sought) -> Row | Skipped:
+    if sought.bare and isinstance(value, str):
+        return Row(line, {"input": value})
     if isinstance(value, dict):
         return Row(line, value)
     if is_messages(value):

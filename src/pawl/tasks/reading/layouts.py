@@ -28,7 +28,10 @@ class Layout:
     """The well-known format that this is, if any."""
     inputs: list[str]
     target: str | None
-    """None where the input is a whole conversation, answers included."""
+    whole: bool = False
+    """Whether the input is a whole conversation, answers included."""
+    unanswered: bool = False
+    """Whether a row with no answer is a task all the same."""
     alternatives: bool = False
     """Whether a list of texts as the target is several right answers, and not one in JSON."""
     assertions: list[str] = field(default_factory=list)
@@ -53,8 +56,11 @@ class Layout:
             transcript.messages.append(system(cells[self.system]))
         if self.history:
             transcript.add_history(cells.get(self.history))
-        if self.target is None:
-            transcript.add_turns(self._conversation(cells))
+        if self.whole:
+            transcript.add_turns(self._conversation(cells), unanswered=self.unanswered)
+        elif self.target is None:
+            self._ask(transcript, cells)
+            transcript.add_answers([])
         else:
             self._ask(transcript, cells)
             self._answer(transcript, cells, self.target)
@@ -106,6 +112,9 @@ class Layout:
         else:
             values = [given]
         answers = [answer for value in values if (answer := as_text(value))]
+        if not answers and self.unanswered:
+            transcript.add_answers([])
+            return
         if not answers:
             raise RowError(f"the target ({quoted(target)}) is empty")
         if self.assertions:

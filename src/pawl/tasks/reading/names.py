@@ -59,17 +59,21 @@ class Sought:
     """For each column, the names that it may have."""
     by_number: bool = False
     """Whether the user gave columns by their numbers, as for a file with no header."""
+    bare: bool = False
+    """Whether a text that stands alone is a row, with that text as its input."""
 
     def found_in(self, cells: Iterable[str]) -> int:
         present = {plain(cell) for cell in cells if len(cell) < 200}
         return sum(not role.isdisjoint(present) for role in self.roles)
 
 
-def sought_for_tasks(input: str | None, target: str | None) -> Sought:
+def sought_for_tasks(input: str | None, target: str | None, unanswered: bool = False) -> Sought:
     def role(flag: str | None, ranks: Ranks) -> frozenset[str]:
         if flag is None or flag.isdecimal():
             return CONVERSATIONS.union(*ranks)
         return frozenset(plain(part) for part in (flag, *flag.split(",")) if part)
 
     by_number = any(flag is not None and flag.isdecimal() for flag in (input, target))
-    return Sought((role(input, INPUTS), role(target, TARGETS)), by_number)
+    roles = role(input, INPUTS), role(target, TARGETS)
+    bare = unanswered and target is None
+    return Sought(roles[:1] if bare else roles, by_number, bare)

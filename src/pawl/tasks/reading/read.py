@@ -34,14 +34,19 @@ def collector_paused() -> Iterator[None]:
 
 
 @collector_paused()
-def read_tasks(path: Path, *, input: str | None = None, target: str | None = None) -> Reading:
-    """The tasks in a file, in its order. `input` and `target` name columns that need no guess."""
-    table = read_table(path, sought_for_tasks(input, target))
+def read_tasks(
+    path: Path, *, input: str | None = None, target: str | None = None, unanswered: bool = False
+) -> Reading:
+    """The tasks in a file, in its order. `input` and `target` name columns that need no guess.
+
+    With `unanswered`, a row or a whole file may lack references.
+    """
+    table = read_table(path, sought_for_tasks(input, target, unanswered))
     start = list(islice(table.rows, _SAMPLE))
     sample = [row for row in start if isinstance(row, Row)]
     if not sample:
         raise _no_tasks(path, [row for row in start if isinstance(row, Skipped)])
-    layout, guesses = recognise(path, sample, input, target)
+    layout, guesses = recognise(path, sample, input, target, unanswered)
 
     tally = Tally()
     skipped: list[Skipped] = []
@@ -79,7 +84,7 @@ def read_tasks(path: Path, *, input: str | None = None, target: str | None = Non
 def _input_flag(layout: Layout) -> str | None:
     """None where no flag is needed, and one would shut out a file that lacks an optional column."""
     joined = len(layout.inputs) > 1 or plain(layout.inputs[0]) == "instruction"
-    return None if joined or layout.target is None else layout.inputs[0]
+    return None if joined or layout.whole else layout.inputs[0]
 
 
 def _no_tasks(path: Path, skipped: list[Skipped]) -> InputError:

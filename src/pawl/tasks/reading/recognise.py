@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ _ALTERNATIVES = names.names("targets ideal answers references")
 
 
 def recognise(
-    path: Path, sample: Sequence[Row], input: str | None, target: str | None
+    path: Path, sample: Sequence[Row], input: str | None, target: str | None, unanswered: bool
 ) -> tuple[Layout, list[str]]:
     """The layout, and notes on what was guessed."""
     columns = Columns(path, list({column: None for row in sample for column in row.cells}), sample)
@@ -35,12 +36,16 @@ def recognise(
     if set(targets) & set(inputs):
         raise columns.error("The input and the target are the same column.")
     if not targets and (chat := _chat(columns, inputs)):
-        return chat, []
+        return replace(chat, unanswered=unanswered), []
     if not inputs and not targets and columns.first("role") and columns.first("content"):
         mend = 'Give a conversation in each row, as {"messages": [...]}.'
         raise InputError("Each row is one message.", file=path, mend=mend)
-    layout = _by_columns(columns, *columns.guess(inputs, targets[0] if targets else None))
-    return layout, _notes(columns, layout, input, target)
+    if unanswered and not targets and columns.known_target(inputs) is None:
+        prompt = columns.first("system_prompt")
+        layout = Layout("", columns.guess_inputs(inputs), None, system=prompt)
+    else:
+        layout = _by_columns(columns, *columns.guess(inputs, targets[0] if targets else None))
+    return replace(layout, unanswered=unanswered), _notes(columns, layout, input, target)
 
 
 def _any(columns: Columns, column: str | None, test: Callable[[Any], bool]) -> bool:
@@ -65,7 +70,8 @@ def _chat(columns: Columns, inputs: list[str]) -> Layout | None:
         # Beside a target, a conversation that waits for an answer is only the input.
         if given and (not has_target or (column in usual and 2 * answered > len(given))):
             name = "ShareGPT conversations" if shared_gpt else "OpenAI chat rows"
-            return Layout(name, [column], None, system=columns.first("system system_prompt"))
+            prompt = columns.first("system system_prompt")
+            return Layout(name, [column], None, whole=True, system=prompt)
     return None
 
 
@@ -107,12 +113,14 @@ def _notes(columns: Columns, layout: Layout, input: str | None, target: str | No
     guessed = {}
     if input is None:
         guessed["--input"] = f"{' + '.join(map(quoted, layout.inputs))} as the input"
-    if target is None:
+    if target is None and layout.target is not None:
         guessed["--target"] = f"{quoted(layout.target)} as the target"
     notes = []
     if guessed:
         taken, flags = " and ".join(guessed.values()), " or ".join(guessed)
         notes.append(f"Took {taken}. To choose otherwise, give {flags}.")
+    if layout.target is None:
+        notes.append("No column was taken as the target. If one holds answers, give --target.")
     if layout.system:
         notes.append(f"Took {quoted(layout.system)} as the system message.")
     if layout.choices:

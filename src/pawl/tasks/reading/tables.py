@@ -9,8 +9,8 @@ from pawl.tasks.reading.json_files import LINES_SUFFIXES, read_json
 from pawl.tasks.reading.json_values import json_lines
 from pawl.tasks.reading.names import Sought
 from pawl.tasks.reading.parquet import read_parquet
-from pawl.tasks.reading.rows import Table
-from pawl.tasks.reading.text import first_bytes
+from pawl.tasks.reading.rows import Row, Table
+from pawl.tasks.reading.text import first_bytes, read_lines
 from pawl.tasks.reading.workbooks import read_workbook
 
 _REFUSED = {
@@ -39,7 +39,15 @@ def read_table(path: Path, sought: Sought) -> Table:
         return read_parquet(path)
     if path.suffix.lower() in (".json", *LINES_SUFFIXES) or _begins_as_json(path):
         return read_json(path, sought)
+    if sought.bare and path.suffix.lower() == ".txt" and not _has_header(path, sought):
+        lines = enumerate(read_lines(path), 1)
+        return Table("an input a line", (Row(n, {"input": t}) for n, t in lines if t.strip()))
     return read_delimited(path, sought)
+
+
+def _has_header(path: Path, sought: Sought) -> bool:
+    first = next((line for line in read_lines(path) if not line.isspace()), "")
+    return sought.by_number or "\t" in first or sought.found_in(re.split("[,;|]", first)) > 0
 
 
 def _begins_as_json(path: Path) -> bool:

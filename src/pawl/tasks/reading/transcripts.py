@@ -21,8 +21,11 @@ class Transcript:
     checker: str = ""
     fields: dict[str, str] = field(default_factory=dict)
 
-    def add_turns(self, given: Any) -> None:
-        """Adds a conversation, in which each assistant turn is a reference."""
+    def add_turns(self, given: Any, *, unanswered: bool = False) -> None:
+        """Adds a conversation, in which each assistant turn is a reference.
+
+        With `unanswered`, a last turn that waits for an answer is a task too.
+        """
         asked = self._is_asked()
         fault = "no assistant turn"
         for message, item in zip(read_messages(given), given, strict=True):
@@ -38,6 +41,8 @@ class Transcript:
                 self.passed_over += len(self.messages) not in self.references
             asked = asked or (message.role == "user" and bool(message.content))
             self.messages.append(message)
+        if unanswered and asked and self.messages[-1].role in ("user", "tool"):
+            self.add_answers([])
         if not self.references:
             raise RowError(fault)
 
