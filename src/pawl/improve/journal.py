@@ -11,6 +11,7 @@ R = TypeVar("R", bound=Record)
 
 class Journal:
     def __init__(self, store: Store, plan: int, generation: int) -> None:
+        self.plan, self.generation = plan, generation
         self._store = store
         self._place = {"plan": plan, "generation": generation}
 
@@ -27,3 +28,9 @@ class Journal:
             if place.items() <= entry.body.items():
                 return self._store.get_record(entry.body["result"], kind)
         return None
+
+
+def journals(store: Store) -> list[Journal]:
+    """Of each generation that ended, the first first."""
+    ended = store.ledger.entries("generation")
+    return [Journal(store, entry.body["plan"], entry.body["generation"]) for entry in ended]
