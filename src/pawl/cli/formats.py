@@ -1,0 +1,152 @@
+"""A verdict as text, as Markdown for a pull request, and as JUnit."""
+
+import re
+from collections.abc import Sequence
+from xml.etree import ElementTree
+
+from pawl.cli.terminal import escaped
+from pawl.core.digests import short
+from pawl.core.verdicts import Clause, Outcome, Verdict
+
+_WORST_FIRST: tuple[Outcome, ...] = ("invalid", "fail", "inconclusive", "pass")
+_MEANING = {"fail": "breaks", "inconclusive": "has not proven", "invalid": "cannot be trusted on"}
+_ASKED = {
+    "gain": "a proven gain",
+    "margin": "a proven margin",
+    "no-proven-loss": "no proven loss",
+    "floor": "a floor",
+    "fact": "",
+}
+_NAMED = 4
+# Together these keep a comment under GitHub's 65,536 characters.
+_TABLE_CHARACTERS = 25_000
+_CELL_CHARACTERS = 800
+_COMMAND = re.compile(r"(`\w[\w ./=:-]*`)(?!`)")
+_MARKUP = re.compile(r"[\\`*_~\[\]<>&|$]")
+# GitHub makes mentions, references, links and emoji even of escaped text. A word joiner stops it.
+_LINKING = re.compile(r"(?:[@:#]|www(?=\.)|GH(?=-\d))(?=\S)", re.IGNORECASE)
+_NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
+
+
+def as_text(verdict: Verdict) -> list[str]:
+    clauses = _worst_first(verdict)
+    width = max((len(clause.verdict) for clause in clauses), default=0)
+    lines = [f"{verdict.verdict}: {_headline(verdict)}"]
+    for clause in clauses:
+        asked = f" [{asked}]" if (asked := _asked(clause)) else ""
+        lines.append(f"  {clause.verdict:{width}}  {clause.name}{asked}: {clause.reason}")
+    return [_one_line(line) for line in (*lines, *_idle(verdict), *_footer(verdict))]
+
+
+def as_markdown(verdict: Verdict) -> str:
+    clauses = _worst_first(verdict)
+    held = [c for c in clauses if c.verdict == "pass" and c.rule not in ("gain", "margin")]
+    parts = [f"### Pawl: {verdict.verdict}", _markdown(_headline(verdict))]
+    if shown := [clause for clause in clauses if clause not in held]:
+        parts.append(_table(shown))
+    folded = [_table(held)] if held else []
+    if idle := _idle(verdict):
+        folded.append(_markdown(" ".join(idle), _CELL_CHARACTERS * 4))
+    if folded:
+        parts += ["<details><summary>The other clauses</summary>", *folded, "</details>"]
+    parts.append("\n".join(f"- {_markdown(line)}" for line in _footer(verdict)))
+    return "\n\n".join(parts) + "\n"
+
+
+def as_junit(verdict: Verdict, *, inconclusive_blocks: bool) -> str:
+    """A test case for each clause. One that is unproven and does not block is skipped."""
+    unproven = "failure" if inconclusive_blocks else "skipped"
+    tags = {"pass": "system-out", "fail": "failure", "invalid": "error", "inconclusive": unproven}
+    suite = ElementTree.Element("testsuite", name="pawl gate", tests=str(len(verdict.clauses)))
+    properties = ElementTree.SubElement(suite, "properties")
+    for name in ("verdict", "pair", "basis", "tasks", "alpha", "contract", "evidence"):
+        ElementTree.SubElement(properties, "property", name=name, value=str(getattr(verdict, name)))
+    for clause in verdict.clauses:
+        name, reason = _xml(clause.name), _xml(clause.reason)
+        case = ElementTree.SubElement(suite, "testcase", classname="pawl.gate", name=name, time="0")
+        result = ElementTree.SubElement(case, tags[clause.verdict] if clause.applies else "skipped")
+        result.text = reason
+        if result.tag != "system-out":
+            word = clause.verdict if clause.applies else "does not apply"
+            result.set("message", f"{word}: {reason}")
+    ElementTree.SubElement(suite, "system-out").text = "\n".join(map(_xml, as_text(verdict)))
+    for count, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(count, str(len(suite.findall(f"testcase/{tag}"))))
+    root = ElementTree.Element("testsuites", {k: v for k, v in suite.items() if k != "skipped"})
+    root.append(suite)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _headline(verdict: Verdict) -> str:
+    pair, clauses = short(verdict.pair), _worst_first(verdict)
+    deciding = [clause for clause in clauses if clause.verdict == verdict.verdict]
+    if verdict.verdict == "pass":
+        proven = next((c for c in deciding if c.rule in ("gain", "margin")), None)
+        return f"{pair} meets the contract." + (f" {proven.reason}" if proven else "")
+    names = ", ".join(clause.name for clause in deciding[:_NAMED])
+    more = f" and {len(deciding) - _NAMED:,} more" if deciding[_NAMED:] else ""
+    subject = f"the measurement of {pair}" if verdict.verdict == "invalid" else pair
+    return f"{subject} {_MEANING[verdict.verdict]} {names or 'the contract'}{more}."
+
+
+def _worst_first(verdict: Verdict) -> list[Clause]:
+    applying = (clause for clause in verdict.clauses if clause.applies)
+    return sorted(applying, key=lambda clause: _WORST_FIRST.index(clause.verdict))
+
+
+def _asked(clause: Clause) -> str:
+    asked = _ASKED[clause.rule]
+    if clause.rule in ("gain", "margin") and clause.against:
+        return f"{asked} against {short(clause.against)}"
+    return asked
+
+
+def _idle(verdict: Verdict) -> list[str]:
+    """The clauses that do not apply. `--json` has their reasons."""
+    names = [clause.name for clause in verdict.clauses if not clause.applies]
+    return [f"Not applicable: {', '.join(names)}."] if names else []
+
+
+def _footer(verdict: Verdict) -> list[str]:
+    if verdict.basis == "sealed":
+        basis = f"On {verdict.tasks:,} sealed tasks at alpha {verdict.alpha:.2g}"
+        if verdict.budget_left is not None:
+            basis += f"; {verdict.budget_left:.2g} of their error budget is left"
+    else:
+        basis = (
+            f"On a regression set of {verdict.tasks:,} tasks at alpha {verdict.alpha:.2g}. It is "
+            "used again and again, so it shows regressions and is no proof of a gain"
+        )
+    return [f"{basis}.", *verdict.notes]
+
+
+def _table(clauses: Sequence[Clause]) -> str:
+    rows, size = ["| Clause | Verdict | Asked | Evidence |", "|---|---|---|---|"], 0
+    for shown, clause in enumerate(clauses):
+        word = "pass" if clause.verdict == "pass" else f"**{clause.verdict}**"
+        cells = _markdown(clause.name), word, _asked(clause), _markdown(clause.reason)
+        row = f"| {' | '.join(cells)} |"
+        if (size := size + len(row)) > _TABLE_CHARACTERS:
+            rows.append(f"| and {len(clauses) - shown:,} more | | | |")
+            break
+        rows.append(row)
+    return "\n".join(rows)
+
+
+def _one_line(text: str) -> str:
+    return escaped(text.replace("\n", " "))
+
+
+def _markdown(text: str, limit: int = _CELL_CHARACTERS) -> str:
+    """Only a plain command in backticks keeps its markup."""
+    text = _one_line(text).strip()
+    parts = _COMMAND.split(text if len(text) <= limit else f"{text[:limit]}...")
+    for at in range(0, len(parts), 2):
+        apart = _LINKING.sub("\\g<0>\u2060", parts[at])
+        parts[at] = _MARKUP.sub(lambda mark: f"&#{ord(mark[0])};", apart)
+    return re.sub(r"\A(\d*)([-+#=.)])", r"\1\\\2", "".join(parts))
+
+
+def _xml(text: str) -> str:
+    return _NOT_XML.sub("\ufffd", escaped(text))
