@@ -2,22 +2,16 @@
 
 import copy
 import inspect
-import numbers
-import os
-import sys
-import threading
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
-from decimal import Decimal
+from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
-from pawl.core.digests import digest, digest_bytes, short
+from pawl.core.digests import digest
 from pawl.core.errors import InputError, OutageError
 from pawl.core.messages import Message
 from pawl.core.tasks import Task
+from pawl.tasks.user_files import Overdue, UserFile, as_score, time_limit
+
+SECONDS = 120
 
 _PARAMETERS: dict[str, Callable[[Task, Message], object]] = {
     "answer": lambda task, answer: answer.content,
@@ -30,23 +24,14 @@ _PARAMETERS: dict[str, Callable[[Task, Message], object]] = {
     "messages": lambda task, answer: [message.to_openai() for message in task.request.messages],
     "fields": lambda task, answer: dict(task.fields),
 }
-# Standard output and the import path belong to the whole process.
-_RUNNING = threading.RLock()
 
 
 class UserFunction:
     def __init__(self, path: Path, name: str) -> None:
-        self._path, self._name = path.absolute(), name
-        try:
-            source = path.read_bytes()
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"the checker cannot be read: {getattr(error, 'strerror', error)}",
-                file=path,
-                mend="Give the path of a Python file, as FILE.py:NAME.",
-            ) from None
-        self.identity = digest([digest_bytes(source), name])
-        self._function = self._load(source)
+        self._file = UserFile(path, "checker")
+        self._path, self._name = self._file.path, name
+        self.identity = digest([self._file.digest, name])
+        self._function = self._file.get(name)
         self._line = getattr(getattr(self._function, "__code__", None), "co_firstlineno", None)
         self._parameters = self._read_parameters()
 
@@ -55,56 +40,34 @@ class UserFunction:
             {name: _PARAMETERS[name](task, answer) for name in names} for names in self._parameters
         )
         try:
-            with _running_in(self._path.parent):
+            with self._file.running(), time_limit(SECONDS):
                 value = self._function(*positional.values(), **named)
                 if inspect.iscoroutine(value):
                     import asyncio
 
                     value = asyncio.run(value)
+        except Overdue as error:
+            raise OutageError(
+                f"the checker {self._name} was stopped: {error}",
+                file=self._path,
+                line=self._file.line_of(error) or self._line,
+                mend="Give what it waits for a time limit.",
+            ) from None
         except (Exception, SystemExit) as error:
             raise OutageError(
                 f"the checker {self._name} raised {type(error).__name__}: {error}",
                 file=self._path,
-                line=self._line_of(error) or self._line,
+                line=self._file.line_of(error) or self._line,
                 mend="Return 0 for an answer that is wrong or cannot be read.",
             ) from error
-        if getattr(value, "shape", None) == ():
-            value = value.item()  # NumPy's bool is not a number.
-        if isinstance(value, Decimal) and value.is_finite():
-            value = float(value)
-        if isinstance(value, numbers.Real) and not value < 0 and value <= 1:
-            return float(value)
+        if (score := as_score(value)) is not None:
+            return score
         raise OutageError(
             f"the checker {self._name} returned {value!r:.60}",
             file=self._path,
             line=self._line,
             mend="Return True, False or a number from 0 to 1.",
         )
-
-    def _load(self, source: bytes) -> Callable[..., Any]:
-        # The bytes that were hashed are the bytes that run: no stale .pyc can stand in for them.
-        module = ModuleType(f"_pawl_checker_{short(self.identity)}")
-        module.__file__ = str(self._path)
-        sys.modules[module.__name__] = module  # Dataclasses look their module up.
-        try:
-            with _running_in(self._path.parent):
-                exec(compile(source, self._path, "exec", dont_inherit=True), vars(module))
-        except (Exception, SystemExit) as error:
-            raise InputError(
-                f"the checker does not load: {type(error).__name__}: {error}",
-                file=self._path,
-                line=self._line_of(error),
-                mend="Mend the file so that Python can import it.",
-            ) from error
-        function: Callable[..., Any] | None = vars(module).get(self._name)
-        if not callable(function):
-            found = [name for name, value in vars(module).items() if inspect.isfunction(value)]
-            raise InputError(
-                f"there is no function {self._name!r}",
-                file=self._path,
-                mend=f"Name one of: {', '.join(found)}." if found else "Define it in that file.",
-            )
-        return function
 
     def _read_parameters(self) -> tuple[list[str], list[str]]:
         """Those to pass by position, and those to pass by name."""
@@ -127,34 +90,3 @@ class UserFunction:
                 cause = f"{self._name} has the parameter {each.name!r}, which Pawl cannot fill"
                 raise InputError(cause, file=self._path, line=self._line, mend=mend)
         return positional, named
-
-    def _line_of(self, error: BaseException) -> int | None:
-        if isinstance(error, SyntaxError) and error.filename == str(self._path):
-            return error.lineno
-        frames = traceback.extract_tb(error.__traceback__)
-        return next((f.lineno for f in reversed(frames) if f.filename == str(self._path)), None)
-
-
-@contextmanager
-def _running_in(folder: Path) -> Iterator[None]:
-    """Lets code import from `folder`, and sends all that it prints to standard error.
-
-    The descriptor is redirected too, for the sake of child processes and C libraries.
-    """
-    with _RUNNING:
-        stdout = sys.stdout
-        stdout.flush()
-        saved = os.dup(1)
-        os.dup2(2, 1)
-        path = sys.path[:]
-        sys.path.append(str(folder))
-        try:
-            with redirect_stdout(sys.stderr):
-                yield
-        finally:
-            # Entries that the user's code added stay, for the imports that it makes later.
-            if str(folder) in sys.path[len(path) :]:
-                sys.path.pop(sys.path.index(str(folder), len(path)))
-            stdout.flush()
-            os.dup2(saved, 1)
-            os.close(saved)

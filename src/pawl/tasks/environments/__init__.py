@@ -1,0 +1,1 @@
+"""Tasks that hold state: a user's scenarios, loaded and drawn."""

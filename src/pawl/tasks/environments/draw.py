@@ -1,0 +1,62 @@
+"""Draws tasks from an environment, each set from seeds that no other set can have."""
+
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import Literal
+
+from pawl.core.digests import digest
+from pawl.core.environments import Environment, Scenario
+from pawl.core.errors import InputError
+from pawl.core.tasks import SetName, Task
+
+Stream = SetName | Literal["eval"]
+
+MOST_TASKS = 100_000
+_STREAMS: tuple[Stream, ...] = ("practice", "dev", "sealed", "eval")
+# Seeds stay under 2**31, which every library takes.
+_SEEDS_IN_A_STREAM = 2**31 // len(_STREAMS)
+_MOST_REPEATS = 200
+
+
+class Drawer:
+    """No task is drawn twice, or drawn if it is `known`."""
+
+    def __init__(self, environment: Environment, seed: int, known: Iterable[Task] = ()) -> None:
+        self._environment, self._seed = environment, seed
+        first = environment.task(next(self._seeds("practice")), environment.difficulties[0])
+        scenario = environment.open(first)
+        # With no tools and no user to answer, two scenarios with one request are one task.
+        self._is_its_request = not (
+            scenario.tools or scenario.persona or type(scenario).reply is not Scenario.reply
+        )
+        scenario.close()
+        known = [task for task in known if task.instance is not None]
+        self._used = {task.instance.seed for task in known if task.instance is not None}
+        self._seen = {self._name(task) for task in known}
+
+    def draw(self, stream: Stream, wanted: int) -> list[Task]:
+        """The difficulties take turns. There are fewer tasks if the environment runs out."""
+        if not 0 <= wanted <= MOST_TASKS:
+            raise InputError(f"{wanted:,} tasks cannot be drawn", mend=f"Draw 1 to {MOST_TASKS:,}.")
+        seeds = (seed for seed in self._seeds(stream) if seed not in self._used)
+        left = list(self._environment.difficulties)
+        tasks: list[Task] = []
+        while left and len(tasks) < wanted:
+            difficulty = left.pop(0)
+            for _ in range(_MOST_REPEATS):
+                task = self._environment.task(seed := next(seeds), difficulty)
+                if (name := self._name(task)) not in self._seen:
+                    self._seen.add(name)
+                    self._used.add(seed)
+                    tasks.append(task)
+                    left.append(difficulty)
+                    break
+        return tasks
+
+    def _seeds(self, stream: Stream) -> Iterator[int]:
+        for place in count():
+            lot = int(digest([self._seed, stream, place]), 16) % _SEEDS_IN_A_STREAM
+            yield lot * len(_STREAMS) + _STREAMS.index(stream)
+
+    def _name(self, task: Task) -> str:
+        return task.request.digest() if self._is_its_request else task.id

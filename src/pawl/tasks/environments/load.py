@@ -1,0 +1,122 @@
+"""A `Scenario` class in the user's own file."""
+
+import inspect
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pawl.core.digests import digest
+from pawl.core.environments import Environment, Scenario
+from pawl.core.errors import InputError
+from pawl.core.messages import Request, user
+from pawl.core.tasks import Instance, Task
+from pawl.tasks.user_files import Overdue, UserFile, time_limit
+
+SECONDS = 120
+"""To build one scenario."""
+MOST_DIFFICULTIES = 1000
+
+
+def load_environment(spec: str, root: Path) -> Environment:
+    """The class named by `FILE.py:NAME`, with FILE relative to `root`."""
+    return UserEnvironment(spec, root)
+
+
+class UserEnvironment:
+    def __init__(self, spec: str, root: Path) -> None:
+        path, _, self._name = spec.rpartition(":")
+        if not path.endswith(".py") or not self._name:
+            raise InputError(
+                f"{spec!r} names no environment",
+                mend="Give FILE.py:NAME, where NAME is a subclass of pawl.Scenario.",
+            )
+        self._spec, self._file = spec, UserFile(root / path, "environment")
+        # Its tools run in the middle of commands whose standard output is JSON.
+        self._file.names.setdefault("print", _print)
+        kind = self._file.get(self._name)
+        if not (inspect.isclass(kind) and issubclass(kind, Scenario)):
+            raise self._fault("is not a scenario", "Make it a subclass of pawl.Scenario.")
+        if kind.score is Scenario.score:
+            raise self._fault("has no score(self, answer)", "Add one that returns from 0 to 1.")
+        self._kind = kind
+        self.identity = digest(["environment", self._file.digest, self._name])
+        self.difficulties = self._read_difficulties()
+
+    def task(self, seed: int, difficulty: int) -> Task:
+        scenario = self._build(seed, difficulty)
+        try:
+            return Task(
+                request=Request(messages=(user(scenario.request),)),
+                instance=Instance(environment=self._spec, seed=seed),
+                difficulty=difficulty,
+                skill=scenario.skill,
+            )
+        finally:
+            scenario.close()
+
+    def open(self, task: Task) -> Scenario:
+        assert task.instance is not None
+        scenario = self._build(task.instance.seed, task.difficulty)
+        if scenario.request != task.request.user_text():
+            scenario.close()
+            raise self._fault(
+                "gives another request than it did for the same seed",
+                "Draw all that is random from random.Random(seed). If you changed how its tasks "
+                "are made, undo that or start a new workspace.",
+            )
+        return scenario
+
+    def _build(self, seed: int, difficulty: int) -> Scenario:
+        try:
+            with self._file.running(), time_limit(SECONDS):
+                scenario = self._kind(seed, difficulty)
+        except (Exception, SystemExit, Overdue) as error:
+            raise InputError(
+                f"{self._name}(seed, difficulty) raised {type(error).__name__}: {error}",
+                file=self._file.path,
+                line=self._file.line_of(error),
+                mend=f"Mend it. The difficulty was {difficulty}.",
+            ) from error
+        if wrong := _misfit(scenario):
+            scenario.close()
+            raise self._fault(wrong, "Its attributes are listed in docs/environments.md.")
+        return scenario
+
+    def _read_difficulties(self) -> Sequence[int]:
+        given = self._kind.difficulties
+        if (
+            isinstance(given, Sequence)
+            and 0 < len(given) <= MOST_DIFFICULTIES
+            and all(type(each) is int and each > 0 for each in given)
+            and list(given) == sorted(set(given))
+        ):
+            return tuple(given)
+        raise self._fault(
+            f"has the difficulties {given!r:.60}",
+            f"Give up to {MOST_DIFFICULTIES:,} rising whole numbers from 1, such as (1, 2, 3).",
+        )
+
+    def _fault(self, cause: str, mend: str) -> InputError:
+        return InputError(f"{self._name} {cause}", file=self._file.path, mend=mend)
+
+
+def _misfit(scenario: Scenario) -> str:
+    if not isinstance(scenario.request, str) or not scenario.request.strip():
+        return "sets no text as its `request`"
+    if not isinstance(scenario.skill, str) or not isinstance(scenario.persona, str):
+        return "has a `skill` or `persona` that is not text"
+    if not isinstance(scenario.tools, Sequence) or not all(map(callable, scenario.tools)):
+        return "has `tools` that are not a list of functions"
+    if not isinstance(scenario.turns, int) or scenario.turns < 1:
+        return "has `turns` that is not a whole number from 1"
+    faults = scenario.faults
+    if not isinstance(faults, dict) or not all(isinstance(n, int) for n in faults.values()):
+        return "has `faults` that are not a dict from a tool's name to a number of calls"
+    if unknown := faults.keys() - {getattr(tool, "__name__", "") for tool in scenario.tools}:
+        return f"has a fault for {min(map(str, unknown))!r}, which is none of its tools"
+    return ""
+
+
+def _print(*values: object, **options: Any) -> None:
+    print(*values, **{"file": sys.stderr, **options})
