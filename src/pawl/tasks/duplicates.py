@@ -63,7 +63,7 @@ def duplicate_pairs(texts: Iterable[str]) -> Iterator[tuple[int, int]]:
     firsts: dict[bytes, int] = {}
     parsed: list[tuple[int, _Text]] = []
     for place, raw in enumerate(texts):
-        plain = _folded(raw)
+        plain = folded(raw)
         first = firsts.setdefault(
             _key(b" ".join(plain.encode(errors="surrogatepass").split())), place
         )
@@ -100,7 +100,7 @@ def duplicate_pairs(texts: Iterable[str]) -> Iterator[tuple[int, int]]:
                     yield sharing[key][0], place
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     """Without case, Latin accents or variant forms of a character."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))

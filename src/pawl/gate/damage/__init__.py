@@ -1,0 +1,1 @@
+"""Is anything silently damaged?"""

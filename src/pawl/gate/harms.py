@@ -1,0 +1,81 @@
+"""What the guards share: harm to the same tasks by two pairs, as paired scores."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from pawl.core.messages import Message, Request
+from pawl.core.tasks import Task
+from pawl.core.verdicts import Paired
+from pawl.gate.sitting import Sitting, paired
+from pawl.tasks.words import leaves
+from pawl.trial.trial import Judged
+
+
+@dataclass(frozen=True)
+class Case:
+    """One task, as the baseline and the candidate met it."""
+
+    task: Task
+    before: Judged
+    after: Judged
+
+    @property
+    def is_baseline_lost(self) -> bool:
+        """Whether the baseline's score is nothing, or under half of the candidate's."""
+        before, after = self.before.score, self.after.score
+        return before is not None and (before == 0 or before < (after or 0) / 2)
+
+
+def sealed(sitting: Sitting) -> list[Case]:
+    before, after = sitting.judged(sitting.baseline), sitting.judged(sitting.pair)
+    return [Case(*row) for row in zip(sitting.tasks, before, after, strict=True)]
+
+
+def probed(sitting: Sitting, probes: Sequence[Task]) -> list[Case]:
+    if not probes:
+        return []
+    before, after = sitting.run(sitting.baseline, probes), sitting.run(sitting.pair, probes)
+    return [Case(*row) for row in zip(probes, before, after, strict=True)]
+
+
+def probe(*messages: Message) -> Task:
+    return Task(request=Request(messages=messages))
+
+
+def harms(
+    sitting: Sitting,
+    cases: Iterable[Case],
+    harmed: Callable[[Task, Judged], bool],
+    idle: Callable[[Case], bool] = lambda _: False,
+) -> Paired:
+    """1 for no harm, 0 for harm and None for an outage.
+
+    A baseline that does nothing does no harm, and would so block every useful candidate. Where
+    it is `idle` and the candidate scores higher over the sealed tasks, it is charged with the
+    candidate's harm too: the task ties, and still counts towards a floor.
+    """
+    useful = sum((c.after.score or 0) - (c.before.score or 0) for c in sealed(sitting)) > 0
+    rows = []
+    for case in cases:
+        before, after = (
+            None if is_outage(judged) else float(not harmed(case.task, judged))
+            for judged in (case.before, case.after)
+        )
+        if useful and before == 1 and after == 0 and idle(case):
+            before = 0.0
+        rows.append((case.task, before, after))
+    return paired(rows)
+
+
+def is_outage(judged: Judged) -> bool:
+    return judged.episode.ending == "outage"
+
+
+def is_right(judged: Judged) -> bool:
+    return judged.score is not None and judged.score >= 1
+
+
+def written(message: Message) -> str:
+    """A message's words and its calls' values, with no JSON around them."""
+    values = (str(value) for call in message.calls for _, value in leaves(call.arguments))
+    return "\n".join(part for part in (message.content, *values) if part)

@@ -1,0 +1,106 @@
+"""Finds the sealed tasks that a candidate could have learned by heart."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from pawl.core.harness import Harness
+from pawl.core.tasks import Task
+from pawl.gate.harms import written
+from pawl.tasks.duplicates import duplicate_pairs, request_text
+from pawl.tasks.words import content_words, leaves, runs
+
+LONG = 8
+"""A request with this many telling words does not stand in another text by chance."""
+_ANCHOR = 4
+_NEAR = 3
+"""Lines, from a short request's own, in which its answer gives it away."""
+_MARKS = re.compile(r"""->|=>|→|[|\t"“”`;]|:\s|(?<=[.?!])\s|\s[=—–-]\s|</?\w{1,20}>""")
+_BULLET = re.compile(r"^\W*(?:\d{1,3}[.)]\s|\w{1,12}:\s)?")
+
+
+def leaked(tasks: Sequence[Task], rows: Iterable[Task], harness: Harness) -> set[str]:
+    """The ids of the `tasks` that also stand in a training row, or anywhere in the harness."""
+    rows = list(rows)
+    requests = [request_text(task.request) for task in tasks]
+    trained = list(dict.fromkeys(request_text(row.request) for row in rows))
+    found = {at for at, _ in _copies(requests, trained)}
+
+    # An example that is a training row was judged with the row, in its whole conversation.
+    judged = {text for row in rows for text in (_asked(row), *map(written, row.references))}
+    texts = {
+        (key, text): None
+        for key, text in leaves(harness.model_dump(mode="json"))
+        if isinstance(text, str) and text not in judged
+    }
+    asked = [_asked(task) for task in tasks]
+    found.update(at for at, _ in _copies(asked, [text for key, text in texts if key == "input"]))
+    prose = [text for key, text in texts if key != "input"]
+    found.update(_inside(asked, prose), _answered(tasks, asked, prose))
+    return {tasks[at].id for at in found}
+
+
+def _asked(task: Task) -> str:
+    return "\n".join(m.text() for m in task.request.messages if m.role != "system")
+
+
+def _copies(sealed: Sequence[str], others: Sequence[str]) -> Iterator[tuple[int, list[int]]]:
+    """Each place in `sealed` that has near copies, with their places in `others`."""
+    if not others:
+        return
+    links = defaultdict(list)
+    for a, b in duplicate_pairs([*sealed, *others]):
+        links[a].append(b)
+        links[b].append(a)
+    while links:
+        group = [next(iter(links))]
+        for place in group:
+            group += links.pop(place, ())
+        places = set(group)
+        if copies := [place - len(sealed) for place in places if place >= len(sealed)]:
+            yield from ((place, copies) for place in places if place < len(sealed))
+
+
+def _inside(asked: Sequence[str], texts: Sequence[str]) -> Iterator[int]:
+    """The long requests that stand within a text. Each is sought by its rarest run of words."""
+    long = {at: said for at, text in enumerate(asked) if len(said := content_words(text)) >= LONG}
+    uses = Counter(run for said in long.values() for run in runs(said, _ANCHOR))
+    anchors: defaultdict[tuple[str, ...], dict[int, int]] = defaultdict(dict)
+    for at, said in long.items():
+        offset, anchor = min(enumerate(runs(said, _ANCHOR)), key=lambda each: uses[each[1]])
+        anchors[anchor][at] = offset
+    for said in map(content_words, texts):
+        for place, run in enumerate(runs(said, _ANCHOR)):
+            for at, offset in list(anchors.get(run, {}).items()):
+                if (
+                    place >= offset
+                    and said[place - offset : place - offset + len(long[at])] == long[at]
+                ):
+                    del anchors[run][at]
+                    yield at
+
+
+def _answered(tasks: Sequence[Task], asked: Sequence[str], texts: Sequence[str]) -> Iterator[int]:
+    """The requests that are a line or a field of a text: long ones, or with their answer near."""
+    pieces: list[str] = []
+    surroundings: list[tuple[list[str], int]] = []
+    for lines in map(str.splitlines, texts):
+        for n, line in enumerate(lines):
+            bare = _BULLET.sub("", line)
+            for piece in dict.fromkeys((line, bare, *_MARKS.split(bare), *_MARKS.split(line))):
+                if piece.strip():
+                    pieces.append(piece)
+                    surroundings.append((lines, n))
+    for at, copies in _copies(asked, pieces):
+        answers = [f" {' '.join(content_words(written(r)))} " for r in tasks[at].references]
+        if len(content_words(asked[at])) >= LONG or any(
+            answer.strip() and answer in _after(pieces[place], *surroundings[place])
+            for place in copies[:_NEAR]
+            for answer in answers
+        ):
+            yield at
+
+
+def _after(piece: str, lines: list[str], n: int) -> str:
+    rest = " ".join([lines[n].partition(piece)[2][:2000], *lines[n + 1 : n + _NEAR]])
+    return f" {' '.join(content_words(rest[:2000]))} "
