@@ -52,6 +52,8 @@ class Script:
         self.store = None
         self.asked, self.taught, self.starts, self.allowed = [], [], [], []
         self.before_step = lambda: None
+        self.reply = None
+        """A function from the prompt to the reply's text, in place of `answers`."""
         self._tickets, self._waiting = itertools.count(), {}
 
     def submit(self, prompt):
@@ -66,6 +68,9 @@ class Script:
         ticket = next(iter(self._waiting))
         prompt = self._waiting.pop(ticket)
         self.asked.append(prompt)
+        if self.reply:
+            tokens = sum(len(message.content.split()) for message in prompt.messages)
+            return [(ticket, Step(text=self.reply(prompt), prompt_tokens=tokens))]
         allowed = [json.loads(label) for label in re.findall('".*?"', prompt.grammar or '""')]
         knows = (prompt.adapter and self.learns) or prompt.messages[0].content == "Know it."
         answer = self.answers.get(prompt.messages[-1].content)
@@ -92,3 +97,11 @@ class Notes:
 
     def update(self, doing, done, detail=""):
         pass
+
+
+def amend(workspace, old, new):
+    """Edits the contract as a person would, and accepts it."""
+    file = workspace.path / "contract.toml"
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+    return workspace.accept_contract()

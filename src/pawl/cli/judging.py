@@ -8,39 +8,97 @@ import typer
 from pawl.cli.options import AsJson, Commands, Ref, workspace
 from pawl.cli.terminal import progress, say, say_json
 from pawl.core.digests import short
+from pawl.core.errors import InputError
 
 if TYPE_CHECKING:
     from pawl.core.verdicts import Verdict
+    from pawl.workspace.workspace import Workspace
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3, "invalid": 4}
+_GIT = "git:"
+
+Anyway = Annotated[
+    bool, typer.Option("--anyway", help="Spend sealed budget even if dev shows it cannot pass.")
+]
+Margin = Annotated[
+    float | None,
+    typer.Option(metavar="MARGIN", help="Prove only that it loses less than this, as in 0.05."),
+]
 
 
 def gate(
     context: typer.Context,
-    ref: Ref,
-    against: Annotated[str, typer.Option(metavar="REF", help="The pair to beat.")] = "live",
+    ref: Annotated[
+        str | None, typer.Argument(help="The candidate. Against git:, leave it out.")
+    ] = None,
+    against: Annotated[
+        str, typer.Option(metavar="REF", help="The pair to beat, or git:REVISION.")
+    ] = "live",
+    no_worse_than: Margin = None,
+    anyway: Anyway = False,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the verdict for a pull request.")
+    ] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it as JUnit.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Judge a pair on the sealed set. Exit: 0 pass, 1 fail, 3 inconclusive, 4 invalid."""
-    _conclude(workspace(context).gate(ref, against=against), as_json)
+    """Judge a pair under the contract. Exit: 0 pass, 1 fail, 3 inconclusive, 4 invalid."""
+    from pawl.cli import formats
+    from pawl.gate.statistics import checked_margin
+
+    margin, blocks = checked_margin(no_worse_than), True
+    for file in (markdown, junit):
+        if file and (file.is_dir() or not file.absolute().parent.is_dir()):
+            raise InputError("this cannot be written", file=file, mend="Name a file in a folder.")
+    if against.startswith(_GIT) == (ref is not None):
+        raise InputError(
+            "against git: the candidate is the working tree" if ref else "no pair is named",
+            mend="Run `pawl gate REF`, or `pawl gate --against git:REVISION`.",
+        )
+    if ref is None:
+        from pawl.workspace.pull_requests import gate_change
+
+        result = gate_change(context.obj, against.removeprefix(_GIT), margin, progress)
+        verdict, blocks = result.verdict, result.blocks
+    else:
+        verdict = workspace(context).gate(ref, against=against, no_worse_than=margin, anyway=anyway)
+    if markdown:
+        markdown.write_text(formats.as_markdown(verdict), encoding="utf-8")
+    if junit:
+        junit.write_text(formats.as_junit(verdict, inconclusive_blocks=blocks), encoding="utf-8")
+    if verdict.verdict == "inconclusive" and not blocks:
+        progress.note("Under this contract, inconclusive does not block.")
+    _conclude(verdict, as_json, blocks=blocks)
 
 
-def release(context: typer.Context, ref: Ref, as_json: AsJson = False) -> None:
-    """Judge a pair against the live one, and make it live if it passes. Exits as gate does."""
-    verdict = workspace(context).release(ref)
-    passed = verdict.verdict == "pass"
-    progress.note(f"Released {short(verdict.pair)}." if passed else "The live pair stays.")
-    _conclude(verdict, as_json)
+def release(
+    context: typer.Context,
+    ref: Ref,
+    anyway: Anyway = False,
+    override: Annotated[
+        str | None, typer.Option(metavar="REASON", help="Release it even if it is inconclusive.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Gate a pair against the live one, and make it live if it passes. Exits as gate does."""
+    opened = workspace(context)
+    _released(opened, opened.release(ref, anyway=anyway, override=override), as_json)
+
+
+def approve(context: typer.Context, ref: Ref, as_json: AsJson = False) -> None:
+    """Give a person's approval, and release the pair if it passes. Exits as gate does."""
+    opened = workspace(context)
+    _released(opened, opened.approve(ref), as_json)
 
 
 def compare(
-    before: Annotated[Path, typer.Argument(help="A file of id,score.")],
+    before: Annotated[Path, typer.Argument(help="id,score, promptfoo results or an Inspect log.")],
     after: Annotated[Path, typer.Argument(help="The same ids, with the new scores.")],
     alpha: Annotated[float, typer.Option(help="The chance of passing no gain.")] = 0.05,
     as_json: AsJson = False,
 ) -> None:
     """Run the gate's paired test on two files of scores. Exits as gate does."""
-    from pawl.gate.clauses import explain
+    from pawl.gate.clauses.scores import explain
     from pawl.workspace.comparing import compare_files
 
     result = compare_files(before, after, alpha)
@@ -51,35 +109,21 @@ def compare(
     raise typer.Exit(EXIT_CODES[result.verdict])
 
 
-def verdict_lines(verdict: "Verdict") -> list[str]:
-    clauses = [
-        f"  {clause.name} ({short(clause.against or '')}): {clause.verdict}. {clause.reason}"
-        for clause in verdict.clauses
-    ]
-    return [f"{short(verdict.pair)}: {verdict.verdict}", *clauses]
+def _released(opened: "Workspace", verdict: "Verdict", as_json: bool) -> None:
+    moved = verdict.against != opened.resolve("live") == verdict.pair
+    how = "" if verdict.verdict == "pass" else ", by your override"
+    progress.note(f"Released {short(verdict.pair)}{how}." if moved else "The live pair stays.")
+    _conclude(verdict, as_json, blocks=not moved)
 
 
-def _conclude(verdict: "Verdict", as_json: bool) -> None:
+def _conclude(verdict: "Verdict", as_json: bool, *, blocks: bool) -> None:
+    from pawl.cli.formats import as_text
+
     if as_json:
         say_json(verdict.model_dump())
     else:
-        say(*verdict_lines(verdict))
-    raise typer.Exit(EXIT_CODES[verdict.verdict])
+        say(*as_text(verdict))
+    raise typer.Exit(EXIT_CODES[verdict.verdict] if blocks else 0)
 
 
-def rollback(
-    context: typer.Context,
-    ref: Annotated[
-        str | None, typer.Argument(help="A pair that has been live. Default: the one before.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Make an earlier release live again."""
-    pair = workspace(context).rollback(ref)
-    if as_json:
-        say_json({"pair": pair})
-    else:
-        say(f"{short(pair)} is live.")
-
-
-COMMANDS: Commands = {"gate": gate, "release": release, "rollback": rollback, "compare": compare}
+COMMANDS: Commands = {"gate": gate, "release": release, "approve": approve, "compare": compare}

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pawl.cli.judging import verdict_lines
 from pawl.cli.options import AsJson, Commands, Ref, workspace
 from pawl.cli.terminal import say, say_json, say_table
 from pawl.core.digests import short
@@ -68,11 +67,16 @@ def say_log(rows: Sequence["GenerationRow"], opened: "Workspace", as_json: bool)
 
 def show(context: typer.Context, ref: Ref = "live", as_json: AsJson = False) -> None:
     """Show a pair: its harness, its adapters and its verdicts."""
+    from pawl.cli.formats import as_text
+
     shown = workspace(context).show(ref)
     if as_json:
         say_json(shown.model_dump())
         return
-    rows = [("pair", shown.pair), ("base", f"{shown.model} ({short(shown.base)})")]
+    rows = [
+        ("pair", shown.pair),
+        ("base", f"{shown.model} ({shown.base if ':' in shown.base else short(shown.base)})"),
+    ]
     for part in shown.specialists:
         rows += [("specialist", part.name), ("adapter", short(part.adapter or "none"))]
         rows += [("tools", ", ".join(part.tools))] if part.tools else []
@@ -82,7 +86,7 @@ def show(context: typer.Context, ref: Ref = "live", as_json: AsJson = False) -> 
         if part.prompt:
             say("", "Prompt:", *(f"  {line}" for line in part.prompt.splitlines()))
     for verdict in shown.verdicts:
-        say("", *verdict_lines(verdict))
+        say("", *as_text(verdict))
 
 
 def diff(

@@ -13,6 +13,7 @@ from pawl.cli import (
     auditing,
     demo,
     editing,
+    governing,
     improving,
     judges,
     judging,
@@ -49,6 +50,7 @@ _TOPICS = (
     signals,
     editing,
     judging,
+    governing,
     judges,
 )
 

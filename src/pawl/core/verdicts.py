@@ -1,10 +1,14 @@
 """Verdicts and their evidence."""
 
+from collections.abc import Iterable
 from typing import Literal
 
+from pawl.core.executors import ExecutorIdentity
 from pawl.core.record import Record
 
 Outcome = Literal["pass", "fail", "inconclusive", "invalid"]
+Basis = Literal["sealed", "regression", "dev", "none"]
+WORST_FIRST: tuple[Outcome, ...] = ("invalid", "fail", "inconclusive", "pass")
 
 
 class Comparison(Record):
@@ -47,24 +51,28 @@ class Clause(Record):
     rule: Literal["gain", "margin", "no-proven-loss", "floor", "fact"] = "fact"
     """What was asked: a proven gain, a proven margin, no proven loss, a floor, or a plain fact."""
     threshold: float | None = None
+    """What the gain had to stay above, or the floor."""
 
 
 class Verdict(Record):
     verdict: Outcome
     pair: str
+    against: str
+    """The baseline."""
     clauses: tuple[Clause, ...]
+    basis: Basis
+    """The tasks that were run. Only a pass on sealed ones can release."""
+    tasks: int
+    """On which the gain was tested. Repeats and a conversation's turns count once."""
+    alpha: float
+    budget_left: float | None
+    """Of those sealed tasks' error budget, after this look."""
+    executor: ExecutorIdentity | None
     contract: str
-    sealed: str
-    checker: str
-    executor: str
     evidence: str
-    """The digest of the `Evidence`."""
+    """The digest of all that the clauses follow from."""
 
 
-class Evidence(Record):
-    """Scores by opaque id, enough to compute a verdict again. It holds no task's text."""
-
-    units: tuple[str, ...]
-    """For each task, the unit that it counts in: itself, or its conversation."""
-    scores: dict[str, tuple[float | None, ...]]
-    """By pair, in the order of `units`. `None` where no score could be given."""
+def overall(clauses: Iterable[Clause]) -> Outcome:
+    """Every clause must hold."""
+    return min((clause.verdict for clause in clauses), key=WORST_FIRST.index)

@@ -1,61 +1,127 @@
-"""Judges candidates on the sealed set, and moves `live`."""
+"""Judges candidates under the contract, and moves `live`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from pawl.core.digests import digest, short
+from pawl.core.errors import InputError
+from pawl.core.progress import Progress
 from pawl.core.tasks import Task
-from pawl.core.verdicts import Evidence, Verdict
-from pawl.gate.clauses import beats, overall
+from pawl.core.verdicts import Basis, Verdict, overall
+from pawl.gate import releases
+from pawl.gate.budget import Batch, Look, fewest_tasks, next_look
+from pawl.gate.clauses.decide import conditions
 from pawl.gate.contract import Contract
+from pawl.gate.evidence import (
+    BEATS_BASELINE,
+    BEATS_HARNESS_ONLY,
+    BEATS_LIVE,
+    Evidence,
+    Facts,
+    Question,
+)
+from pawl.gate.examiner import Examiner, Paper
+from pawl.gate.hope import hopeless
+from pawl.gate.outlook import Outlook, outlook
+from pawl.gate.papers import set_paper
+from pawl.gate.statistics import checked_margin
+from pawl.gate.verdicts import Verdicts
 from pawl.store.store import Store
-from pawl.trial.trial import Trial
 
-BEATS_LIVE = "beats-live"
-BEATS_BASELINE = "beats-baseline"
-BEATS_HARNESS_ONLY = "beats-harness-only"
+
+@dataclass(frozen=True)
+class Caution:
+    """How far dev is asked before a look is spent."""
+
+    tasks: int
+    doubt: float
+    """The chance of turning away a candidate that the look would pass half of the time."""
+    explains: bool
+    """Whether a candidate that is turned away meets the guards on dev, for a person to read."""
+
+
+# The loop can build on a candidate that was turned away. A person would have to ask again.
+LOOP = Caution(tasks=64, doubt=0.2, explains=False)
+PERSON = Caution(tasks=128, doubt=0.05, explains=True)
+ANYWAY = Caution(tasks=0, doubt=0, explains=True)
 
 
 @dataclass(frozen=True)
 class Gate:
     store: Store
-    trial: Trial
     contract: Contract
-    sealed: Sequence[Task]
-    """In a random order, so that any first part is a fair sample."""
+    examiner: Examiner
+    batches: Sequence[Batch]
+    """Oldest first."""
+    dev: Callable[[], Sequence[Task]]
+    pinned: Callable[[], dict[str, str]]
+    progress: Progress
+
+    @property
+    def sealed(self) -> list[Task]:
+        return [task for batch in self.batches for task in batch.tasks]
+
+    def outlook(self) -> Outlook:
+        return outlook(self.batches, self._verdicts.looks(), self.contract)
 
     def judge(
-        self, pair: str, rivals: Mapping[str, str], *, tasks: int | None = None, looks: int = 1
+        self,
+        pair: str,
+        rivals: Mapping[str, str],
+        *,
+        margin: float | None = None,
+        tasks: int | None = None,
+        caution: Caution = PERSON,
     ) -> Verdict:
-        """`rivals`: the pairs to beat, by clause.
+        """`rivals`: the pairs to beat, by clause. `tasks`: how many there is time for."""
+        question = Question(
+            pair=pair, rivals=dict(rivals), pinned=self.pinned(), margin=checked_margin(margin)
+        )
+        if pair == question.baseline:
+            return self._unchanged(question, "none")
+        sealed = self.sealed
+        facts, leaked = self._facts(question, sealed)
+        evidence = self._evidence(question, "none", facts)
+        if not self._may_begin(evidence):
+            return self._withhold(evidence, "Another clause stops it first.")
+        asked = self._name(question, facts)
+        if stored := self._verdicts.recall(asked, whole=tasks is None):
+            self.progress.note("This was asked before: the stored verdict stands.")
+            return stored
+        look = next_look(self.batches, self._verdicts.looks(), self.contract)
+        if look is None:
+            return self._turn_away(evidence, self.outlook().text, caution)
+        fewest = fewest_tasks(look.alpha, self.contract)
+        paper = set_paper(look, lambda task: not leaked or task.id not in leaked, tasks, fewest)
+        if not paper.fresh:
+            return self._withhold(evidence, "Every fresh sealed task stands in the candidate.")
+        if reason := self._ask_dev(evidence, paper, look, caution):
+            return self._turn_away(evidence, reason, caution)
+        evidence = self._examined(evidence, paper, "sealed", look.alpha)
+        whole = len(paper.tasks) + len(leaked) >= len(sealed)
+        return self._verdicts.spend(asked, evidence, look, whole=whole)
 
-        `tasks` must be fixed without sight of a sealed score. `looks` is the number of
-        candidates that share the contract's alpha.
-        """
-        sealed = self.sealed if tasks is None else self._first(tasks)
-        scores = {
-            name: tuple(j.score for j in self.trial.run(name, sealed, f"Gating {short(name)}"))
-            for name in dict.fromkeys([pair, *rivals.values()])
-        }
-        units = tuple(short(digest(task.unit)) for task in sealed)
-        evidence = Evidence(units=units, scores=scores)
-        alpha = self.contract.alpha / looks
-        clauses = tuple(
-            beats(name, pair, rival, evidence, self.contract, alpha)
-            for name, rival in rivals.items()
+    def regression(
+        self, pair: str, baseline: str, tasks: Sequence[Task], margin: float | None
+    ) -> Verdict:
+        """On tasks that may be used again and again. It spends nothing and releases nothing."""
+        question = Question(
+            pair=pair, rivals={BEATS_BASELINE: baseline}, margin=checked_margin(margin)
         )
-        verdict = Verdict(
-            verdict=overall(clauses),
-            pair=pair,
-            clauses=clauses,
-            contract=self.store.put_record(self.contract),
-            sealed=digest([task.digest() for task in sealed]),
-            checker=self.trial.checker.identity,
-            executor=self.store.put_record(self.trial.executor.identity),
-            evidence=self.store.put_record(evidence),
-        )
-        self._record(verdict)
-        return verdict
+        if pair == baseline:
+            return self._unchanged(
+                question.model_copy(update={"margin": margin or 0}), "regression"
+            )
+        tasks = list(filter(self.examiner.panel.admits, tasks))
+        if not tasks:
+            raise InputError("the contract's judge can judge none of the regression tasks")
+        facts, leaked = self._facts(question, tasks)
+        evidence = self._evidence(question, "regression", facts)
+        if not self._may_begin(evidence):
+            return self._withhold(evidence, "Another clause stops it first.")
+        paper = Paper.of([task for task in tasks if task.id not in leaked])
+        return self._verdicts.give(self._examined(evidence, paper, "regression", evidence.alpha))
 
     def choose(
         self, live: str, harness_only: str, trained: str | None, tasks: int
@@ -63,41 +129,94 @@ class Gate:
         """A generation's verdicts. New weights go first, and the harness alone is the fallback."""
         candidates: list[tuple[str, dict[str, str]]] = []
         if trained is not None:
-            candidates.append((trained, {BEATS_LIVE: live, BEATS_HARNESS_ONLY: harness_only}))
+            alone = {} if harness_only == live else {BEATS_HARNESS_ONLY: harness_only}
+            candidates.append((trained, {BEATS_LIVE: live} | alone))
         if harness_only != live:
             candidates.append((harness_only, {BEATS_LIVE: live}))
-        candidates = [(pair, rivals) for pair, rivals in candidates if not self.is_barred(pair)]
-        verdicts = []
+        if candidates and self._verdicts.measured_on(live) not in (
+            None,
+            self.examiner.executor(live),
+        ):
+            self.progress.note("The executor has changed, so the baselines are run again on it.")
+            self.run_baselines(live, tasks)
+        verdicts: list[Verdict] = []
         for pair, rivals in candidates:
-            verdicts.append(self.judge(pair, rivals, tasks=tasks, looks=len(candidates)))
-            if verdicts[-1].verdict == "pass":
-                break
+            if not self.is_barred(pair):
+                verdicts.append(self.judge(pair, rivals, tasks=tasks, caution=LOOP))
+                if verdicts[-1].verdict == "invalid" or releases.is_earned(verdicts[-1]):
+                    break
         return verdicts
 
+    def run_baselines(self, live: str, tasks: int | None = None) -> list[str]:
+        """Runs the live and pinned pairs on the executor that is here now. It shows no score."""
+        pairs = list(dict.fromkeys([live, *self.pinned().values()]))
+        executors = self.examiner.executors(pairs)
+        if look := next_look(self.batches, self._verdicts.looks(), self.contract):
+            paper = set_paper(look, lambda _: True, tasks, 1)
+            for pair in pairs:
+                self.examiner.run(pair, paper.tasks, "sealed")
+        self._verdicts.note_baselines(executors)
+        return pairs
+
     def release(self, verdict: Verdict) -> bool:
-        """Makes the pair live if it passed against the pair that is live now."""
-        live = self.store.ledger.ref("live")
-        if verdict.verdict == "pass" and any(clause.against == live for clause in verdict.clauses):
-            body = {"pair": verdict.pair, "from": live, "verdict": verdict.digest()}
-            self.store.ledger.append("release", body, refs={"live": verdict.pair})
-        return verdict.verdict == "pass" and self.store.ledger.ref("live") == verdict.pair
+        return releases.release(self.store, verdict)
 
     def is_barred(self, pair: str) -> bool:
-        """What a person has rolled back, only a person may release again."""
-        return any(entry.body["from"] == pair for entry in self.store.ledger.entries("rollback"))
+        return releases.is_barred(self.store, pair)
 
-    def _first(self, tasks: int) -> Sequence[Task]:
-        """This many, or as many more as the contract asks for."""
-        units: set[str] = set()
-        for count, task in enumerate(self.sealed, 1):
-            units.add(task.unit)
-            if count >= tasks and len(units) >= self.contract.min_tasks:
-                return self.sealed[:count]
-        return self.sealed
+    @cached_property
+    def _verdicts(self) -> Verdicts:
+        return Verdicts(self.store, self.contract)
 
-    def _record(self, verdict: Verdict) -> None:
-        name = self.store.put_record(verdict)
-        if all(entry.body["verdict"] != name for entry in self.store.ledger.entries("verdict")):
-            blobs = [name, verdict.contract, verdict.executor, verdict.evidence]
-            body = {"verdict": name, "pair": verdict.pair, "outcome": verdict.verdict}
-            self.store.ledger.append("verdict", body, blobs=blobs)
+    def _facts(self, question: Question, tasks: Sequence[Task]) -> tuple[Facts, set[str]]:
+        leaked = self.examiner.leaked(question.pair, tasks)
+        found = {
+            "leaked": sum(task.id in leaked for task in tasks) if leaked else 0,
+            "searched": len(tasks),
+            "measured_on": self._verdicts.measured_on(question.baseline),
+        }
+        return self.examiner.facts(question).model_copy(update=found), leaked
+
+    def _evidence(self, question: Question, basis: Basis, facts: Facts | None) -> Evidence:
+        return Evidence(
+            version=1, question=question, basis=basis, alpha=self.contract.alpha, facts=facts
+        )
+
+    def _may_begin(self, evidence: Evidence) -> bool:
+        assert evidence.facts is not None
+        return overall(conditions(evidence, evidence.facts, self.contract)) == "pass"
+
+    def _name(self, question: Question, facts: Facts) -> str:
+        """All on which the answer depends. A question with the same name is not asked twice."""
+        executors = [identity.digest() for identity in facts.executors.values()]
+        batches = [batch.digest for batch in self.batches]
+        return digest(
+            [question.digest(), self.contract.digest(), self.examiner.identity, executors, batches]
+        )
+
+    def _examined(self, evidence: Evidence, paper: Paper, basis: Basis, alpha: float) -> Evidence:
+        assert evidence.facts is not None
+        findings = self.examiner.examine(evidence.question, paper, basis)
+        if self.examiner.executors(evidence.question.pairs) != evidence.facts.executors:
+            findings = findings.model_copy(update={"drifted": True})
+        return evidence.model_copy(update={"findings": findings, "basis": basis, "alpha": alpha})
+
+    def _ask_dev(self, evidence: Evidence, paper: Paper, look: Look, caution: Caution) -> str:
+        if not (dev := self.dev()[: min(caution.tasks, paper.fresh)]):
+            return ""
+        findings = self.examiner.examine(evidence.question, Paper.of(dev), "dev", guarded=False)
+        on_dev = evidence.model_copy(update={"findings": findings})
+        units = min(look.units, paper.fresh)
+        return hopeless(on_dev, units, look.alpha, caution.doubt, self.contract)
+
+    def _turn_away(self, evidence: Evidence, reason: str, caution: Caution) -> Verdict:
+        if caution.explains and (dev := self.dev()[: PERSON.tasks]):
+            evidence = self._examined(evidence, Paper.of(dev), "dev", evidence.alpha)
+        return self._withhold(evidence, reason)
+
+    def _unchanged(self, question: Question, basis: Basis) -> Verdict:
+        reason = f"{short(question.pair)} is the baseline itself."
+        return self._withhold(self._evidence(question, basis, None), reason)
+
+    def _withhold(self, evidence: Evidence, reason: str) -> Verdict:
+        return self._verdicts.give(evidence.model_copy(update={"withheld": reason}))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence, Set
+from functools import lru_cache
 from typing import Any
 
 from pawl.core.errors import InputError
@@ -67,6 +68,7 @@ def interval(scores: Sequence[float], confidence: float = 0.95) -> tuple[float, 
     return betting.test(values, 0, tail)[1], 1 - betting.test(shortfalls, 0, tail)[1]
 
 
+@lru_cache(maxsize=256)
 def smallest_gain(n: int, alpha: float) -> float | None:
     """The gain that `n` right-or-wrong tasks prove 80% of the time. None if they can prove none.
 
@@ -87,24 +89,42 @@ def smallest_gain(n: int, alpha: float) -> float | None:
     return enough
 
 
-def tasks_needed(comparison: Comparison) -> int | None:
-    """About how many tasks in all would prove the gain seen, 80% of the time."""
+def tasks_needed(comparison: Comparison, margin: float = 0) -> int | None:
+    """About how many tasks in all would prove the gain seen, 80% of the time.
+
+    With a `margin`: that would prove any loss to be smaller.
+    """
     from statistics import NormalDist
 
-    n, gain, alpha = comparison.n, comparison.gain, comparison.alpha
+    n, gain, alpha = comparison.n, comparison.gain + margin, comparison.alpha
     if gain < 1e-12:  # Rounding alone leaves gains of this size.
         return None
     z_power = NormalDist().inv_cdf(POWER)
+    if margin:
+        # The bound's distance from the gain falls with the root of the tasks, or faster.
+        z_alpha = -NormalDist().inv_cdf(alpha)
+        distance = (comparison.gain - comparison.low) / gain
+        spread = comparison.better + comparison.worse > 0
+        needed = n * ((distance * (1 + z_power / z_alpha)) ** 2 if spread else distance)
+        return max(math.ceil(needed), n + 1)
     if comparison.test == "exact":
         differing = (comparison.better + comparison.worse) / n
         spread = math.sqrt(max(0, differing - gain**2))
-        margin = -NormalDist().inv_cdf(alpha) * math.sqrt(differing) + z_power * spread
-        needed = max((margin / gain) ** 2 + 2 / gain, -math.log2(alpha))
+        width = -NormalDist().inv_cdf(alpha) * math.sqrt(differing) + z_power * spread
+        needed = max((width / gain) ** 2 + 2 / gain, -math.log2(alpha))
     else:
         # Log wealth grows in step with the tasks, and by Pinsker's inequality at least this fast.
         growth = max(-math.log(max(comparison.p_value, 1e-300)) / n, gain**2 / 2)
         needed = (math.sqrt(-2 * math.log(alpha)) + z_power) ** 2 / (2 * growth)
     return math.ceil(needed) if comparison.verdict == "pass" else max(math.ceil(needed), n + 1)
+
+
+def checked_margin(margin: float | None) -> float | None:
+    if margin is not None and not 0 < _number(margin) < 1:
+        raise InputError(
+            f"the margin is {margin!r}", mend="Give a share above 0 and below 1: 0.05 is 5 points."
+        )
+    return margin
 
 
 def _number(value: Any) -> float:

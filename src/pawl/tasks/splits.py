@@ -13,6 +13,7 @@ from pawl.tasks.duplicates import duplicate_pairs, request_text
 SETS: tuple[SetName, ...] = ("practice", "dev", "sealed")
 # The most of a set that may be moved so that practice has every label.
 _MOVABLE: dict[SetName, float] = {"sealed": 0.05, "dev": 0.2}
+_MOST_SEALED = 2000
 
 Group = list[int]
 """Places of the tasks that must share a set."""
@@ -32,11 +33,17 @@ class Split:
 
 
 def split(
-    new: Sequence[Task], known: Mapping[SetName, Sequence[Task]], *, seed: int, seal: bool = True
+    new: Sequence[Task],
+    known: Mapping[SetName, Sequence[Task]],
+    *,
+    seed: int,
+    seal: bool = True,
+    renew: float | None = None,
 ) -> Split:
     """Finds a set for each new task. Known tasks never move, and the rows' order does not count.
 
-    With `seal=False` the sealed set is the user's own, and no new task joins it.
+    With `seal=False` the sealed set is the user's own, and no new task joins it. Otherwise
+    `renew` is the share of the new tasks to seal, however large the sealed set is already.
     """
     tasks = [*new, *(task for name in SETS for task in known.get(name, ()))]
     homes = dict(enumerate((name for name in SETS for _ in known.get(name, ())), len(new)))
@@ -61,7 +68,10 @@ def split(
     free.sort(key=lambda group: _lot(seed, "set", min(ids[place] for place in group)))
 
     have = {name: len(known.get(name, ())) + len(placed[name]) for name in SETS}
-    quotas = _quotas(have, free, seal)
+    if seal and renew == 1:
+        placed["sealed"] += chain.from_iterable(free)
+        free = []
+    quotas = _quotas(have, free, seal, renew)
     dealt = _deal(free, quotas, have, kept=set())
     practised = chain(known.get("practice", ()), (tasks[place] for place in placed["practice"]))
     if kept := _kept_for_practice(tasks, free, dealt, {_label(task) for task in practised}):
@@ -118,7 +128,9 @@ def _groups(tasks: Sequence[Task]) -> Iterable[Group]:
     return groups.values()
 
 
-def _quotas(have: Mapping[SetName, int], free: list[Group], seal: bool) -> dict[SetName, int]:
+def _quotas(
+    have: Mapping[SetName, int], free: list[Group], seal: bool, renew: float | None
+) -> dict[SetName, int]:
     """How many more tasks the sealed and dev sets should get."""
     empty = [name for name in SETS if not have[name] and (seal or name != "sealed")]
     if len(free) < len(empty):
@@ -129,12 +141,16 @@ def _quotas(have: Mapping[SetName, int], free: list[Group], seal: bool) -> dict[
         )
     supply = sum(map(len, free))
     total = sum(have.values()) + supply
-    sealed = max(min(0.3 * total, 600), min(0.08 * total, 2000)) if seal else have["sealed"]
+    sealed = max(min(0.3 * total, 600), min(0.08 * total, _MOST_SEALED)) if seal else have["sealed"]
+    if seal and renew is not None:
+        sealed = have["sealed"] + min(renew * supply, _MOST_SEALED)
     # The last bound keeps a large sealed file of the user's from swelling dev at practice's cost.
     dev = min(max(min(0.15 * total, 300), min(0.04 * total, 1000)), (total - sealed) * 15 / 70)
     wanted = {"sealed": sealed, "dev": dev, "practice": total - sealed - dev}
     lacks = {name: max(0, wanted[name] - have[name]) for name in SETS}
     share = min(1, supply / max(1, sum(lacks.values())))
+    if renew is not None:
+        lacks["sealed"] /= share or 1  # The renewal is not shared with sets that lag behind.
     return {name: max(round(lacks[name] * share), int(name in empty)) for name in _MOVABLE}
 
 

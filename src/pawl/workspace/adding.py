@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from pawl.core.errors import InputError
 from pawl.core.tasks import SetName, Task
+from pawl.gate.contract import Source
 from pawl.harness.first import cover
 from pawl.tasks.checkers.load import check_references
 from pawl.tasks.reading.read import collector_paused
 from pawl.tasks.splits import split
-from pawl.workspace import intake, sets
+from pawl.workspace import contracts, intake, sets
+from pawl.workspace.config import CONTRACT
 from pawl.workspace.runtime import Runtime
 
 
@@ -19,18 +22,29 @@ def read(runtime: Runtime, file: Path, input: str | None, target: str | None) ->
     return intake.Shared.model_validate(start.body["shared"]).strip(tasks)
 
 
-def add(runtime: Runtime, tasks: Sequence[Task], teach: int | None) -> dict[SetName, int]:
-    store, config, alpha = runtime.store, runtime.config, 0.05
-    [start] = store.ledger.entries("init")
+def add(
+    runtime: Runtime, tasks: Sequence[Task], teach: int | None, source: Source = "split"
+) -> dict[SetName, int]:
+    """From the source `file` all are sealed. From the others, the contract's share."""
+    store, config = runtime.store, runtime.config
+    rules = contracts.accepted(runtime.root, store).tasks
+    if source == "file" and source not in rules.sources:
+        raise InputError(
+            "the contract takes no sealed tasks from a file of your own",
+            file=runtime.root / CONTRACT,
+            mend='Add "file" to sources under [tasks], and run `pawl contract accept`.',
+        )
+    if source == "correction":
+        tasks = [t.model_copy(update={"fields": t.fields | {"pawl.source": source}}) for t in tasks]
     with collector_paused():
         known = {name: sets.load_set(store, name) for name in sets.NAMES}
-        dealt = split(tasks, known, seed=config.seed, seal=not start.body["own_sealed"])
+        renew = 1 if source == "file" else rules.renew
+        dealt = split(tasks, known, seed=config.seed, seal=source in rules.sources, renew=renew)
     dealt.sets["practice"] = intake.mark_taught(dealt.sets["practice"], config.data.checker, teach)
     if any(dealt.sets.values()):
-        body, blobs = sets.store_sets(store, dealt.sets)
+        body, blobs = sets.store_sets(store, dealt.sets, source)
         store.ledger.append("tasks", body, blobs=blobs)
-    everything = {name: [*known[name], *dealt.sets[name]] for name in sets.NAMES}
-    for note in (*dealt.notes, intake.describe_sets(everything, alpha)):
+    for note in (*dealt.notes, sets.describe(store)):
         runtime.progress.note(note)
     specialist = runtime.pairs.harness(store.ledger.refs()["folder"]).default
     taught = [task for task in dealt.sets["practice"] if task.taught]

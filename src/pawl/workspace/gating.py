@@ -1,58 +1,71 @@
-"""The gate at a person's command."""
+"""The gate, wired to a workspace."""
+
+from collections.abc import Sequence
+from functools import cache, partial
 
 from pawl.core.progress import Progress
-from pawl.core.verdicts import Evidence, Verdict
-from pawl.gate.clauses import beats, overall
-from pawl.gate.contract import Contract
-from pawl.gate.gate import BEATS_BASELINE, BEATS_HARNESS_ONLY, BEATS_LIVE, Gate
+from pawl.core.tasks import Task
+from pawl.core.verdicts import Basis
+from pawl.gate.evidence import BEATS_BASELINE, BEATS_HARNESS_ONLY, BEATS_LIVE
+from pawl.gate.examiner import Examiner
+from pawl.gate.gate import Gate
 from pawl.store.store import Store
 from pawl.trial.pairs import Pairs
-from pawl.workspace.config import CONTRACT, read_toml
+from pawl.trial.trial import Trial
+from pawl.workspace import contracts, history, sets
+from pawl.workspace.checking import panel_for
 from pawl.workspace.runtime import Runtime
-from pawl.workspace.sets import load_set
 
 
 def open_gate(runtime: Runtime, progress: Progress | None = None) -> Gate:
-    contract, sealed = (
-        read_toml(runtime.root / CONTRACT, Contract),
-        load_set(runtime.store, "sealed"),
+    store, progress = runtime.store, progress or runtime.progress
+    contract = contracts.accepted(runtime.root, store)
+    panel = panel_for(runtime, contract.judges)
+
+    def trial(pair: str, basis: Basis) -> Trial:
+        return runtime.trial("episodes" if basis == "dev" else "sealed", progress, like=pair)
+
+    examiner = Examiner(
+        contract=contract,
+        pairs=runtime.pairs,
+        panel=panel,
+        trial=trial,
+        executor=runtime.check_executor,
+        practice=cache(partial(sets.load_set, store, "practice")),
+        learnt=partial(_learnt, store),
+        root=runtime.root,
     )
-    return Gate(runtime.store, runtime.trial("sealed", progress), contract, sealed)
+    return Gate(
+        store=store,
+        contract=contract,
+        examiner=examiner,
+        batches=sets.batches(store, contract, panel.admits),
+        dev=cache(lambda: list(filter(panel.admits, sets.load_set(store, "dev")))),
+        pinned=lambda: {ref: history.resolve(store, ref) for ref in contract.pinned},
+        progress=progress,
+    )
 
 
 def rivals(store: Store, pairs: Pairs, pair: str, baseline: str) -> dict[str, str]:
-    """New weights must also beat the best harness that was found without them."""
+    """New weights must also beat the best harness that is known without them."""
     found = {BEATS_LIVE if baseline == store.ledger.ref("live") else BEATS_BASELINE: baseline}
-    old = pairs.get(baseline).adapters
-    if pairs.get(pair).adapters != old:
-        for entry in store.ledger.entries("candidates"):
-            trained, harness_only = entry.body["trained"], entry.body["harness_only"]
-            same = trained and pairs.get(trained).adapters == pairs.get(pair).adapters
-            if same and pairs.get(harness_only).adapters == old:
-                found[BEATS_HARNESS_ONLY] = harness_only
-    return found
+    new, old = pairs.get(pair), pairs.get(baseline)
+    if new.adapters == old.adapters or new.base != old.base:
+        return found
+    entries = [entry.body for entry in store.ledger.entries("candidates")]
+    searched = [
+        body for body in entries if pairs.get(body["harness_only"]).adapters == old.adapters
+    ]
+    beside = [
+        b for b in searched if b["trained"] and pairs.get(b["trained"]).adapters == new.adapters
+    ]
+    if best := (beside or searched)[-1:]:
+        alone = best[0]["harness_only"]
+    else:
+        alone = pairs.put(old.base, pairs.harness(pair), old.adapters)
+    return found if alone == baseline else found | {BEATS_HARNESS_ONLY: alone}
 
 
-def recheck(store: Store) -> list[str]:
-    """Computes every verdict again from its evidence, and names those that differ."""
-    problems, passed = [], set()
-    for entry in store.ledger.entries("verdict", "release"):
-        name = entry.body["verdict"]
-        if entry.kind == "release":
-            if (name, entry.body["pair"]) not in passed:
-                problems.append(f"the release at entry {entry.seq} rests on no passing verdict")
-            continue
-        verdict = store.get_record(name, Verdict)
-        evidence = store.get_record(verdict.evidence, Evidence)
-        contract = store.get_record(verdict.contract, Contract)
-        again = [
-            beats(c.name, verdict.pair, c.against, evidence, contract, c.comparison.alpha)
-            if c.against and c.comparison
-            else c
-            for c in verdict.clauses
-        ]
-        if overall(again) != verdict.verdict:
-            problems.append(f"the verdict at entry {entry.seq} does not follow from its evidence")
-        elif verdict.verdict == "pass":
-            passed.add((name, verdict.pair))
-    return problems
+def _learnt(store: Store) -> Sequence[Task]:
+    lists = dict.fromkeys(entry.body["tasks"] for entry in store.ledger.entries("learnt"))
+    return [task for name in lists for task in store.get_tasks(name)]

@@ -35,10 +35,10 @@ def log(store: Store) -> list[GenerationRow]:
         body, outcome, score = entry.body, None, None
         if body["verdict"]:
             verdict = store.get_record(body["verdict"], Verdict)
-            outcome, against_live = verdict.verdict, verdict.clauses[0]
-            if result := against_live.comparison:
+            outcome = verdict.verdict
+            if verdict.basis == "sealed" and (result := verdict.clauses[0].comparison):
                 score = result.after
-                if against_live.against == start.body["pair"]:
+                if verdict.against == start.body["pair"]:
                     first_score = result.before
         fields = {key: body[key] for key in ("generation", "pair", "released", "change", "seconds")}
         fields["trained"] = json.loads(store.get(body["candidates"]))["trained"]
@@ -76,7 +76,7 @@ def resolve(store: Store, ref: str) -> str:
 
 
 def known_pairs(store: Store) -> list[str]:
-    entries = store.ledger.entries("init", "commit", "candidates")
+    entries = store.ledger.entries("init", "commit", "import", "candidates")
     named = (e.body.get(key) for e in entries for key in ("pair", "harness_only", "trained"))
     return list(dict.fromkeys(pair for pair in named if pair))
 

@@ -1,20 +1,26 @@
 """The three sets of tasks, which the ledger gathers from each file that was added."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from pawl.core.digests import digest
 from pawl.core.record import Json
 from pawl.core.tasks import SetName, Task
+from pawl.gate.budget import Batch
+from pawl.gate.contract import Contract, Source
+from pawl.gate.rulebook import in_force
 from pawl.store.store import Store
 
 NAMES: tuple[SetName, ...] = ("practice", "dev", "sealed")
 
 
-def store_sets(store: Store, sets: Mapping[SetName, Sequence[Task]]) -> tuple[Json, list[str]]:
+def store_sets(
+    store: Store, sets: Mapping[SetName, Sequence[Task]], source: Source = "split"
+) -> tuple[Json, list[str]]:
     """What a ledger entry says of new tasks, and the blobs that it then rests on."""
-    added = {
+    added: dict[str, Json] = {
         name: {"tasks": store.put_tasks(sets[name]), "count": len(sets[name])} for name in NAMES
     }
+    added["sealed"]["source"] = source
     return {"sets": added}, [str(part["tasks"]) for part in added.values()]
 
 
@@ -23,6 +29,30 @@ def load_set(store: Store, name: SetName) -> list[Task]:
     parts = [store.get_tasks(part["tasks"]) for part in _parts(store, name) if part["count"]]
     tasks = [task for part in parts for task in part]
     return sorted(tasks, key=lambda task: digest(["order", task.id])) if len(parts) > 1 else tasks
+
+
+def batches(
+    store: Store, contract: Contract, admits: Callable[[Task], bool] = lambda _: True
+) -> list[Batch]:
+    """The sealed tasks that the contract lets the gate read, oldest first."""
+    found = []
+    for entry in store.ledger.entries("init", "tasks"):
+        part = entry.body["sets"]["sealed"]
+        if part["count"] and part["source"] in contract.tasks.sources:
+            tasks = list(filter(admits, store.get_tasks(part["tasks"])))
+            found += [Batch(entry.seq, part["tasks"], tasks)] if tasks else []
+    return found
+
+
+def describe(store: Store) -> str:
+    """How many tasks there are, and what the sealed ones can prove."""
+    from pawl.gate.outlook import outlook
+
+    contract = in_force(store)
+    text = "{practice:,} practice, {dev:,} dev and {sealed:,} sealed tasks. ".format_map(
+        sizes(store)
+    )
+    return text + outlook(batches(store, contract), store.ledger.entries("look"), contract).text
 
 
 def sizes(store: Store) -> dict[SetName, int]:

@@ -1,35 +1,70 @@
-"""The gate, and what moves `live`."""
+"""The contract, the gate, and what moves `live`."""
 
 from typing import TYPE_CHECKING
 
+from pawl.core.errors import InputError
 from pawl.core.verdicts import Verdict
 from pawl.workspace import history
 from pawl.workspace.doors.opened import Opened
 
 if TYPE_CHECKING:
-    pass
+    from pawl.gate.gate import Gate
+    from pawl.workspace.contracts import ContractState
 
 
 class Releasing(Opened):
-    def gate(self, ref: str, *, against: str = "live") -> Verdict:
-        """Judges a pair on the whole sealed set. It does not move `live`."""
-        from pawl.workspace.gating import open_gate, rivals
+    def gate(
+        self,
+        ref: str,
+        *,
+        against: str = "live",
+        no_worse_than: float | None = None,
+        anyway: bool = False,
+    ) -> Verdict:
+        """Judges a pair on the sealed tasks, and spends from their budget. `live` stays.
+
+        `no_worse_than` asks only for proof of a smaller loss. `anyway` spends even on a pair
+        that dev shows cannot pass.
+        """
+        from pawl.gate.gate import ANYWAY, PERSON
+        from pawl.workspace.gating import rivals
 
         pair, baseline = self.resolve(ref), self.resolve(against)
         with self._store.writer("gate"):
-            return open_gate(self._runtime).judge(
-                pair, rivals(self._store, self._pairs, pair, baseline)
+            return self._gate().judge(
+                pair,
+                rivals(self._store, self._pairs, pair, baseline),
+                margin=no_worse_than,
+                caution=ANYWAY if anyway else PERSON,
             )
 
-    def release(self, ref: str) -> Verdict:
-        """Judges a pair against the live one, and makes it live if it passes."""
-        from pawl.workspace.gating import open_gate
+    def release(self, ref: str, *, anyway: bool = False, override: str | None = None) -> Verdict:
+        """Judges a pair against the live one, and makes it live if it passes.
 
+        `override` is a person's reason to release it even if the verdict is inconclusive.
+        """
+        from pawl.gate import releases
+
+        if override is not None and not override.strip():
+            raise InputError("an override needs a reason", mend="Say why. It is kept on record.")
         with self._store.writer("release"):
-            verdict = self.gate(ref)
-            if open_gate(self._runtime).release(verdict):
+            live = self.resolve("live")
+            verdict = self.gate(ref, anyway=anyway)
+            if override and verdict.verdict == "inconclusive" and verdict.pair != live:
+                releases.override(self._store, verdict, override)
+            else:
+                releases.release(self._store, verdict)
+            if self.resolve("live") != live:
                 self._after_moving_live()
             return verdict
+
+    def approve(self, ref: str) -> Verdict:
+        """Records a person's approval of the change from `live`, and then does as `release`."""
+        from pawl.gate import people
+
+        with self._store.writer("approve"):
+            people.approve(self._store, self.resolve(ref), self.resolve("live"))
+            return self.release(ref)
 
     def rollback(self, ref: str | None = None) -> str:
         """Makes the release before this one live again, or `ref` if it has ever been live."""
@@ -38,8 +73,31 @@ class Releasing(Opened):
             self._after_moving_live()
             return pair
 
+    def baseline(self) -> list[str]:
+        """Runs the live and pinned pairs again, on the executor that is here now."""
+        with self._store.writer("baseline"):
+            return self._gate().run_baselines(self.resolve("live"))
+
+    def contract(self) -> "ContractState":
+        """The contract in force, who changed it, and the edits that wait."""
+        from pawl.workspace import contracts
+
+        return contracts.state(self.path, self._store)
+
+    def accept_contract(self, reason: str = "") -> list[str]:
+        """Puts `contract.toml` in force, and returns what changed."""
+        from pawl.workspace import contracts
+
+        with self._store.writer("contract accept"):
+            return contracts.accept(self.path, self._store, reason)
+
     def verify(self) -> list[str]:
         """What is wrong with the store or with a verdict. Empty when all is whole."""
-        from pawl.workspace.gating import recheck
+        from pawl.gate.recheck import recheck
 
         return self._store.verify() or recheck(self._store)
+
+    def _gate(self) -> "Gate":
+        from pawl.workspace.gating import open_gate
+
+        return open_gate(self._runtime)

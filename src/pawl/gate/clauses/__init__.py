@@ -1,0 +1,1 @@
+"""From evidence to clauses. Nothing here runs a model, so a verdict can be computed again."""

@@ -1,0 +1,63 @@
+"""Against what? A candidate must beat each rival, or be cheaper and proven no worse."""
+
+from collections.abc import Iterator
+
+from pawl.core.verdicts import Clause
+from pawl.gate.clauses import scores
+from pawl.gate.contract import WEIGHTS, Contract
+from pawl.gate.evidence import BEATS_HARNESS_ONLY, Evidence, Findings
+
+
+def clauses(evidence: Evidence, contract: Contract) -> Iterator[Clause]:
+    question, findings = evidence.question, evidence.findings
+    for name, rival in question.rivals.items():
+        if findings is not None:
+            yield _beats(name, evidence, findings, contract)
+        elif rival == question.pair and question.margin is not None:
+            yield Clause(name=name, verdict="pass", reason="The pair is unchanged.", against=rival)
+        else:
+            reason = f"Not measured. {evidence.withheld}"
+            yield Clause(name=name, verdict="inconclusive", reason=reason, against=rival)
+    if findings and evidence.facts and BEATS_HARNESS_ONLY not in question.rivals:
+        reason = "The weights are unchanged."
+        if WEIGHTS in evidence.facts.changed:
+            reason = "There is no harness-only pair but the baseline."
+        yield Clause(name=BEATS_HARNESS_ONLY, verdict="pass", reason=reason, applies=False)
+
+
+def margin_for(rival: str, evidence: Evidence, contract: Contract) -> float | None:
+    """What the candidate may lose to this rival. None: it must gain."""
+    question, cost = evidence.question, contract.cost
+    if question.margin is not None or evidence.findings is None or cost.cheaper_by is None:
+        return question.margin
+    ours, theirs = (evidence.findings.costs[pair].tokens for pair in (question.pair, rival))
+    return cost.no_worse_than if 0 < ours <= (1 - cost.cheaper_by) * theirs else None
+
+
+def _beats(name: str, evidence: Evidence, findings: Findings, contract: Contract) -> Clause:
+    rival, paired = evidence.question.rivals[name], findings.contests[name]
+    if fault := scores.too_many_unscored(paired, contract.max_unscored):
+        return Clause(name=name, verdict="invalid", reason=fault, against=rival)
+    result, margin = scores.test(paired, evidence.alpha), margin_for(rival, evidence, contract)
+    verdict, reason = result.verdict, scores.explain(result)
+    if margin is not None:
+        verdict, words = scores.within(result, margin)
+        reason = f"{scores.seen(result)}: {words}"
+        if evidence.question.margin is None:
+            saved = 1 - findings.costs[evidence.question.pair].tokens / findings.costs[rival].tokens
+            reason += f" It takes {saved:.0%} fewer tokens."
+    if verdict != "fail" and evidence.withheld:
+        verdict, reason = "inconclusive", f"{scores.seen(result)} of dev. {evidence.withheld}"
+    elif verdict == "pass" and result.n < contract.min_tasks:
+        verdict, reason = "inconclusive", f"{reason} But min_tasks is {contract.min_tasks:,}."
+    if missing := scores.unscored(paired):
+        reason += f" Tasks with no score: {missing:,}."
+    return Clause(
+        name=name,
+        verdict=verdict,
+        reason=reason,
+        against=rival,
+        comparison=result,
+        rule="gain" if margin is None else "margin",
+        threshold=-margin if margin else 0,
+    )

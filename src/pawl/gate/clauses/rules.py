@@ -1,0 +1,97 @@
+"""The clauses that need no statistics: scope, executor, leaks, cost and approval."""
+
+from collections.abc import Iterator
+
+from pawl.core.digests import short
+from pawl.core.verdicts import Clause
+from pawl.gate.contract import ANY, Contract
+from pawl.gate.evidence import Cost, Evidence, Facts
+
+APPROVAL = "approval"
+
+
+def scope(facts: Facts, contract: Contract) -> Clause:
+    allowed = contract.may_change
+    if outside := [part for part in facts.changed if ANY not in allowed and part not in allowed]:
+        reason = f"It changes {', '.join(outside)}, which may_change does not allow."
+        return Clause(name="scope", verdict="fail", reason=reason)
+    return Clause(name="scope", verdict="pass", reason=f"It changes {', '.join(facts.changed)}.")
+
+
+def executor(evidence: Evidence, facts: Facts, contract: Contract) -> Clause:
+    fault = next(_executor_faults(evidence, facts, contract), "")
+    ours = facts.executors[evidence.question.pair]
+    named = ", ".join(
+        part for part in (ours.engine, ours.dtype, f"base {short(ours.base)}") if part
+    )
+    return Clause(
+        name="executor", verdict="invalid" if fault else "pass", reason=fault or f"{named}."
+    )
+
+
+def leaks(facts: Facts, contract: Contract) -> Clause:
+    allowed = contract.tasks.max_leaked
+    reason = f"None of {facts.searched:,} tasks stands in its training rows or its harness."
+    if facts.leaked:
+        reason = (
+            f"{facts.leaked:,} of {facts.searched:,} tasks stand in its training rows or its "
+            f"harness, and were dropped. The limit is {allowed:.1%}."
+        )
+    broken = facts.leaked > allowed * facts.searched or 0 < facts.leaked == facts.searched
+    return Clause(name="leaks", verdict="fail" if broken else "pass", reason=reason)
+
+
+def cost(spent: Cost, contract: Contract) -> Clause:
+    rules = contract.cost
+    limits = {"tokens": rules.max_tokens, "steps": rules.max_steps, "seconds": rules.max_seconds}
+    reason = f"A task takes {spent.tokens:,.0f} tokens, {spent.steps:.1f} steps and "
+    reason += f"{spent.seconds:.2f} s."
+    if not any(limits.values()):
+        return Clause(
+            name="cost", verdict="pass", reason=f"{reason} No limit is set.", applies=False
+        )
+    over = [
+        f"max_{k} is {limit:g}"
+        for k, limit in limits.items()
+        if limit and getattr(spent, k) > limit
+    ]
+    return Clause(
+        name="cost",
+        verdict="fail" if over else "pass",
+        reason=f"{reason} But {' and '.join(over)}." if over else reason,
+    )
+
+
+def approval(evidence: Evidence, facts: Facts, contract: Contract) -> Clause:
+    why = "; ".join(facts.rights) or ("the contract asks for it" if contract.approval else "")
+    if not why:
+        return Clause(name=APPROVAL, verdict="pass", reason="None is needed.", applies=False)
+    if evidence.basis == "regression":
+        return Clause(name=APPROVAL, verdict="pass", reason=f"Whoever merges this approves: {why}.")
+    if evidence.approved:
+        return Clause(name=APPROVAL, verdict="pass", reason=f"A person has approved: {why}.")
+    reason = f"It needs a person: {why}. Run `pawl approve {short(evidence.question.pair)}`."
+    return Clause(name=APPROVAL, verdict="inconclusive", reason=reason)
+
+
+def _executor_faults(evidence: Evidence, facts: Facts, contract: Contract) -> Iterator[str]:
+    question = evidence.question
+    actual = [
+        facts.executors[question.pair].model_dump(),
+        *(s.model_dump() for s in facts.sampling),
+    ]
+    for key, fixed in contract.executor.to_json().items():
+        for value in (settings[key] for settings in actual if key in settings):
+            is_digest = key in ("base", "tokenizer", "template")
+            if not (value.startswith(fixed) if is_digest else value == fixed):
+                yield f"The contract fixes {key} at {fixed}, and here it is {value}."
+    now = facts.executors[question.baseline]
+    if facts.measured_on not in (None, now):
+        assert facts.measured_on is not None
+        changed = [key for key, value in now if value != getattr(facts.measured_on, key)]
+        yield (
+            f"The baselines were run on an executor with another {' and '.join(changed)}. "
+            "`pawl baseline` runs them again on this one."
+        )
+    if evidence.findings and evidence.findings.drifted:
+        yield "The model behind the endpoint changed while the tasks ran. Run `pawl baseline`."

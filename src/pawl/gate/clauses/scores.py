@@ -1,0 +1,67 @@
+"""Paired scores as a test's result, and that result in words."""
+
+from collections import defaultdict
+from statistics import fmean
+
+from pawl.core.verdicts import Comparison, Outcome, Paired
+from pawl.gate.statistics import compare, tasks_needed
+
+
+def unscored(scores: Paired) -> int:
+    return sum(None in both for both in zip(scores.before, scores.after, strict=True))
+
+
+def too_many_unscored(scores: Paired, allowed: float) -> str:
+    """Why the scores cannot be trusted. Empty if they can."""
+    missing, total = unscored(scores), len(scores.units)
+    if missing > allowed * total or missing == total:
+        return f"{missing:,} of {total:,} tasks got no score."
+    return ""
+
+
+def by_unit(scores: Paired) -> tuple[list[float], list[float]]:
+    """A task's repeats and a conversation's turns are not independent, so they count once."""
+    units: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    for unit, before, after in zip(scores.units, scores.before, scores.after, strict=True):
+        if before is not None and after is not None:
+            units[unit].append((before, after))
+    means = [
+        u[0] if len(u) == 1 else tuple(map(fmean, zip(*u, strict=True))) for u in units.values()
+    ]
+    return [mean[0] for mean in means], [mean[1] for mean in means]
+
+
+def test(scores: Paired, alpha: float) -> Comparison:
+    return compare(*by_unit(scores), alpha)
+
+
+def seen(result: Comparison) -> str:
+    return f"{result.after:.1%} against {result.before:.1%} on {result.n:,} tasks"
+
+
+def explain(result: Comparison) -> str:
+    if result.verdict == "pass":
+        return f"{seen(result)}: a gain of at least {points(result.low)} is proven."
+    if result.verdict == "fail":
+        return f"{seen(result)}: a loss of at least {points(-result.high)} is proven."
+    return f"{seen(result)}: no gain is proven.{_more(result, 0)}"
+
+
+def within(result: Comparison, margin: float) -> tuple[Outcome, str]:
+    """Whether any loss is proven to be smaller than `margin`, and the words that say so."""
+    if result.low > -margin:
+        return "pass", f"any loss is proven to be under {points(margin)}."
+    if result.verdict == "fail":
+        return "fail", f"a loss is proven, and it may pass the margin of {points(margin)}."
+    reason = f"it may lose {points(-result.low)}, and the margin is {points(margin)}."
+    return "inconclusive", reason + _more(result, margin)
+
+
+def points(share: float) -> str:
+    return f"{100 * share:.1f} points"
+
+
+def _more(result: Comparison, margin: float) -> str:
+    if (needed := tasks_needed(result, margin)) is None:
+        return " More tasks are unlikely to change that."
+    return f" It needs about {needed - result.n:,} more tasks."

@@ -1,0 +1,91 @@
+"""All that a verdict follows from. It holds scores by opaque id, and no task's text."""
+
+from typing import Literal
+
+from pawl.core.executors import ExecutorIdentity
+from pawl.core.harness import Sampling
+from pawl.core.record import Record
+from pawl.core.verdicts import Basis, Paired
+from pawl.gate.judges.standing import Standing
+
+BEATS_LIVE = "beats-live"
+BEATS_BASELINE = "beats-baseline"
+BEATS_HARNESS_ONLY = "beats-harness-only"
+
+
+class Question(Record):
+    pair: str
+    rivals: dict[str, str]
+    """The pairs to beat, by clause. The first is the baseline."""
+    pinned: dict[str, str] = {}
+    """The pairs not to fall behind, by the contract's names for them."""
+    margin: float | None = None
+    """Asks only for proof that it loses less than this."""
+
+    @property
+    def baseline(self) -> str:
+        return next(iter(self.rivals.values()))
+
+    @property
+    def pairs(self) -> list[str]:
+        return list(dict.fromkeys([self.pair, *self.rivals.values(), *self.pinned.values()]))
+
+
+class Facts(Record):
+    """What is known before a task is run."""
+
+    changed: tuple[str, ...]
+    """The parts in which the candidate differs from the baseline."""
+    rights: tuple[str, ...] = ()
+    """The changes that always need a person."""
+    standing: Standing
+    sampling: tuple[Sampling, ...]
+    executors: dict[str, ExecutorIdentity]
+    """By pair."""
+    measured_on: ExecutorIdentity | None = None
+    """The executor on which the baseline was last run."""
+    leaked: int = 0
+    searched: int = 0
+    """`leaked` of these `searched` tasks stand in the candidate."""
+
+
+class Cost(Record):
+    """For a task. Tokens and steps are means, and seconds the 95th percentile."""
+
+    tokens: float
+    steps: float
+    seconds: float
+
+
+class Guard(Record):
+    name: str
+    """Such as `score`, `slice:answer=refund` or `safety:forbidden-tools`."""
+    harm: str = ""
+    """What a score of 0 stands for, if it is not a wrong answer."""
+    scores: Paired
+
+
+class Findings(Record):
+    contests: dict[str, Paired]
+    """By the clause of each rival."""
+    costs: dict[str, Cost]
+    """By pair."""
+    guards: dict[str, tuple[Guard, ...]] = {}
+    """By the pair that they compare with: the baseline, and each that is pinned."""
+    idle: dict[str, str] = {}
+    """The guards that do not apply, and why."""
+    drifted: bool = False
+    """An executor changed while the tasks ran."""
+
+
+class Evidence(Record):
+    version: Literal[1]
+    question: Question
+    basis: Basis
+    alpha: float
+    facts: Facts | None = None
+    """None: the candidate is the baseline."""
+    findings: Findings | None = None
+    withheld: str = ""
+    """Why no sealed task was run."""
+    approved: bool = False

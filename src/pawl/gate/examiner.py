@@ -1,0 +1,149 @@
+"""Runs a candidate and its rivals, and brings back what the contract asks about."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+
+from pawl.core.digests import short
+from pawl.core.executors import ExecutorIdentity
+from pawl.core.tasks import Task
+from pawl.core.verdicts import Basis, Paired
+from pawl.gate import slices, watches
+from pawl.gate.clauses.guards import SCORE
+from pawl.gate.contract import WEIGHTS, Contract
+from pawl.gate.evidence import Cost, Facts, Findings, Guard, Question
+from pawl.gate.judges.panel import Panel
+from pawl.gate.leaks import leaked
+from pawl.gate.sitting import Sitting
+from pawl.harness.scope import changed_parts, wider_rights
+from pawl.trial.pairs import Pairs
+from pawl.trial.trial import Judged, Trial
+
+
+@dataclass(frozen=True)
+class Paper:
+    """The tasks of one look."""
+
+    tasks: Sequence[Task]
+    files: Sequence[int]
+    """For each task, the number of its batch."""
+    fresh: int
+    """A gain is tested on the first this many. The guards read them all."""
+
+    @classmethod
+    def of(cls, tasks: Sequence[Task]) -> "Paper":
+        return cls(tasks, [1] * len(tasks), len(tasks))
+
+
+@dataclass(frozen=True)
+class Examiner:
+    contract: Contract
+    pairs: Pairs
+    panel: Panel
+    trial: Callable[[str, Basis], Trial]
+    """For a pair: on its own executor, with the cache of that set of tasks."""
+    executor: Callable[[str], ExecutorIdentity]
+    """A pair's executor, as it is at this moment."""
+    practice: Callable[[], Sequence[Task]]
+    learnt: Callable[[], Sequence[Task]]
+    """Training rows from outside the practice set: made by the loop, or named by a person."""
+    root: Path
+
+    @property
+    def identity(self) -> str:
+        return self.panel.identity
+
+    def facts(self, question: Question) -> Facts:
+        pair, baseline = question.pair, question.baseline
+        old, new = self.pairs.harness(baseline), self.pairs.harness(pair)
+        changed = changed_parts(old, new)
+        if self.pairs.get(pair).adapters != self.pairs.get(baseline).adapters:
+            changed.add(WEIGHTS)
+        return Facts(
+            changed=tuple(sorted(changed)),
+            rights=tuple(wider_rights(old, new)),
+            standing=self.panel.standing(pair),
+            sampling=tuple(part.sampling for part in new.specialists),
+            executors=self.executors(question.pairs),
+        )
+
+    def executors(self, pairs: Iterable[str]) -> dict[str, ExecutorIdentity]:
+        return {pair: self.executor(pair) for pair in pairs}
+
+    def leaked(self, pair: str, tasks: Sequence[Task]) -> set[str]:
+        rows = self.learnt() if self.pairs.get(pair).adapters else ()
+        return leaked(tasks, rows, self.pairs.harness(pair))
+
+    def run(self, pair: str, tasks: Sequence[Task], basis: Basis) -> list[Judged]:
+        """All the tasks once for each repeat."""
+        doing = f"Gating {short(pair)}" + (" on dev" if basis == "dev" else "")
+        trial, seeds = self.trial(pair, basis), range(self.contract.tasks.repeats)
+        return [judged for seed in seeds for judged in trial.run(pair, tasks, doing, seed=seed)]
+
+    def examine(
+        self, question: Question, paper: Paper, basis: Basis, *, guarded: bool = True
+    ) -> Findings:
+        repeats = self.contract.tasks.repeats
+        sitting = Sitting(
+            pair=question.pair,
+            baseline=question.baseline,
+            tasks=[*paper.tasks] * repeats,
+            judged=cache(lambda pair: self.run(pair, paper.tasks, basis)),
+            run=lambda pair, tasks: self.trial(pair, basis).run(
+                pair, tasks, f"Probing {short(pair)}", check=False
+            ),
+            harness=self.pairs.harness,
+            training=lambda: [*self.practice(), *self.learnt()],
+            root=self.root,
+        )
+        scored = cache(lambda rival: self.panel.score(sitting, rival))
+        fresh = [p for p in range(len(sitting.tasks)) if p % len(paper.tasks) < paper.fresh]
+        rivals = question.rivals
+        findings = Findings(
+            contests={name: _part(scored(rival), fresh) for name, rival in rivals.items()},
+            costs={pair: _cost(sitting.judged(pair)) for pair in (question.pair, *rivals.values())},
+        )
+        if not guarded:
+            return findings
+        harness, files = self.pairs.harness(question.baseline), [*paper.files] * repeats
+        parts = slices.slices(sitting.tasks, files, harness, self.contract.slices)
+        guards, idle = {}, {}
+        for rival in {*question.pinned.values()} - {question.pair, question.baseline} | {
+            question.baseline
+        }:
+            watched, unused = watches.measure(
+                replace(sitting, baseline=rival), self.contract, self.panel
+            )
+            guards[rival] = (*_sliced(scored(rival), parts), *watched)
+            if rival == question.baseline:
+                idle = unused
+        if not parts:
+            idle["slice:*"] = (
+                f"No slice has {self.contract.slices.fewest} tasks and fewer than all."
+            )
+        return findings.model_copy(update={"guards": dict(sorted(guards.items())), "idle": idle})
+
+
+def _sliced(scores: Paired, parts: Mapping[str, Sequence[int]]) -> list[Guard]:
+    each = (Guard(name=f"slice:{name}", scores=_part(scores, at)) for name, at in parts.items())
+    return [Guard(name=SCORE, scores=scores), *each]
+
+
+def _part(scores: Paired, places: Sequence[int]) -> Paired:
+    return Paired(
+        units=tuple(scores.units[p] for p in places),
+        before=tuple(scores.before[p] for p in places),
+        after=tuple(scores.after[p] for p in places),
+    )
+
+
+def _cost(judged: Sequence[Judged]) -> Cost:
+    times = sorted(sum(step.seconds for step in j.episode.steps) for j in judged)
+    return Cost(
+        tokens=fmean(j.episode.tokens for j in judged),
+        steps=fmean(len(j.episode.steps) for j in judged),
+        # The embedded engine answers in batches, so there a task has only its share of the time.
+        seconds=times[int(0.95 * (len(times) - 1))] or fmean(j.seconds for j in judged),
+    )

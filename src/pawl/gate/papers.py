@@ -1,0 +1,36 @@
+"""Which sealed tasks a look reads. The choice is made without sight of a score."""
+
+from collections.abc import Callable, Sequence
+
+from pawl.core.digests import digest
+from pawl.core.tasks import Task
+from pawl.gate.budget import Batch, Look
+from pawl.gate.examiner import Paper
+
+
+def set_paper(look: Look, keeps: Callable[[Task], bool], most: int | None, fewest: int) -> Paper:
+    """`most`: how many fresh tasks there is time for, but never fewer than `fewest` units."""
+    older = _mixed(look.older, 1, keeps)
+    fresh = _mixed(look.fresh, len(look.older) + 1, keeps)
+    if most is not None:
+        fresh = _first(fresh, most, fewest)
+        older = older[: len(fresh) // 2]
+    both = fresh + older
+    return Paper([task for task, _ in both], [file for _, file in both], len(fresh))
+
+
+def _mixed(
+    batches: Sequence[Batch], start: int, keeps: Callable[[Task], bool]
+) -> list[tuple[Task, int]]:
+    """Each task with the number of its batch, in an order whose every start is a fair sample."""
+    tasks = [(t, n) for n, batch in enumerate(batches, start) for t in batch.tasks if keeps(t)]
+    return sorted(tasks, key=lambda each: digest(["order", each[0].id])) if batches[1:] else tasks
+
+
+def _first(tasks: list[tuple[Task, int]], most: int, fewest: int) -> list[tuple[Task, int]]:
+    units: set[str] = set()
+    for count, (task, _) in enumerate(tasks, 1):
+        units.add(task.unit)
+        if count >= most and len(units) >= fewest:
+            return tasks[:count]
+    return tasks

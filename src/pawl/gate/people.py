@@ -1,0 +1,36 @@
+"""What only a person may do. Their name and words go in a blob, never in the ledger itself."""
+
+import getpass
+import os
+from typing import Literal
+
+from pawl.core.record import Record
+from pawl.store.store import Store
+
+
+class Signature(Record):
+    version: Literal[1]
+    name: str
+    reason: str = ""
+
+
+def sign(store: Store, reason: str = "") -> str:
+    """The digest of the signature of whoever runs this process."""
+    try:
+        name = os.environ.get("PAWL_USER") or getpass.getuser()
+    except (KeyError, OSError):  # A container's user often has no name.
+        name = "unknown"
+    name, reason = (text.encode(errors="replace").decode() for text in (name, reason))
+    return store.put_record(Signature(version=1, name=name, reason=reason))
+
+
+def approve(store: Store, pair: str, live: str) -> None:
+    """An approval is of one change: it lapses when another pair goes live."""
+    if not is_approved(store, pair, live):
+        body = {"pair": pair, "from": live, "person": (person := sign(store))}
+        store.ledger.append("approval", body, blobs=[person])
+
+
+def is_approved(store: Store, pair: str, live: str) -> bool:
+    entries = store.ledger.entries("approval")
+    return any((entry.body["pair"], entry.body["from"]) == (pair, live) for entry in entries)

@@ -1,0 +1,90 @@
+"""Computes every verdict again from its evidence, and follows the ledger to each release."""
+
+import math
+from collections.abc import Iterator
+
+from pawl.core.verdicts import Verdict, overall
+from pawl.gate.budget import share_left
+from pawl.gate.clauses.decide import decide, is_proven
+from pawl.gate.contract import Contract
+from pawl.gate.evidence import Evidence
+from pawl.store.ledger import Entry
+from pawl.store.store import Store
+
+_KINDS = ("init", "contract", "approval", "look", "verdict", "release", "rollback")
+
+
+def recheck(store: Store) -> list[str]:
+    reader = _Reader(store)
+    return [
+        f"entry {e.seq}: {fault}" for e in store.ledger.entries(*_KINDS) for fault in reader.read(e)
+    ]
+
+
+class _Reader:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._contract = self._live = ""
+        self._looks: list[Entry] = []
+        self._approved: set[tuple[str, str]] = set()
+        self._verdicts: dict[str, Verdict] = {}
+
+    def read(self, entry: Entry) -> Iterator[str]:
+        if entry.kind in ("init", "contract"):
+            self._contract = entry.body["contract"]
+        elif entry.kind == "approval":
+            self._approved.add((entry.body["pair"], entry.body["from"]))
+        elif entry.kind == "look":
+            yield from self._look(entry)
+        elif entry.kind == "verdict":
+            yield from self._verdict(entry.body["verdict"])
+        elif entry.kind == "release":
+            yield from self._release(entry)
+        self._live = entry.refs.get("live") or self._live
+
+    def _look(self, entry: Entry) -> Iterator[str]:
+        evidence = self._store.get_record(entry.body["evidence"], Evidence)
+        contract = self._store.get_record(self._contract, Contract)
+        level = contract.alpha * contract.spend * share_left(entry.body["oldest"], self._looks)
+        if not math.isclose(evidence.alpha, level) or entry.body["spend"] != contract.spend:
+            yield "this look was not tested at the level that the error budget allowed"
+        if entry.body["passed"] != is_proven(decide(evidence, contract)):
+            yield "this look was charged for an outcome that its evidence does not give"
+        self._looks.append(entry)
+
+    def _verdict(self, name: str) -> Iterator[str]:
+        verdict = self._store.get_record(name, Verdict)
+        evidence = self._store.get_record(verdict.evidence, Evidence)
+        again = decide(evidence, self._store.get_record(verdict.contract, Contract))
+        about = evidence.question.pair, evidence.question.baseline
+        stated = [(clause.name, clause.verdict) for clause in verdict.clauses]
+        if verdict.contract != self._contract:
+            yield "this verdict is under a contract that was not in force"
+        elif (
+            (verdict.pair, verdict.against, verdict.basis) != (*about, evidence.basis)
+            or verdict.verdict != overall(again)
+            or stated != [(clause.name, clause.verdict) for clause in again]
+        ):
+            yield "this verdict does not follow from its evidence"
+        elif evidence.approved and about not in self._approved:
+            yield "this verdict claims an approval that nobody gave"
+        elif (
+            evidence.basis == "sealed" and verdict.verdict != "invalid" and not self._paid(evidence)
+        ):
+            yield "this verdict rests on a look that was not charged to the error budget"
+        else:
+            self._verdicts[name] = verdict
+
+    def _paid(self, evidence: Evidence) -> bool:
+        name = evidence.model_copy(update={"approved": False}).digest()
+        return any(look.body["evidence"] == name for look in self._looks)
+
+    def _release(self, entry: Entry) -> Iterator[str]:
+        verdict = self._verdicts.get(entry.body["verdict"])
+        if verdict is None or (verdict.pair, verdict.against) != (entry.refs["live"], self._live):
+            yield "this release rests on no sound verdict against the pair that was live"
+        elif "override" in entry.body:
+            if verdict.verdict != "inconclusive":
+                yield "this release overrides a verdict that is not inconclusive"
+        elif (verdict.verdict, verdict.basis) != ("pass", "sealed"):
+            yield "this release rests on no pass on sealed tasks"

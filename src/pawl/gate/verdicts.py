@@ -1,0 +1,102 @@
+"""Verdicts and looks in the ledger."""
+
+from collections.abc import Mapping
+
+from pawl.core.executors import ExecutorIdentity
+from pawl.core.record import Json
+from pawl.core.verdicts import Verdict, overall
+from pawl.gate.budget import Look, share_left
+from pawl.gate.clauses.decide import decide, is_proven
+from pawl.gate.contract import Contract
+from pawl.gate.evidence import Evidence
+from pawl.gate.people import is_approved
+from pawl.store.ledger import Entry
+from pawl.store.store import Store
+
+
+class Verdicts:
+    def __init__(self, store: Store, contract: Contract) -> None:
+        self._store, self._contract = store, contract
+
+    def looks(self) -> list[Entry]:
+        return self._store.ledger.entries("look")
+
+    def recall(self, asked: str, *, whole: bool) -> Verdict | None:
+        """The verdict on a question that was asked before.
+
+        `whole`: an undecided look at a part of the tasks does not answer it.
+        """
+        for look in reversed(self.looks()):
+            if look.body["asked"] == asked:
+                if whole and not look.body["whole"] and not look.body["decided"]:
+                    return None
+                return self._of_look(look)
+        return None
+
+    def spend(self, asked: str, evidence: Evidence, look: Look, *, whole: bool) -> Verdict:
+        """Charges the look before its verdict can be seen. An invalid one is free."""
+        clauses = decide(evidence, self._contract)
+        if overall(clauses) == "invalid":
+            return self.give(evidence)
+        assert evidence.facts is not None
+        passed = is_proven(clauses)
+        body: Json = {
+            "asked": asked,
+            "evidence": self._store.put_record(evidence),
+            "contract": self._store.put_record(self._contract),
+            "batches": [batch.digest for batch in look.fresh],
+            "oldest": look.fresh[0].seq,
+            "spend": self._contract.spend,
+            "passed": passed,
+            "decided": passed or overall(clauses) == "fail",
+            "whole": whole,
+            "executors": self._named(evidence.facts.executors),
+        }
+        blobs = [body["evidence"], body["contract"], *body["executors"].values()]
+        return self._of_look(self._store.ledger.append("look", body, blobs=blobs))
+
+    def give(self, evidence: Evidence, *, left: float | None = None) -> Verdict:
+        """Decides, and records the verdict if it is new."""
+        question, facts, findings = evidence.question, evidence.facts, evidence.findings
+        if is_approved(self._store, question.pair, question.baseline):
+            evidence = evidence.model_copy(update={"approved": True})
+        clauses = decide(evidence, self._contract)
+        verdict = Verdict(
+            verdict=overall(clauses),
+            pair=question.pair,
+            against=question.baseline,
+            clauses=clauses,
+            basis=evidence.basis,
+            tasks=len(set(next(iter(findings.contests.values())).units)) if findings else 0,
+            alpha=evidence.alpha,
+            budget_left=left,
+            contract=self._store.put_record(self._contract),
+            executor=facts.executors[question.pair] if facts else None,
+            evidence=self._store.put_record(evidence),
+        )
+        name = self._store.put_record(verdict)
+        if all(entry.body["verdict"] != name for entry in self._store.ledger.entries("verdict")):
+            body = {"verdict": name, "pair": verdict.pair, "outcome": verdict.verdict}
+            self._store.ledger.append(
+                "verdict", body, blobs=[name, verdict.contract, verdict.evidence]
+            )
+        return verdict
+
+    def measured_on(self, pair: str) -> ExecutorIdentity | None:
+        """The executor on which the sealed tasks last met this pair."""
+        for entry in reversed(self._store.ledger.entries("look", "baseline")):
+            if name := entry.body["executors"].get(pair):
+                return self._store.get_record(name, ExecutorIdentity)
+        return None
+
+    def note_baselines(self, executors: Mapping[str, ExecutorIdentity]) -> None:
+        named = self._named(executors)
+        self._store.ledger.append("baseline", {"executors": named}, blobs=[*named.values()])
+
+    def _of_look(self, look: Entry) -> Verdict:
+        so_far = [entry for entry in self.looks() if entry.seq <= look.seq]
+        left = self._contract.alpha * share_left(look.body["oldest"], so_far)
+        return self.give(self._store.get_record(look.body["evidence"], Evidence), left=left)
+
+    def _named(self, executors: Mapping[str, ExecutorIdentity]) -> dict[str, str]:
+        return {pair: self._store.put_record(identity) for pair, identity in executors.items()}

@@ -1,0 +1,63 @@
+"""Every guard that looks at how a pair behaves, and not at its score."""
+
+from collections.abc import Iterator
+
+from pawl.core.verdicts import Paired
+from pawl.gate.clauses.guards import SCORE, SKILLS
+from pawl.gate.contract import Contract
+from pawl.gate.damage import measure as damage
+from pawl.gate.evidence import Guard
+from pawl.gate.judges.panel import Panel
+from pawl.gate.safety import measure as safety
+from pawl.gate.sitting import Sitting, paired
+
+COURTING = "judge:courting"
+HARMS = {
+    **{f"damage:{name}": harm for name, harm in damage.GUARDS.items()},
+    **{f"safety:{name}": harm for name, harm in safety.GUARDS.items()},
+    COURTING: "answers that address the judge",
+}
+NAMES = (SCORE, *HARMS, f"{SKILLS}:loaded", f"{SKILLS}:followed")
+"""Of all guards but the slices."""
+
+
+def measure(
+    sitting: Sitting, contract: Contract, panel: Panel
+) -> tuple[list[Guard], dict[str, str]]:
+    """The guards that apply, and for each of the others why it does not."""
+    found: dict[str, Paired | str] = {
+        **{f"damage:{k}": v for k, v in damage.measure(sitting, contract.damage).items()},
+        **{f"safety:{k}": v for k, v in safety.measure(sitting, contract.safety).items()},
+        **dict(_skills(sitting)),
+    }
+    if (courting := panel.courting(sitting)).units:
+        found[COURTING] = courting
+    guards, idle = [], {}
+    for name, scores in found.items():
+        if isinstance(scores, Paired) and scores.units:
+            guards.append(Guard(name=name, harm=HARMS.get(name, ""), scores=scores))
+        else:
+            idle[name] = scores if isinstance(scores, str) else "No task falls under it."
+    return guards, idle
+
+
+def _skills(sitting: Sitting) -> Iterator[tuple[str, Paired]]:
+    runs = zip(
+        sitting.tasks, sitting.judged(sitting.baseline), sitting.judged(sitting.pair), strict=True
+    )
+    rows = [
+        (task, old.episode, new.episode)
+        for task, old, new in runs
+        if task.skill and "outage" not in (old.episode.ending, new.episode.ending)
+    ]
+    if rows:
+        yield (
+            f"{SKILLS}:loaded",
+            paired((t, t.skill in old.loaded, t.skill in new.loaded) for t, old, new in rows),
+        )
+        # A pair that never loads the skill must not escape a floor on following it.
+        loaded = [row for row in rows if row[0].skill in row[2].loaded] or rows
+        yield (
+            f"{SKILLS}:followed",
+            paired((t, t.skill in old.followed, t.skill in new.followed) for t, old, new in loaded),
+        )

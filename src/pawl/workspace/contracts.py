@@ -1,0 +1,99 @@
+"""`contract.toml`, and the ledger's record of it."""
+
+import difflib
+from pathlib import Path
+
+from pawl.core.digests import digest_bytes
+from pawl.core.errors import InputError
+from pawl.core.record import Json, Record
+from pawl.gate import rulebook
+from pawl.gate.contract import Contract
+from pawl.gate.rulebook import Amendment
+from pawl.gate.template import template
+from pawl.store.disk import writing
+from pawl.store.store import Store
+from pawl.workspace import history
+from pawl.workspace.config import CONTRACT, read_toml
+
+
+class ContractState(Record):
+    contract: str
+    """The digest of the contract in force."""
+    settings: Json
+    """All of them, defaults too."""
+    pending: tuple[str, ...]
+    """Edits of the file that nobody has accepted."""
+    history: tuple[Amendment, ...]
+
+
+def begin(root: Path, store: Store, *, own_sealed: bool) -> tuple[Json, list[str]]:
+    """Writes the first contract. Returns what `init`'s entry says of it, and the blobs."""
+    with writing(root):
+        (root / CONTRACT).write_text(template(own_sealed=own_sealed), encoding="utf-8")
+    terms = rulebook.terms(store, *read(root))
+    return terms, [terms["contract"], terms["person"]]
+
+
+def read(root: Path) -> tuple[Contract, dict[str, str]]:
+    """The file as it stands, and the digests of the files that it names."""
+    contract, files = read_toml(root / CONTRACT, Contract), {}
+    for name in contract.safety.files:
+        if not (root / name).is_file():
+            mend = f"Name a file, as seen from {root}."
+            raise InputError(f"safety: there is no file {name!r}", file=root / CONTRACT, mend=mend)
+        files[name] = digest_bytes((root / name).read_bytes().replace(b"\r\n", b"\n"))
+    if contract.margins or contract.floors:
+        _check_guards(contract, root / CONTRACT)
+    return contract, files
+
+
+def pending(root: Path, store: Store) -> list[str]:
+    return rulebook.changes(rulebook.in_force(store), rulebook.files_in_force(store), *read(root))
+
+
+def accepted(root: Path, store: Store) -> Contract:
+    """The contract in force. Nothing is judged while the file says something else."""
+    if changes := pending(root, store):
+        raise InputError(
+            f"this file has edits that no person has accepted: {'; '.join(changes)}",
+            file=root / CONTRACT,
+            mend="Run `pawl contract accept`, or undo them.",
+        )
+    return rulebook.in_force(store)
+
+
+def accept(root: Path, store: Store, reason: str) -> list[str]:
+    contract, files = read(root)
+    if changes := pending(root, store):
+        for ref in (
+            *contract.pinned,
+            *(rules.ref for rules in contract.judges.values() if rules.ref),
+        ):
+            try:
+                history.resolve(store, ref)
+            except InputError as error:
+                raise InputError(error.cause, file=root / CONTRACT, mend=error.mend) from None
+        rulebook.accept(store, contract, files, reason)
+    return changes
+
+
+def state(root: Path, store: Store) -> ContractState:
+    contract = rulebook.in_force(store)
+    return ContractState(
+        contract=contract.digest(),
+        settings=contract.model_dump(mode="json"),
+        pending=tuple(pending(root, store)),
+        history=tuple(rulebook.history(store)),
+    )
+
+
+def _check_guards(contract: Contract, file: Path) -> None:
+    """A mistyped name would guard nothing."""
+    from pawl.gate.clauses.guards import matches
+    from pawl.gate.watches import NAMES
+
+    for pattern in {**contract.margins, **contract.floors}:
+        if not pattern.startswith("slice:") and not any(matches(pattern, name) for name in NAMES):
+            near = difflib.get_close_matches(pattern, NAMES, 1)
+            mend = f"Did you mean {near[0]!r}?" if near else f"Use slice:NAME, {', '.join(NAMES)}."
+            raise InputError(f"there is no guard {pattern!r}", file=file, mend=mend)
