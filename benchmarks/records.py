@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import re
+import sys
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ def processor() -> str:
 
 def save(name: str, result: dict[str, Any]) -> None:
     machine = {"processor": processor(), "cores": cores()}
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
+        machine["gpu"] = torch.cuda.get_device_name()
     versions = {package: version(package) for package in ("torch", "transformers")}
     text = json.dumps({"version": 1, "machine": machine, "packages": versions} | result, indent=1)
     (RESULTS / f"{name}.json").write_text(text + "\n", encoding="utf-8")

@@ -9,6 +9,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -38,9 +39,9 @@ def llama(*settings: dict[str, Any]) -> list[Side]:
     return [Side("llama-server", "llama_server.LlamaServer", **options) for options in settings]
 
 
-def continuous(*requests: int) -> list[Side]:
-    kind = "transformers_sides.Continuous"
-    return [Side("continuous batching", kind, page=16, requests=n, rows=16) for n in requests]
+def continuous(*requests: int, rows: int = 16, tokens: int = 256) -> list[Side]:
+    kind, options = "transformers_sides.Continuous", {"page": 16, "rows": rows, "tokens": tokens}
+    return [Side("continuous batching", kind, requests=n, **options) for n in requests]
 
 
 def trl(*batches: int) -> list[Side]:
@@ -50,13 +51,16 @@ def trl(*batches: int) -> list[Side]:
 def contests(data: Path, chat: Chat) -> dict[str, Callable[[], Contest]]:
     """Pawl is each contest's first side."""
     pawl = lambda name="Pawl", **options: Side(name, "ours.Pawl", **options)  # noqa: E731
+    # A GPU is fastest with all rows at once, which would not fit a processor's memory.
+    gpu = machine.ON_GPU
+    batch = workloads.BATCH if gpu else 4
     return {
         "attempts": lambda: (
             workloads.attempts(data, chat),
             [
                 pawl(),
-                generating(4, batches=1)[0],
-                *continuous(4, 16),
+                *(generating(128) if gpu else generating(4, batches=1)[:1]),
+                *(continuous(128, rows=128, tokens=8192) if gpu else continuous(4, 16)),
                 *llama({"dtype": "float16", "slots": 8}, {"dtype": "float16", "slots": 16}),
             ],
         ),
@@ -69,17 +73,21 @@ def contests(data: Path, chat: Chat) -> dict[str, Callable[[], Contest]]:
             workloads.unrelated(32, 16, 32),
             [pawl(adapters=4), pawl("Pawl, one adapter")],
         ),
-        "training": lambda: (workloads.banking(data, chat, 512), [pawl(), *trl(4)]),
-        "shared-prefix": lambda: (workloads.banking(data, chat, 64, 400), [pawl(), *trl(4)]),
+        "training": lambda: (workloads.banking(data, chat, 512), [pawl(), *trl(batch)]),
+        "shared-prefix": lambda: (workloads.banking(data, chat, 64, 400), [pawl(), *trl(batch)]),
     }
 
 
 def hold(setup: Setup, rounds: list[Work], sides: list[Side]) -> list[dict[str, Any]]:
     running: list[Side] = []
     try:
+        if machine.ON_GPU:  # Loading takes longer than the work there, and memory is ample.
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(lambda side: side.start(setup, rounds[-1]), sides))
         for side in sides:
             running.append(side)
-            side.start(setup, rounds[0])
+            if not machine.ON_GPU:
+                side.start(setup, rounds[0])
             side.run(rounds[0])
             if len(same := [other for other in running if other.name == side.name]) > 1:
                 running.remove(slower := max(same, key=lambda other: other.seconds))
@@ -119,7 +127,8 @@ def main() -> None:
     parser.add_argument("work", nargs="*", help="only these; the other results are kept")
     parser.add_argument("--rounds", type=int, default=3, help="of generating, up to 4")
     given = parser.parse_args()
-    base, file = locate(DEFAULT_BASE).folder, RESULTS / "engine.json"
+    record = "engine-gpu" if machine.ON_GPU else "engine"
+    base, file = locate(DEFAULT_BASE).folder, RESULTS / f"{record}.json"
     results = json.loads(file.read_text())["work"] if given.work and file.exists() else {}
     with tempfile.TemporaryDirectory() as scratch:
         setup = machine.prepare(base, Path(scratch))
@@ -134,7 +143,7 @@ def main() -> None:
                 rounds = rounds[: given.rounds] if isinstance(rounds[0], Generate) else rounds
                 results[name] = hold(setup, rounds, sides)
                 show(name, results[name])
-            save("engine", {"peer_dtype": setup.peer_dtype, "work": results})
+            save(record, {"peer_dtype": setup.peer_dtype, "work": results})
 
 
 if __name__ == "__main__":

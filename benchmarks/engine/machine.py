@@ -17,6 +17,7 @@ from pawl.engine.hardware import choose_device, choose_threads
 from pawl.engine.settings import EngineSettings
 
 _RANK = 16
+ON_GPU = torch.cuda.is_available()
 
 
 def prepare(base: Path, scratch: Path) -> Setup:
@@ -32,7 +33,8 @@ def prepare(base: Path, scratch: Path) -> Setup:
             tensors[peft_layout.tensor_key(name, "A")] = 0.02 * torch.randn(_RANK, inputs)
             tensors[peft_layout.tensor_key(name, "B")] = 0.02 * torch.randn(outputs, _RANK)
         peft_layout.write_adapter(Adapter(config, save(tensors)), folder)
-    return Setup(base, folders, scratch, threads, max(("float32", "bfloat16"), key=matrix_rate))
+    dtype = "bfloat16" if ON_GPU else max(("float32", "bfloat16"), key=matrix_rate)
+    return Setup(base, folders, scratch, threads, dtype)
 
 
 def matrix_rate(dtype: str) -> float:

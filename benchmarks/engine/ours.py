@@ -10,7 +10,7 @@ from pawl.core.harness import Sampling
 from pawl.core.pairs import Adapter
 from pawl.engine.engine import Engine
 from pawl.engine.files import locate
-from pawl.engine.gradients import Row
+from pawl.engine.losses import Row
 from pawl.engine.peft_layout import read_adapter
 from pawl.engine.settings import EngineSettings
 from pawl.engine.training import LoraTrainer

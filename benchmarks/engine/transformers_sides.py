@@ -46,19 +46,19 @@ class Generating:
             ids = torch.tensor([[0] * (width - len(row)) + row for row in batch])
             ids = ids.to(self._model.device)
             out = self._model.generate(input_ids=ids, attention_mask=ids != 0, **_sampling(work))
-            assert out.shape[1] == width + work.new_tokens
+            assert len(out[0].tolist()) == width + work.new_tokens
         return (time.perf_counter() - started) * len(rows) / len(rows[: len(starts) * self._batch])
 
 
 class Continuous:
-    def __init__(self, setup: Setup, *, page: int, requests: int, rows: int) -> None:
+    def __init__(self, setup: Setup, *, page: int, requests: int, rows: int, tokens: int) -> None:
         """`rows` of the work stand for all, with the shared prefix and the set-up paid once."""
         self._model, self._rows = _adapted(setup, merged=True), rows
         self._options = {
             "page_size": page,
-            "num_blocks": 20_000 // page,
+            "num_blocks": max(20_000, 1200 * requests) // page,
             "max_requests_per_batch": requests,
-            "max_batch_tokens": 256,
+            "max_batch_tokens": tokens,
         }
 
     def run(self, work: Generate) -> float:

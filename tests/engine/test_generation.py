@@ -150,12 +150,25 @@ def test_a_broken_grammar_is_an_input_error(tiny_model, engine_for):
         engine_for(tiny_model()).submit(prompt(grammar="start: missing"))
 
 
-def test_bfloat16_runs_packed_and_is_another_executor(tiny_model, engine_for):
-    half, full = engine_for(tiny_model(), dtype="bfloat16"), engine_for(tiny_model())
+def test_a_device_that_is_not_there_is_an_input_error(tiny_model, engine_for):
+    with pytest.raises(InputError, match="no cuda:99 device"):
+        engine_for(tiny_model(), device="cuda:99")
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gemma3_text"])
+def test_bfloat16_runs_packed_and_is_another_executor(architecture, tiny_model, engine_for):
+    folder = tiny_model(architecture)
+    half, full = engine_for(folder, dtype="bfloat16"), engine_for(folder)
     assert half.network.packed
     assert half.identity != full.identity
     scores = [engine.score(prompt("red"), "apple") for engine in (half, full)]
     assert scores[0] == pytest.approx(scores[1], abs=0.1)
+    cases, model = branching(8, 0, stem=120), tiny.reference(folder)
+    steps = finish(half, [half.submit_ids(ids, prompt()) for ids in cases])
+    for ids, step in zip(cases, steps, strict=True):
+        logits = model(torch.tensor([[*ids, *step.token_ids]])).logits[0, len(ids) - 1 : -1]
+        expected = logits.log_softmax(-1)[range(len(logits)), step.token_ids]
+        assert step.logprobs == pytest.approx(expected.tolist(), abs=0.15)
 
 
 def test_weights_are_held_in_16_bits_only_where_that_loses_nothing():

@@ -9,7 +9,8 @@ from pawl.core.pairs import Adapter
 from pawl.engine import lora
 from pawl.engine.admission import admit
 from pawl.engine.files import locate
-from pawl.engine.gradients import Gradients, Row
+from pawl.engine.gradients import Gradients
+from pawl.engine.losses import Row
 from pawl.engine.peft_layout import read_adapter, write_adapter
 from pawl.engine.training import LoraTrainer
 from tests import tiny
@@ -36,7 +37,7 @@ def test_gradients_agree_with_peft(architecture, memory, tiny_model, engine_for,
         ids = torch.tensor(row.tokens)
         logits = model(ids[None]).logits[0, row.start - 1 : -1]
         expected += torch.nn.functional.cross_entropy(logits, ids[row.start :], reduction="sum")
-    expected = expected / sum(row.targets for row in rows)
+    expected = expected / sum(len(row.places) for row in rows)
     expected.backward()
 
     network = engine_for(folder).network
@@ -48,7 +49,19 @@ def test_gradients_agree_with_peft(architecture, memory, tiny_model, engine_for,
     for layer, (down, up) in weights.items():
         theirs = model.base_model.model.get_submodule(layer)
         for mine, side in ((down, theirs.lora_A), (up, theirs.lora_B)):
-            torch.testing.assert_close(mine.grad.T, side.default.weight.grad, atol=1e-5, rtol=1e-3)
+            wanted = side.default.weight.grad
+            torch.testing.assert_close(mine.grad.T.cpu(), wanted, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gemma2", "bloom"])
+def test_bfloat16_gives_nearly_the_gradient_of_float32(architecture, tiny_model, engine_for):
+    rows, found = [Row(ids, len(ids) - 4) for ids in branching(5, 3) if len(ids) > 4], []
+    for dtype in ("float32", "bfloat16"):
+        network = engine_for(tiny_model(architecture), dtype=dtype).network
+        weights = lora.trainable({}, network, 4, 0)
+        Gradients(network, 2**30).accumulate(rows, weights)
+        found.append(torch.cat([up.grad.flatten() for _, up in weights.values()]))
+    assert (found[0] - found[1]).norm() < 0.1 * found[0].norm()
 
 
 def test_a_shared_prefix_is_computed_once(tiny_model, engine_for):
@@ -146,3 +159,9 @@ def test_a_resumed_run_fits_the_time_that_is_left(tiny_model, engine_for, tmp_pa
         trainer.train(LESSONS, RECIPE, start=None, seconds=40, on_progress=tick)
     result = trainer.train(LESSONS, RECIPE, start=None, seconds=10, on_progress=tick)
     assert (now[0], result.rows) == (16, 3 * 16)
+
+
+def test_a_limit_in_tokens_ends_training(tiny_model, engine_for, tmp_path):
+    trainer = LoraTrainer(engine_for(tiny_model()), tmp_path)
+    result = train(trainer, recipe=RECIPE.model_copy(update={"tokens": 300}))
+    assert result.tokens == pytest.approx(300, abs=result.tokens / (result.rows / 3) / 2)

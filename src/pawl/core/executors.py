@@ -9,7 +9,7 @@ from pawl.core.errors import OutageError
 from pawl.core.harness import Sampling
 from pawl.core.messages import Message, Tool
 from pawl.core.pairs import Adapter
-from pawl.core.record import Record
+from pawl.core.record import Json, Record
 
 if TYPE_CHECKING:
     import numpy as np
@@ -50,6 +50,8 @@ class Dialect:
     calls: CallFormat | None = None
     markers: dict[str, int] = field(default_factory=dict)
     """The special tokens that stand in `calls`, with their ids."""
+    grammars: bool = True
+    """Whether the executor can enforce a grammar. A server cannot."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,11 @@ class Prompt:
     """In llguidance's dialect of Lark."""
     adapter: str | None = None
     seed: int = 0
+    avoid: tuple[Step, ...] = ()
+    """Earlier replies to this prompt. The embedded engine writes none of their texts again, and
+    finishes as `exhausted` where nothing else is left. A server cannot promise that."""
+    options: Json = field(default_factory=dict)
+    """Further fields of a request to a server. The embedded engine has no use for them."""
 
 
 class Executor(Protocol):
@@ -91,6 +98,12 @@ class Lesson:
 
     prompt: Prompt
     reply: str
+    sampled: Step | None = None
+    """The step that wrote the reply. Its token ids are learned as they are, and the text is not
+    tokenised again. Leave it out where the reply has been respelled since."""
+    advantage: float | None = None
+    """With one, the loss is GRPO's: among the tokens that `prompt.grammar` allows, and clipped
+    against the log-probabilities in `sampled`. Without, the reply is imitated."""
 
 
 class Recipe(Record):
@@ -100,6 +113,10 @@ class Recipe(Record):
     epochs: float
     """The most to train. Less is trained where the time runs out first."""
     seed: int
+    group: int = 1
+    """So many lessons in a row stay together when they are shuffled."""
+    tokens: int = 0
+    """The most tokens to compute. 0: no limit."""
 
 
 class Trained(Record):

@@ -42,7 +42,7 @@ class Chat:
         self._encoder.no_truncation()
         self._encoder.no_padding()
         self.tokenizer.chat_template = self.tokenizer.chat_template or _PLAIN_TEMPLATE
-        self._vocabulary = vocabulary
+        self.vocabulary = vocabulary
         self.controls = {
             token.content: number
             for number, token in self.tokenizer.added_tokens_decoder.items()
@@ -60,7 +60,7 @@ class Chat:
 
     @cached_property
     def grammar_tokenizer(self) -> llguidance.LLTokenizer:
-        size = max(self._vocabulary, len(self.tokenizer))
+        size = max(self.vocabulary, len(self.tokenizer))
         return llguidance.hf.from_tokenizer(self.tokenizer, size, self.end_of_turn)
 
     def render(self, messages: Sequence[Message], tools: Sequence[Tool], reply: bool) -> str:

@@ -4,7 +4,6 @@ import itertools
 from collections import OrderedDict
 from collections.abc import Iterable
 
-import numpy as np
 import torch
 
 from pawl.core.episodes import Step
@@ -14,6 +13,7 @@ from pawl.engine import hardware, lora
 from pawl.engine.attention import KeyValues
 from pawl.engine.batches import Batch, pack
 from pawl.engine.chat import Chat
+from pawl.engine.constraints import few_columns
 from pawl.engine.files import ModelFiles
 from pawl.engine.layers import Lora
 from pawl.engine.network import Network
@@ -25,6 +25,8 @@ from pawl.engine.settings import EngineSettings
 # Raised whenever a change to the engine can change a reply by more than rounding does.
 NUMERICS = "embedded-1"
 _RESIDENT_ADAPTERS = 16
+# Room for the earlier tries of a few hundred tasks, so that a further one costs only what is new.
+_KEPT_TOKENS = 16384
 
 
 class Engine:
@@ -34,7 +36,8 @@ class Engine:
         dtype = hardware.choose_dtype(settings, device)
         self.settings = settings
         self.adapters = adapters
-        self.network = Network(files.folder, device, dtype)
+        with hardware.within_memory():
+            self.network = Network(files.folder, device, dtype)
         self.chat = Chat(files.folder, self.network.vocabulary)
         self.dialect = self.chat.dialect
         tokenizer, template = self.chat.digests()
@@ -79,7 +82,8 @@ class Engine:
     def advance(self) -> list[tuple[int, Step]]:
         if self._replies and not self._finished:
             try:
-                self._step()
+                with hardware.within_memory():
+                    self._step()
             except BaseException:
                 self._scheduler.restart(self._empty_cache())
                 raise
@@ -112,34 +116,40 @@ class Engine:
     def _step(self) -> None:
         batch, ready = self._scheduler.schedule()
         replies = [self._replies[sequence.ticket] for sequence in ready]
-        vocabulary = self.network.vocabulary
-        allowed = [reply.allowed() for reply in replies]
-        allowed = [None if tokens is None else tokens[tokens < vocabulary] for tokens in allowed]
-        few = _few_columns(allowed, vocabulary)
-        logits = self.network.logits(
-            batch,
-            self.load(span.adapter for span in batch.spans),
-            self._store,
-            None if few is None else torch.from_numpy(few).to(self.network.device),
-        )
+        allowed = [reply.walk.allowed() for reply in replies]
+        few = few_columns(allowed, self.network.vocabulary)
+        adapters = self.load(span.adapter for span in batch.spans)
+        logits = self.network.logits(batch, adapters, self._store, few)
         self.computed_tokens += batch.size
         for reply, tokens, row in zip(replies, allowed, logits.float().cpu().numpy(), strict=True):
             if tokens is not None:
                 row = row[tokens if few is None else few.searchsorted(tokens)]
             reply.choose(row, tokens)
             if reply.finish:
-                self._scheduler.remove(reply.sequence)
-                self._finished.append(self._replies.pop(reply.sequence.ticket))
+                self._end(reply)
+
+    def _end(self, reply: Reply) -> None:
+        self._scheduler.remove(reply.sequence)
+        if reply.repeats:
+            reply.start()
+        if reply.finish:
+            self._finished.append(self._replies.pop(reply.sequence.ticket))
+        else:
+            self._scheduler.add(reply.sequence)
 
     def _record(self, reply: Reply) -> Step:
         assert reply.finish is not None
-        ids = reply.sequence.tokens[reply.prompt_tokens :]
         return Step(
-            text=self.chat.text(ids[:-1] if reply.finish == "stop" else ids),
+            text=reply.text,
             finish=reply.finish,
             prompt_tokens=reply.prompt_tokens,
-            token_ids=tuple(ids),
-            logprobs=tuple(reply.logprobs),
+            token_ids=tuple(reply.token_ids),
+            logprobs=tuple(choice.logprob for choice in reply.choices),
+            **(
+                {"rivals": tuple(choice.rival for choice in reply.choices)}
+                if "rivals" in Step.model_fields
+                else {}
+            ),
             adapter=reply.sequence.adapter,
         )
 
@@ -153,15 +163,5 @@ class Engine:
         return max(8192, min(self.network.context, 32768))
 
     def _empty_cache(self) -> PrefixCache:
-        return PrefixCache(self._store.capacity, keep=self._store.capacity // 4)
-
-
-def _few_columns(allowed: list[np.ndarray | None], vocabulary: int) -> np.ndarray | None:
-    """The tokens that any row may write, where computing only their logits pays."""
-    wanted = np.zeros(vocabulary, np.bool_)
-    wanted[0] = True  # A product with no columns is an error in some kernels.
-    for tokens in allowed:
-        if tokens is None or len(tokens) > vocabulary // 4:
-            return None
-        wanted[tokens] = True
-    return np.flatnonzero(wanted) if wanted.sum() <= vocabulary // 4 else None
+        capacity = self._store.capacity
+        return PrefixCache(capacity, keep=max(capacity // 4, min(capacity, _KEPT_TOKENS)))

@@ -2,27 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
-import torch
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from pawl.engine.batches import Batch, pack
+from pawl.engine.constraints import few_columns
 from pawl.engine.layers import Lora
+from pawl.engine.losses import Row, loss_and_slope
 from pawl.engine.network import Network
 
 _TRAINING = "training"
-
-
-@dataclass(frozen=True)
-class Row:
-    tokens: list[int]
-    start: int
-    """Loss falls on the tokens from here on. It is placed by position, never by a token's id."""
-
-    @property
-    def targets(self) -> int:
-        return len(self.tokens) - self.start
 
 
 class Gradients:
@@ -38,16 +27,16 @@ class Gradients:
 
     def accumulate(self, rows: Sequence[Row], lora: Lora) -> tuple[float, int]:
         """Adds the gradient of the mean loss per target. Returns it, and the tokens computed."""
-        total = sum(row.targets for row in rows)
+        total = sum(len(row.places) for row in rows)
         mean, computed = 0.0, 0
         for part, size in self._parts(rows):
             spans, paths = pack([row.tokens[:-1] for row in part], _TRAINING)
-            wanted = [s for row, p in zip(part, paths, strict=True) for s in p[row.start - 1 :]]
-            targets = [token for row in part for token in row.tokens[row.start :]]
-            batch = Batch(spans, wanted)
+            wanted = [p[n - 1] for row, p in zip(part, paths, strict=True) for n in row.places]
+            batch, network = Batch(spans, wanted), self._network
+            columns = few_columns([a for row in part for a in row.allowed], network.vocabulary)
             with self._checkpointing(size > self._memory):
-                logits = self._network.logits(batch, {_TRAINING: lora})
-                loss, slope = _cross_entropy(logits.detach(), targets)
+                logits = network.logits(batch, {_TRAINING: lora}, columns=columns)
+                loss, slope = loss_and_slope(logits.detach(), part, columns)
                 logits.backward(slope.div_(total).to(logits.dtype))
             mean += loss / total
             computed += batch.size
@@ -59,7 +48,7 @@ class Gradients:
         size = 0
         for row in sorted(rows, key=lambda row: row.tokens):
             shared = _common(part[-1].tokens, row.tokens) if part and self._network.packed else 0
-            whole = len(row.tokens) * self._token_bytes + row.targets * self._target_bytes
+            whole = len(row.tokens) * self._token_bytes + len(row.places) * self._target_bytes
             added = whole - shared * self._token_bytes
             # Under a prefix that alone passes the limit, checkpointing is on and has room to spare.
             limit = self._memory * (4 if 2 * shared * self._token_bytes > self._memory else 1)
@@ -87,15 +76,6 @@ class Gradients:
             model.activation_checkpointing_disable()
             model.disable_input_require_grads()
             model.eval()
-
-
-def _cross_entropy(logits: torch.Tensor, targets: list[int]) -> tuple[float, torch.Tensor]:
-    """The summed loss and its gradient, in one buffer where autograd would use four."""
-    places = (torch.arange(len(targets)), torch.tensor(targets))
-    slope = logits.log_softmax(-1, dtype=torch.float32)
-    loss = -slope[places].sum().item()
-    slope.exp_()[places] -= 1
-    return loss, slope
 
 
 def _common(first: Sequence[int], second: Sequence[int]) -> int:

@@ -1,6 +1,8 @@
 """The device, dtype and thread count for the processor at hand."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -19,9 +21,9 @@ def choose_device(settings: EngineSettings) -> torch.device:
     if settings.device == "auto":
         return torch.device(next(kind for kind, here in present.items() if here))
     device = torch.device(settings.device)
-    if not present[device.type]:
+    if not present[device.type] or (device.index or 0) >= max(1, torch.cuda.device_count()):
         raise InputError(
-            f"torch finds no {device.type} device on this machine",
+            f"torch finds no {device} device on this machine",
             mend='Set device = "auto" under [engine] in pawl.toml.',
         )
     return device
@@ -40,6 +42,23 @@ def choose_dtype(settings: EngineSettings, device: torch.device) -> Dtype:
     else:
         native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
     return "bfloat16" if native else "float32"
+
+
+def training_bytes(settings: EngineSettings, device: torch.device) -> int:
+    if not settings.training_mb and device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] // 4
+    return (settings.training_mb or 1536) * 2**20
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise InputError(
+            "the GPU has run out of memory",
+            mend="Free some, or set cache_mb and training_mb lower under [engine] in pawl.toml.",
+        ) from error
 
 
 def choose_threads(settings: EngineSettings) -> int:

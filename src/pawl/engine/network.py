@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import AttentionInterface, AutoModelForCausalLM, logging
 from transformers.pytorch_utils import Conv1D
@@ -48,10 +50,12 @@ class Network:
         batch: Batch,
         adapters: Mapping[str, Lora],
         store: KeyValues | None = None,
-        columns: Tensor | None = None,
+        columns: NDArray[np.int64] | None = None,
     ) -> Tensor:
         """[wanted, columns or vocabulary]"""
-        self._selection.columns = columns
+        self._selection.columns = (
+            None if columns is None else torch.from_numpy(columns).to(self.device)
+        )
         if self.packed:
             return self._run_packed(batch, adapters, store)
         return self._run_padded(batch, adapters)

@@ -15,5 +15,5 @@ class EngineSettings(Record):
     """0: one for each core that this process may use."""
     cache_mb: int = Field(default=0, ge=0)
     """For keys and values while generating. 0: sized from the model."""
-    training_mb: int = Field(default=1536, ge=1)
-    """For activations while training."""
+    training_mb: int = Field(default=0, ge=0)
+    """For activations while training. 0: 1,536, or a quarter of what a GPU has free."""

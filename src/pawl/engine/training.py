@@ -1,4 +1,4 @@
-"""Supervised LoRA training, with loss on the assistant's tokens only."""
+"""LoRA training, by imitation or by GRPO, with loss on the assistant's tokens only."""
 
 import itertools
 import math
@@ -13,10 +13,12 @@ import torch
 from pawl.core.digests import digest
 from pawl.core.errors import TrainingError
 from pawl.core.executors import Lesson, Recipe, Trained
-from pawl.engine import checkpoints, lora
+from pawl.engine import checkpoints, hardware, lora
 from pawl.engine.engine import Engine
-from pawl.engine.gradients import Gradients, Row
+from pawl.engine.gradients import Gradients
 from pawl.engine.layers import Lora
+from pawl.engine.losses import Row
+from pawl.engine.rows import lesson_digest, row_of
 
 _WARM_UP = 0.04
 # `up` starts at zero and learns best at a far higher rate than `down` (Hayou et al. 2024, LoRA+).
@@ -29,11 +31,13 @@ class LoraTrainer:
         self._engine = engine
         self._checkpoint = folder / "checkpoint.safetensors"
         self._checkpoint_seconds = checkpoint_seconds
-        self._gradients = Gradients(engine.network, engine.settings.training_mb * 2**20)
+        memory = hardware.training_bytes(engine.settings, engine.network.device)
+        self._gradients = Gradients(engine.network, memory)
 
+    @hardware.within_memory()
     def estimate(self, lessons: Sequence[Lesson], recipe: Recipe) -> float:
         sample = random.Random(0).sample(lessons, min(len(lessons), recipe.batch_size))
-        if not (rows := [row for row in map(self.row, sample) if row]):
+        if not (rows := [row for row in map(self.row, sample) if row and row.places]):
             return 0.0
         weights = self._weights(None, recipe)
         # The first pass back lays the weights out, which is no part of the pace.
@@ -51,11 +55,12 @@ class LoraTrainer:
         seconds: float | None,
         on_progress: Callable[[float, float], None],
     ) -> Trained:
-        name = digest([digest([[m.text() for m in n.prompt.messages], n.reply]) for n in lessons])
+        name = digest([lesson_digest(lesson) for lesson in lessons])
         return self.train_rows(
             lambda n: self.row(lessons[n]), len(lessons), name, recipe, start, seconds, on_progress
         )
 
+    @hardware.within_memory()
     def train_rows(
         self,
         row_at: Callable[[int], Row | None],
@@ -77,14 +82,16 @@ class LoraTrainer:
         dropped: set[int] = set()
         saved = time.monotonic()
         for batch in itertools.islice(_batches(count, recipe), at.steps, steps):
-            # The schedule follows whichever of steps and time will run out first.
+            # The schedule follows whichever of steps, time and tokens will run out first.
             used = (at.seconds - resumed.seconds) / max(seconds, 1e-9) if seconds is not None else 0
-            done = at.done = max((at.steps + 0.5) / steps, resumed.done + (1 - resumed.done) * used)
+            spent = at.tokens * (1 + 0.5 / max(1, at.steps)) / (recipe.tokens or math.inf)
+            timed = resumed.done + (1 - resumed.done) * used
+            done = at.done = max((at.steps + 0.5) / steps, timed, spent)
             if done >= 1:
                 break
             made = {n: row_at(n) for n in batch}
             dropped.update(n for n, row in made.items() if row is None)
-            if rows := [row for row in made.values() if row]:
+            if rows := [row for row in made.values() if row and row.places]:
                 loss, tokens = self._gradients.accumulate(rows, weights)
                 _update(optimizer, recipe.learning_rate * min(done / _WARM_UP, 1 - done), loss)
                 at.loss += (loss - at.loss) / min(at.steps + 1, 20)
@@ -94,6 +101,9 @@ class LoraTrainer:
                 checkpoints.write(self._checkpoint, run, optimizer, at)
                 saved = time.monotonic()
             on_progress(done, at.loss)
+        if not at.rows and not dropped:
+            cause = "no lesson leaves the model a choice" if at.steps else "no time or no lessons"
+            raise TrainingError(f"there is nothing to learn: {cause}")
         if not at.rows:
             raise TrainingError(
                 "there is nothing to learn: every lesson is longer than the model's context "
@@ -112,11 +122,7 @@ class LoraTrainer:
         )
 
     def row(self, lesson: Lesson) -> Row | None:
-        """None if it is too long. A row is never cut: that would teach the model not to stop."""
-        chat = self._engine.chat
-        asked = chat.prompt_ids(lesson.prompt.messages, lesson.prompt.tools)
-        tokens = [*asked, *chat.reply_ids(lesson.reply), chat.end_of_turn]
-        return Row(tokens, len(asked)) if len(tokens) <= self._engine.network.context else None
+        return row_of(lesson, self._engine.chat, self._engine.network.context)
 
     def _weights(self, start: str | None, recipe: Recipe) -> Lora:
         network, given = self._engine.network, {}
@@ -147,7 +153,8 @@ def _update(optimizer: torch.optim.Optimizer, rate: float, loss: float) -> None:
 
 def _batches(count: int, recipe: Recipe) -> Iterator[list[int]]:
     shuffler = random.Random(recipe.seed)
-    epochs = (shuffler.sample(range(count), count) for _ in itertools.count())
+    groups = [range(count)[n : n + recipe.group] for n in range(0, count, recipe.group)]
+    epochs = (itertools.chain(*shuffler.sample(groups, len(groups))) for _ in itertools.count())
     stream = itertools.chain.from_iterable(epochs)
     while True:
         yield list(itertools.islice(stream, recipe.batch_size))

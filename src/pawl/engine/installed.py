@@ -1,0 +1,20 @@
+"""The light install has no engine. Whatever needs it says so, before anything is downloaded."""
+
+from importlib.util import find_spec
+
+from pawl.core.errors import InputError
+
+PACKAGES = ("torch", "transformers", "llguidance", "huggingface_hub", "safetensors", "jinja2")
+
+
+def has_engine() -> bool:
+    return all(find_spec(package) for package in PACKAGES)
+
+
+def require_engine(doing: str) -> None:
+    if not has_engine():
+        raise InputError(
+            f"{doing} needs the embedded engine, which the light install leaves out",
+            mend="Install it with: pip install 'pawl-loop-light[engine]'\n"
+            "Or use a server, with --endpoint URL --model NAME.",
+        )
