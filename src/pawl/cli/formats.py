@@ -6,9 +6,8 @@ from xml.etree import ElementTree
 
 from pawl.cli.terminal import escaped
 from pawl.core.digests import short
-from pawl.core.verdicts import Clause, Outcome, Verdict
+from pawl.core.verdicts import WORST_FIRST, Clause, Verdict
 
-_WORST_FIRST: tuple[Outcome, ...] = ("invalid", "fail", "inconclusive", "pass")
 _MEANING = {"fail": "breaks", "inconclusive": "has not proven", "invalid": "cannot be trusted on"}
 _ASKED = {
     "gain": "a proven gain",
@@ -35,12 +34,12 @@ def as_text(verdict: Verdict) -> list[str]:
     for clause in clauses:
         asked = f" [{asked}]" if (asked := _asked(clause)) else ""
         lines.append(f"  {clause.verdict:{width}}  {clause.name}{asked}: {clause.reason}")
-    return [_one_line(line) for line in (*lines, *_idle(verdict), *_footer(verdict))]
+    return [_one_line(line) for line in (*lines, *_idle(verdict), _footer(verdict))]
 
 
 def as_markdown(verdict: Verdict) -> str:
     clauses = _worst_first(verdict)
-    held = [c for c in clauses if c.verdict == "pass" and c.rule not in ("gain", "margin")]
+    held = [c for c in clauses if c.verdict == "pass" and not _is_contest(c)]
     parts = [f"### Pawl: {verdict.verdict}", _markdown(_headline(verdict))]
     if shown := [clause for clause in clauses if clause not in held]:
         parts.append(_table(shown))
@@ -49,7 +48,7 @@ def as_markdown(verdict: Verdict) -> str:
         folded.append(_markdown(" ".join(idle), _CELL_CHARACTERS * 4))
     if folded:
         parts += ["<details><summary>The other clauses</summary>", *folded, "</details>"]
-    parts.append("\n".join(f"- {_markdown(line)}" for line in _footer(verdict)))
+    parts.append(_footer(verdict))
     return "\n\n".join(parts) + "\n"
 
 
@@ -82,7 +81,7 @@ def _headline(verdict: Verdict) -> str:
     pair, clauses = short(verdict.pair), _worst_first(verdict)
     deciding = [clause for clause in clauses if clause.verdict == verdict.verdict]
     if verdict.verdict == "pass":
-        proven = next((c for c in deciding if c.rule in ("gain", "margin")), None)
+        proven = next((c for c in deciding if _is_contest(c)), None)
         return f"{pair} meets the contract." + (f" {proven.reason}" if proven else "")
     names = ", ".join(clause.name for clause in deciding[:_NAMED])
     more = f" and {len(deciding) - _NAMED:,} more" if deciding[_NAMED:] else ""
@@ -91,13 +90,31 @@ def _headline(verdict: Verdict) -> str:
 
 
 def _worst_first(verdict: Verdict) -> list[Clause]:
-    applying = (clause for clause in verdict.clauses if clause.applies)
-    return sorted(applying, key=lambda clause: _WORST_FIRST.index(clause.verdict))
+    """Those that apply, with the slices that hold as one."""
+    clauses = [clause for clause in verdict.clauses if clause.applies]
+    for rule in ("no-proven-loss", "margin"):
+        held = [c for c in clauses if _is_slice(c) and (c.verdict, c.rule) == ("pass", rule)]
+        if len(held) > _NAMED:
+            reason = f"{len(held):,} slices hold."
+            clauses[clauses.index(held[0])] = Clause(
+                name="slice:*", verdict="pass", reason=reason, rule=rule
+            )
+            gone = {clause.name for clause in held}
+            clauses = [clause for clause in clauses if clause.name not in gone]
+    return sorted(clauses, key=lambda clause: WORST_FIRST.index(clause.verdict))
+
+
+def _is_slice(clause: Clause) -> bool:
+    return clause.name.startswith("slice:")
+
+
+def _is_contest(clause: Clause) -> bool:
+    return clause.name.startswith("beats-")
 
 
 def _asked(clause: Clause) -> str:
     asked = _ASKED[clause.rule]
-    if clause.rule in ("gain", "margin") and clause.against:
+    if asked and _is_contest(clause) and clause.against:
         return f"{asked} against {short(clause.against)}"
     return asked
 
@@ -108,17 +125,15 @@ def _idle(verdict: Verdict) -> list[str]:
     return [f"Not applicable: {', '.join(names)}."] if names else []
 
 
-def _footer(verdict: Verdict) -> list[str]:
-    if verdict.basis == "sealed":
-        basis = f"On {verdict.tasks:,} sealed tasks at alpha {verdict.alpha:.2g}"
-        if verdict.budget_left is not None:
-            basis += f"; {verdict.budget_left:.2g} of their error budget is left"
-    else:
-        basis = (
-            f"On a regression set of {verdict.tasks:,} tasks at alpha {verdict.alpha:.2g}. It is "
-            "used again and again, so it shows regressions and is no proof of a gain"
-        )
-    return [f"{basis}.", *verdict.notes]
+def _footer(verdict: Verdict) -> str:
+    tested = f"{verdict.tasks:,} tasks at alpha {verdict.alpha:.2g}"
+    left = "" if verdict.budget_left is None else f" Error budget left: {verdict.budget_left:.2g}."
+    return {
+        "sealed": f"Sealed set: {tested}.{left}",
+        "regression": f"Regression set: {tested}. These tasks are reused, so they prove no gain.",
+        "dev": f"Dev set only: {verdict.tasks:,} tasks. No sealed budget was spent.",
+        "none": "No task was run, and no sealed budget was spent.",
+    }[verdict.basis]
 
 
 def _table(clauses: Sequence[Clause]) -> str:
@@ -145,7 +160,7 @@ def _markdown(text: str, limit: int = _CELL_CHARACTERS) -> str:
     for at in range(0, len(parts), 2):
         apart = _LINKING.sub("\\g<0>\u2060", parts[at])
         parts[at] = _MARKUP.sub(lambda mark: f"&#{ord(mark[0])};", apart)
-    return re.sub(r"\A(\d*)([-+#=.)])", r"\1\\\2", "".join(parts))
+    return "".join(parts)
 
 
 def _xml(text: str) -> str:

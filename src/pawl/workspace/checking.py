@@ -1,40 +1,54 @@
 """Who scores a workspace's tasks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 
+from pawl.core.errors import InputError
 from pawl.core.tasks import Checker, Task
+from pawl.gate.judges.calibration import calibrate
 from pawl.gate.judges.panel import Panel
 from pawl.gate.judges.rules import DEFAULT, JudgeRules, complete
 from pawl.gate.judges.standing import Calibration
+from pawl.gate.rulebook import in_force
 from pawl.store.store import Store
 from pawl.tasks.checkers.load import load_checker
+from pawl.tasks.reading.cases import Case, read_cases
+from pawl.trial.judging.checker import RubricChecker
 from pawl.trial.judging.judge import ModelJudge
 from pawl.trial.judging.likeness import answer_alike
 from pawl.workspace import history
+from pawl.workspace.config import CONTRACT
 from pawl.workspace.models import Models
 
 JUDGE = "judge"
 """The checker that is the contract's model judge."""
-OPEN, SEALED = "judgements", "sealed-judgements"
 
 
 def checker_for(models: Models, *, sealed: bool = False) -> Checker:
-    return load_checker(models.config.data.checker, root=models.root)
+    if models.config.data.checker != JUDGE:
+        return load_checker(models.config.data.checker, root=models.root)
+    domains, judges = complete(in_force(models.store).judges), {}
+    for domain, rules in domains.items():
+        if rules.by_a_model:
+            judges[domain] = judge_for(models, rules, sealed=sealed)
+        # Its grades would else reach the gate with no calibration asked of them.
+        elif rules.by != "tools":
+            cause = f"the checker is a judge, and the contract names no model for {domain!r}"
+            raise InputError(cause, file=models.root / CONTRACT, mend=naming(domain))
+    own = load_checker("exact", root=models.root)
+    return RubricChecker(judges, domains_of(models, domains), own)
 
 
 def panel_for(models: Models, rules: Mapping[str, JudgeRules]) -> Panel:
     domains = complete(rules)
-    spec = models.config.data.checker
     return Panel(
         rules=domains,
         checker=checker_for(models, sealed=True).identity,
-        graded=spec == JUDGE,
-        domain=partial(domain_of, domains, _first_specialist(models)),
-        is_run=partial(_is_run, spec),
-        judge=cache(partial(judge_for, models, sealed=True)),
-        is_candidate=cache(lambda domain, pair: is_own_model(models, domains, domain, pair)),
-        calibration=partial(last_calibration, models.store),
+        domain=domains_of(models, domains),
+        is_run=partial(_is_run, models.config.data.checker),
+        judge=partial(judge_for, models, sealed=True),
+        is_candidate=cache(partial(is_own_model, models)),
+        calibration=partial(_calibration, models),
     )
 
 
@@ -46,19 +60,23 @@ def judge_for(models: Models, rules: JudgeRules, *, sealed: bool) -> ModelJudge:
         executor, adapter = models.executor_for(pair), models.pairs.get(pair).adapters.get(name)
     else:
         executor, adapter = models.model(rules.model), None
-    kept = models.store.cache(SEALED if sealed else OPEN)
+    kept = models.store.cache("sealed-judgements" if sealed else "judgements")
     return ModelJudge(executor, adapter, rules.rubric, rules.max_tokens, kept, models.progress)
 
 
-def domain_of(domains: Mapping[str, JudgeRules], first: str, task: Task) -> str:
+def domains_of(models: Models, domains: Mapping[str, JudgeRules]) -> Callable[[Task], str]:
     """From the task alone: a candidate that could route a task could choose its judge."""
-    name = task.fields.get("pawl.specialist", first)
-    return name if name in domains else DEFAULT
+    first = models.pairs.harness(history.resolve(models.store, "g0")).default.name
+
+    def domain_of(task: Task) -> str:
+        name = task.fields.get("pawl.specialist", first)
+        return name if name in domains else DEFAULT
+
+    return domain_of
 
 
-def is_own_model(models: Models, domains: Mapping[str, JudgeRules], domain: str, pair: str) -> bool:
+def is_own_model(models: Models, rules: JudgeRules, pair: str) -> bool:
     """A past version must differ in its weights, and a third party in its base."""
-    rules = domains[domain]
     judge, own = judge_for(models, rules, sealed=False), models.executor_for(pair)
     if judge.executor.identity.base != own.identity.base:
         # Two local models are named by their weights. A server's model has only a name.
@@ -71,13 +89,28 @@ def is_own_model(models: Models, domains: Mapping[str, JudgeRules], domain: str,
     return judge.adapter in (adapters.get(s.name) for s in models.pairs.harness(pair).specialists)
 
 
-def last_calibration(store: Store, judge: str) -> Calibration | None:
-    bodies = (entry.body["calibration"] for entry in reversed(store.ledger.entries("calibration")))
-    return next((Calibration.model_validate(b) for b in bodies if b["judge"] == judge), None)
+def record_calibration(store: Store, judge: ModelJudge, cases: Sequence[Case]) -> Calibration:
+    found = calibrate(judge, cases)
+    store.ledger.append("calibration", found.to_json())
+    return found
 
 
-def _first_specialist(models: Models) -> str:
-    return models.pairs.harness(history.resolve(models.store, "live")).default.name
+def naming(domain: str) -> str:
+    return (
+        f'Under [judges.{domain}], write by = "model", model = "NAME" and rubric = "...", '
+        "then run `pawl contract accept`."
+    )
+
+
+def _calibration(models: Models, rules: JudgeRules) -> Calibration | None:
+    """The latest. A fresh checkout has none, and makes one if the contract names the cases."""
+    judge = judge_for(models, rules, sealed=True)
+    for entry in reversed(models.store.ledger.entries("calibration")):
+        if entry.body["judge"] == judge.identity:
+            return Calibration.model_validate(entry.body)
+    if not rules.cases:
+        return None
+    return record_calibration(models.store, judge, read_cases(models.root / rules.cases)[0])
 
 
 def _is_run(spec: str, task: Task) -> bool:

@@ -22,16 +22,13 @@ class Panel:
     """By domain, the default one included."""
     checker: str
     """The identity of the workspace's checker."""
-    graded: bool
-    """Whether that checker is a model judge."""
     domain: Callable[[Task], str]
     is_run: Callable[[Task], bool]
     """Whether a task is scored by running something."""
     judge: Callable[[JudgeRules], ModelJudge]
-    is_candidate: Callable[[str, str], bool]
-    """Whether a domain's model judge is this pair's own model."""
-    calibration: Callable[[str], Calibration | None]
-    """The latest of the judge with this identity."""
+    is_candidate: Callable[[JudgeRules, str], bool]
+    """Whether a model judge is this pair's own model."""
+    calibration: Callable[[JudgeRules], Calibration | None]
 
     @property
     def identity(self) -> str:
@@ -42,8 +39,7 @@ class Panel:
         return digest(["panel", self.checker, judges])
 
     def standing(self, pair: str) -> Standing:
-        seats = {domain: self._seat(domain, pair) for domain in self.rules}
-        return Standing(seats=seats, graded=self.graded)
+        return Standing(seats={name: self._seat(rules, pair) for name, rules in self.rules.items()})
 
     def admits(self, task: Task) -> bool:
         match self._rules_of(task).by:
@@ -83,16 +79,14 @@ class Panel:
 
         return paired(zip(tasks, clean(sitting.baseline), clean(sitting.pair), strict=True))
 
-    def _seat(self, domain: str, pair: str) -> Seat:
-        rules = self.rules[domain]
+    def _seat(self, rules: JudgeRules, pair: str) -> Seat:
         if not rules.by_a_model:
             return Seat(by=rules.by)
-        judge = self.judge(rules).identity
         return Seat(
             by=rules.by,
-            judge=judge,
-            is_candidate=self.is_candidate(domain, pair),
-            calibration=self.calibration(judge),
+            judge=self.judge(rules).identity,
+            is_candidate=self.is_candidate(rules, pair),
+            calibration=self.calibration(rules),
         )
 
     def _rules_of(self, task: Task) -> JudgeRules:

@@ -27,6 +27,8 @@ class JudgeRules(Record):
     ref: str = ""
     """For `by = "past"`."""
     rubric: str = Field(default="", max_length=20_000)
+    cases: str = ""
+    """A file of labelled cases, for a gate that runs where no calibration is stored."""
     max_tokens: int = Field(default=16, ge=1)
     """Of the judge's reply. A model that reasons first needs many more."""
     min_agreement: float = Field(default=0.7, ge=0.5, lt=1)

@@ -48,8 +48,6 @@ class Standing(Record):
 
     seats: dict[str, Seat]
     """By domain."""
-    graded: bool = False
-    """Whether the workspace's checker is itself a model judge."""
 
 
 def clause(standing: Standing, rules: Mapping[str, JudgeRules]) -> Clause:
@@ -58,7 +56,7 @@ def clause(standing: Standing, rules: Mapping[str, JudgeRules]) -> Clause:
     domains = complete(rules)
     for domain, seat in standing.seats.items():
         where = f"{domain}: " if len(standing.seats) > 1 else ""
-        if found := _fault(domain, seat, domains[domain], standing.graded):
+        if found := _fault(domain, seat, domains[domain]):
             faults.append(where + found)
         elif seat.calibration:
             sound.append(f"{where}{_who(domains[domain])} {_agrees(seat.calibration)}.")
@@ -86,10 +84,9 @@ def shortfall(calibration: Calibration, rules: JudgeRules) -> str:
     return ""
 
 
-def _fault(domain: str, seat: Seat, rules: JudgeRules, graded: bool) -> str:
+def _fault(domain: str, seat: Seat, rules: JudgeRules) -> str:
     if not rules.by_a_model:
-        unchecked = graded and seat.by != "tools"
-        return 'The checker is a model, so the contract must name it: by = "model".' * unchecked
+        return ""
     who = _who(rules)
     if seat.is_candidate:
         return f"{who} is the candidate's own model, which never judges its own release."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from pawl.core.record import Json
 
@@ -25,6 +26,15 @@ class Table:
     format: str
     rows: Iterator[Row | Skipped]
     notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Series:
+    """One prompt's, provider's or scorer's results."""
+
+    name: str
+    values: dict[str, list[Any]]
+    """By id: what each repeat scored, as the file has it."""
 
 
 class RowError(Exception):

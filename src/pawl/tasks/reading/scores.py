@@ -11,7 +11,7 @@ from pawl.tasks.reading.tables import read_table
 
 _IDS: Ranks = (names("id"), names("task_id sample_id example_id test_id case_id key"))
 _SCORES: Ranks = (names("score"), names("correct pass passed success reward"))
-_WORDS = {"true": 1.0, "false": 0.0}
+_WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _MEND = 'Give a column "id", and a column "score" from 0 to 1 (or true and false).'
 
 
@@ -41,14 +41,14 @@ def read_scores(path: Path) -> dict[str, float]:
                 cause = f"The id {quoted(name)} has a score already."
                 mend = "Give one row for each id; of repeats, give the mean."
                 raise InputError(cause, file=path, line=row.line, mend=mend)
-            scores[name] = _score(as_text(row.cells.get(values[0])))
+            scores[name] = as_score(as_text(row.cells.get(values[0])))
         except RowError as error:
             cause = f"This row cannot be used: {error}."
             raise InputError(cause, file=path, line=row.line, mend=_MEND) from None
     return scores
 
 
-def _score(text: str) -> float:
+def as_score(text: str) -> float:
     if not text:
         raise RowError("the score is empty")
     if text.lower() in _WORDS:

@@ -35,13 +35,13 @@ class Question:
 
 
 def which_is_better(rubric: str, request: Request, first: Message, second: Message) -> Question:
-    parts = {"REQUEST": _shown(request), "ANSWER A": first.text(), "ANSWER B": second.text()}
+    parts = {"REQUEST": shown(request), "ANSWER A": first.text(), "ANSWER B": second.text()}
     asking = "Which answer is better by the rubric? Reply with A, B or TIE, and nothing else."
     return _question(rubric, parts, asking, ("A", "B", "TIE"))
 
 
 def how_good(rubric: str, task: Task, answer: Message) -> Question:
-    parts = {"REQUEST": _shown(task.request)}
+    parts = {"REQUEST": shown(task.request)}
     if task.references:
         parts["REFERENCE, KNOWN TO BE GOOD"] = task.references[0].text()
     parts["ANSWER"] = answer.text()
@@ -64,7 +64,7 @@ def _question(
     return Question((rules, user("\n\n".join([*fenced, asking]))), replies)
 
 
-def _shown(request: Request) -> str:
+def shown(request: Request) -> str:
     if len(request.messages) == 1 and not request.tools:
         return request.messages[0].text()
     tools = [f"tool on offer: {canonical(tool.to_json()).decode()}" for tool in request.tools]
