@@ -20,6 +20,7 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _TYPES = {str: "text in quotes", int: "a whole number", list: "a list", dict: "a table"}
+_TYPES |= {bool: "true or false"}
 
 
 class Document:

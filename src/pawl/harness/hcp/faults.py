@@ -20,5 +20,8 @@ def explain(error: ValidationError, known: Iterable[str]) -> tuple[Place, str, s
         return place, f"unknown key `{name}`", mend
     if fault["type"] == "missing":
         return place, f"`{name}` is missing", "Add it."
+    if fault["type"] == "value_error":
+        cause = fault["msg"].removeprefix("Value error, ")
+        return place, f"`{name}`: {cause}" if name else cause, "Correct it."
     should = fault["msg"].removeprefix("Input ").replace("valid tuple", "list")
     return place, f"`{name}` {should}, but is {fault['input']!r:.60}", "Correct it."

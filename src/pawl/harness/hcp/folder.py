@@ -8,18 +8,18 @@ from pathlib import Path
 from pawl.core.errors import InputError, StoreError
 from pawl.core.harness import Harness
 from pawl.harness.hcp.document import Document
-from pawl.harness.hcp.files import normal, read_file
 from pawl.harness.hcp.layout import Layout
-from pawl.harness.hcp.reading import read_harness
+from pawl.harness.hcp.paths import INDEX, normal, read_file
+from pawl.harness.hcp.reading import Reading, read_harness
 from pawl.harness.hcp.text import encoding, levels
 from pawl.harness.hcp.toml_writer import write_toml
-
-INDEX = "hcp.toml"
 
 _HEADING = "# The harness. Edit it and the files that it names, then run `pawl commit`.\n"
 _COMMENTS = {
     "model.max_tokens": "the longest answer",
     "provider_options.temperature": "0 always takes the likeliest token",
+    "pawl.tools.python": "each public function is a tool",
+    "pawl.tools.safe": "may really be called in practice and at the gate",
     "pawl.specialists.name": "the first specialist is the default, and uses the tables above",
     "pawl.specialists.listing": "how tools are shown: schemas, signatures, names or none",
     "pawl.specialists.spelling": "how calls are written: native, json or lines",
@@ -31,23 +31,27 @@ _COMMENTS = {
 
 
 def read_hcp(path: Path) -> Harness:
+    return read_path(path).harness
+
+
+def read_path(path: Path, *, confined: bool = False) -> Reading:
     """Reads an HCP file of either form, or the `hcp.toml` in a folder."""
     with suppress(OSError):
         path = path / INDEX if path.is_dir() else path
-    return read_harness(Document(read_file(path), str(path)), path.parent)
+    return read_harness(Document(read_file(path), str(path)), path.parent, confined=confined)
 
 
 def write_folder(harness: Harness, folder: Path) -> None:
     """Removes only files that the previous `hcp.toml` named, and none outside `folder`."""
     with encoding():
         layout = Layout(harness, editable=True)
-        contents = {folder / path: text.encode() for _, path, text in layout.files}
+        contents = {folder / file.path: file.data() for _, file in layout.files}
         # Last, so that it never names a file that is not there yet.
         contents[folder / INDEX] = (_HEADING + write_toml(layout.document, _COMMENTS)).encode()
     named = _named(folder)
     try:
         _replace(contents)
-        # What Pawl keeps without running, such as `agents_files`, may name the same files.
+        # What Pawl keeps without running, such as `prompts.paths`, may name the same files.
         kept = (item for level in levels(harness.kept) for item in level)
         spared = [*contents, *(folder / normal(item) for item in kept if isinstance(item, str))]
         for path in named:
@@ -59,22 +63,11 @@ def write_folder(harness: Harness, folder: Path) -> None:
 
 
 def _named(folder: Path) -> list[Path]:
-    """The files that `hcp.toml` reads the harness from. None, if it cannot be parsed."""
+    """The files that `hcp.toml` reads the harness from. None, if it cannot be read."""
     try:
-        root = Document(read_file(folder / INDEX), INDEX).root
+        return read_path(folder / INDEX).on_disk
     except InputError:
         return []
-    names = []
-    for level in levels(root.get("pawl")):
-        for table in (item for item in level if isinstance(item, dict)):
-            names += [name for key, name in table.items() if key.split("_")[-1] == "path"]
-    run, resources = (root.get(name) for name in ("run", "resources"))
-    moved = isinstance(run, dict) and normal(str(run.get("cwd", "."))) != "."
-    if isinstance(resources, dict) and not moved:
-        appended = resources.get("append_system_prompt_paths")
-        names += [resources.get("system_prompt_path")]
-        names += appended if isinstance(appended, list) else []
-    return [folder / normal(name) for name in names if isinstance(name, str)]
 
 
 def _replace(contents: dict[Path, bytes]) -> None:

@@ -1,27 +1,19 @@
 """Lays a harness out as HCP tables, and the plain files that they name."""
 
+from pawl.core.equipment import File
 from pawl.core.errors import InputError
 from pawl.core.harness import Harness, Specialist
 from pawl.core.record import Json
-from pawl.harness.hcp import resources
-from pawl.harness.hcp.files import embedded_names, normal
+from pawl.harness.hcp import resources, skills
+from pawl.harness.hcp.equipment_layout import equipment_tables, own_table
+from pawl.harness.hcp.files import embedded_names
+from pawl.harness.hcp.kept import merged, working_folder
 from pawl.harness.hcp.names import check_name
+from pawl.harness.hcp.private import lift
+from pawl.harness.hcp.toml_writer import write_toml
 
 HCP_VERSION = 1
 PAWL_VERSION = 1
-
-# What reading takes out of the draft's tables, and so can never be in `Harness.kept`.
-_OWN = {
-    "model": ("id", "max_tokens"),
-    "provider_options": ("temperature", "top_p"),
-    "tools": (),
-    "resources": (
-        "system_prompt",
-        "system_prompt_path",
-        "append_system_prompts",
-        "append_system_prompt_paths",
-    ),
-}
 
 
 class Layout:
@@ -31,40 +23,47 @@ class Layout:
     """
 
     def __init__(self, harness: Harness, *, editable: bool) -> None:
-        self.files: list[tuple[str, str, str]] = []
-        """The kind, path and text of each."""
+        equipment, kept = harness.equipment, harness.kept
+        self.files = [("source", file) for file in sorted(equipment.files, key=lambda f: f.path)]
+        """Each with its kind."""
         self._editable = editable
-        self._kept = kept = harness.kept
-        _refuse_clashes(kept)
-        embedded = kept.get("resources", {}).get("embedded", [])
+        # The draft's paths would then resolve against a folder that is not the harness's.
+        self._moved = working_folder(kept) != "."
+        embedded = merged({"resources": {}}, kept)["resources"].get("embedded", [])
         self._taken = {name for entry in embedded for name in embedded_names(entry)}
+        self._taken |= {file.path for file in equipment.files}
         names = [specialist.name for specialist in harness.specialists]
         for n, name in enumerate(names):
             check_name(name, names[:n])
 
         default, *others = harness.specialists
         sampling = _sampling(default)
-        tables = {
-            "model": {"id": harness.model, "max_tokens": sampling.pop("max_tokens")},
-            "provider_options": sampling,
-            "tools": self._tool_policy(default),
-            "resources": self._system_prompt(default.prompt),
-        }
-        for name in ("model", "provider_options", "resources"):
-            tables[name] |= kept.get(name, {})
+        tables = equipment_tables(equipment, [tool.name for tool in default.tools])
+        own: Json = {"id": harness.model}
+        own |= {"max_tokens": sampling.pop("max_tokens")} if "max_tokens" in sampling else {}
+        tables = merged({"model": own, "provider_options": sampling}, tables)
+        tables["resources"] = self._system_prompt(default.prompt)
         specialists = [self._specialist(default, "")]
         specialists += [self._specialist(other, f"specialists/{other.name}/") for other in others]
-        self.document: Json = {
-            "version": HCP_VERSION,
-            **{name: table for name, table in tables.items() if table},
-            **{name: value for name, value in kept.items() if name not in tables},
-            "pawl": {"version": PAWL_VERSION, "specialists": specialists},
-        }
+        policy = specialists[0].get("skills", {})
+        tables["skills"] = {}
+        if "paths" in policy and not self._moved and "skills" not in kept:
+            tables["skills"] = {"paths": policy.pop("paths")}
+            specialists[0] = {key: value for key, value in specialists[0].items() if value != {}}
+        pawl = {"version": PAWL_VERSION, "tools": own_table(equipment), "specialists": specialists}
+        whole = merged({"version": HCP_VERSION} | tables, kept)
+        self.document: Json = merged(
+            {name: value for name, value in whole.items() if value or name not in tables},
+            {"pawl": {key: value for key, value in pawl.items() if value}},
+        )
+        if private := lift(dict(self.document)):
+            cause = f"a harness holds no URL or secret, and {next(iter(private))} would be one"
+            raise InputError(cause, mend="Name an environment variable in its place, as ${NAME}.")
 
     def _file(self, kind: str, path: str, text: str) -> str:
         while path in self._taken:
             path = f"pawl/{path}"
-        self.files.append((kind, path, text))
+        self.files.append((kind, File.of(path, text.encode())))
         return path
 
     def _prompt(self, prompt: str, kind: str, folder: str) -> Json:
@@ -73,26 +72,13 @@ class Layout:
         return {f"{kind}_path": self._file(kind, f"{folder}prompt.md", text)}
 
     def _system_prompt(self, prompt: str) -> Json:
-        run = self._kept.get("run")
-        # A path would resolve against a folder that is not the harness's.
-        if isinstance(run, dict) and normal(str(run.get("cwd", "."))) != ".":
+        if self._moved:
             return {"system_prompt": prompt}
         return self._prompt(prompt, "system_prompt", "")
 
-    def _tool_policy(self, default: Specialist) -> Json:
-        policy = dict(self._kept.get("tools", {}))
-        undefined = policy.pop("allow", [])
-        names = [tool.name for tool in default.tools]
-        if names and policy.get("enabled") is False:
-            del policy["enabled"]
-        # With no list, a tool that a person adds to tools.json is allowed at once.
-        if undefined or (names and not self._editable):
-            return {"allow": list(dict.fromkeys(names + undefined))} | policy
-        return policy
-
     def _specialist(self, specialist: Specialist, folder: str) -> Json:
-        apart = {"prompt", "tools", "examples", "constraint", "sampling"}
-        table = specialist.model_dump(exclude_defaults=True, exclude=apart)
+        apart = {"prompt", "tools", "examples", "constraint", "sampling", "skills", "runbook"}
+        table = specialist.model_dump(mode="json", exclude_defaults=True, exclude=apart)
         if folder:
             table |= self._prompt(specialist.prompt, "prompt", folder)
         if specialist.tools:
@@ -104,8 +90,29 @@ class Layout:
             "sampling": _sampling(specialist) if folder else {},
             "examples": self._examples(specialist, folder),
             "constraint": self._constraint(specialist, folder),
+            "skills": self._skills(specialist, folder),
+            "runbook": specialist.runbook.to_json(),
         }
+        if self._editable and (states := parts["runbook"].pop("states", None)):
+            text = write_toml({"states": states}, {}).lstrip()
+            parts["runbook"]["path"] = self._file("runbook", f"{folder}runbook.toml", text)
         return table | {name: part for name, part in parts.items() if part}
+
+    def _skills(self, specialist: Specialist, folder: str) -> Json:
+        library = specialist.skills.library
+        table = specialist.skills.model_dump(exclude_defaults=True, exclude={"library"})
+        if not library:
+            return table
+        skills.check_library(library)
+        root, names = f"{folder}skills", skills.folder_names(library)
+        while any(f"{path}/".startswith(f"{root}/") for path in self._taken):
+            root = f"pawl/{root}"
+        for name, skill in zip(names, library, strict=True):
+            for path, text in skills.write_skill(skill):
+                self._file("skill", f"{root}/{name}/{path}", text)
+        # Where the one path is enough, a folder that a person adds below it is a skill at once.
+        whole = self._editable and names == sorted(names)
+        return {"paths": [root] if whole else [f"{root}/{name}" for name in names]} | table
 
     def _examples(self, specialist: Specialist, folder: str) -> Json:
         examples = specialist.examples
@@ -133,18 +140,6 @@ class Layout:
 
 
 def _sampling(specialist: Specialist) -> Json:
-    sampling = specialist.sampling
     # Equal numbers get one spelling: 0, 0.0 and -0.0.
-    floats = {"temperature": sampling.temperature + 0.0, "top_p": sampling.top_p + 0.0}
-    return floats | sampling.model_dump(exclude_defaults=True, exclude=set(floats))
-
-
-def _refuse_clashes(kept: Json) -> None:
-    clashes: list[str] = [name for name in ("version", "pawl") if name in kept]
-    for name, keys in _OWN.items():
-        table = kept.get(name, {})
-        own = isinstance(table, dict)
-        clashes += [f"{name}.{key}" for key in keys if key in table] if own else [name]
-    if clashes:
-        cause = f"`{clashes[0]}` is written from the harness itself, and cannot be in `kept`"
-        raise InputError(cause, mend="Set it on the harness or its default specialist.")
+    given = specialist.sampling.model_dump(exclude_defaults=True)
+    return {key: v + 0.0 if key in ("temperature", "top_p") else v for key, v in given.items()}

@@ -9,6 +9,11 @@ _SAFE = re.compile(r"[A-Za-z0-9_](?:[A-Za-z0-9_.-]{0,62}[A-Za-z0-9_-])?")
 _DEVICE = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.IGNORECASE)
 
 
+def is_plain(name: str) -> bool:
+    """Whether every system can give this name to a folder."""
+    return bool(_SAFE.fullmatch(name)) and not _DEVICE.fullmatch(name)
+
+
 def check_name(name: str, taken: Iterable[str] = ()) -> None:
     """Refuses a name that some system could not give to a folder, or tell from one taken."""
     if not _SAFE.fullmatch(name):

@@ -3,6 +3,7 @@
 from pawl.core.harness import Harness
 from pawl.harness.hcp.document import Document
 from pawl.harness.hcp.files import embed
+from pawl.harness.hcp.kept import not_run as not_run
 from pawl.harness.hcp.layout import Layout
 from pawl.harness.hcp.reading import read_harness
 from pawl.harness.hcp.text import check_size, encoding
@@ -14,7 +15,7 @@ def dump_hcp(harness: Harness) -> bytes:
         layout = Layout(harness, editable=False)
         document = layout.document
         # Last, so that a reader meets the settings before the bulk.
-        resources = document["resources"] = document.pop("resources")
+        resources = document["resources"] = dict(document.pop("resources"))
         entries = resources.pop("embedded", []) + [embed(*file) for file in layout.files]
         if entries:
             resources["embedded"] = entries
@@ -25,21 +26,4 @@ def dump_hcp(harness: Harness) -> bytes:
 
 def load_hcp(data: bytes, *, file: str = "hcp.toml") -> Harness:
     """Reads nothing from the disk: every file that `data` names must be embedded in it."""
-    return read_harness(Document(data, file), None)
-
-
-def not_run(harness: Harness) -> list[str]:
-    """The tables and keys of the harness's file that are kept but have no effect in Pawl."""
-    names = []
-    for name, value in harness.kept.items():
-        if name not in ("model", "provider_options", "tools", "resources"):
-            names.append(name)
-            continue
-        for key, item in value.items():
-            if (name, key) == ("tools", "allow"):
-                names.append(f"tools.allow ({', '.join(item)})")
-            elif (name, key) == ("resources", "embedded"):
-                names.append(f"resources.embedded ({', '.join(entry['path'] for entry in item)})")
-            elif (name, key) != ("tools", "enabled") or not isinstance(item, bool):
-                names.append(f"{name}.{key}")
-    return sorted(names)
+    return read_harness(Document(data, file), None).harness

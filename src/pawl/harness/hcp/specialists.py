@@ -1,25 +1,23 @@
 """Reads the tables under `[pawl]`, where every key must be known."""
 
-import json
-import math
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import ValidationError
-
-from pawl.core.harness import Constraint, Examples, Model, Sampling, Specialist
+from pawl.core.errors import InputError
+from pawl.core.harness import Constraint, Examples, Sampling, Specialist
+from pawl.core.policies import Skill, Skills
 from pawl.core.record import Json, Record
+from pawl.core.runbooks import Runbook
 from pawl.harness.hcp import resources
-from pawl.harness.hcp.document import Document, Place, dotted
-from pawl.harness.hcp.faults import explain
+from pawl.harness.hcp.document import Document, Place
 from pawl.harness.hcp.files import Files
-from pawl.harness.hcp.text import levels
-
-R = TypeVar("R", bound=Record)
+from pawl.harness.hcp.skills import check_library, read_skills
+from pawl.harness.hcp.validation import R, validate
 
 _PATH_KEYS: dict[type[Record], tuple[str, ...]] = {
     Specialist: ("prompt_path", "tools_path"),
-    Examples: ("path", *Model.model_fields),
+    Examples: ("path",),
+    Runbook: ("path",),
+    Skills: ("paths",),
     Constraint: ("labels_path", "json_schema_path"),
 }
 _IN_THE_DRAFT = {
@@ -29,25 +27,13 @@ _IN_THE_DRAFT = {
 }
 
 
-def validate(document: Document, cls: type[R], table: Json, at: Callable[[Place], Place]) -> R:
-    """Strictly: `"5"` is no number and `1` no truth value. `at` places a field in the file."""
-    for key, value in table.items():
-        for item in (item for level in levels(value) for item in level):
-            plain = isinstance(item, str | int | list | dict)
-            if not plain and not (isinstance(item, float) and math.isfinite(item)):
-                place = at((key,))
-                raise document.error(place, f"`{dotted(place)}` cannot be {item}", "Correct it.")
-    try:
-        return cls.model_validate_json(json.dumps(table), strict=True)
-    except ValidationError as error:
-        place, cause, mend = explain(error, (*cls.model_fields, *_PATH_KEYS.get(cls, ())))
-        raise document.error(at(place), cause, mend) from None
-
-
 def read_specialist(
-    document: Document, files: Files, table: Json, n: int, sampling: Sampling
+    document: Document, files: Files, table: Json, n: int, sampling: Sampling, skills: list[Skill]
 ) -> Specialist:
-    """Specialist `n`. `sampling` is the default specialist's, which the others build on."""
+    """Specialist `n`. `sampling` is the default specialist's, which the others build on.
+
+    `skills` are those that the draft's own table gives it.
+    """
     place: Place = ("pawl", "specialists", n)
     for key, home in _IN_THE_DRAFT.items():
         if n == 0 and key in table:
@@ -64,7 +50,8 @@ def read_specialist(
                 cause = f"both `{field}` and `{key}` are given"
                 raise document.error((*at, field), cause, "Remove one.")
             filled[field] = files.read(name, (*at, key), parse)
-        return validate(document, cls, fields, lambda inner: at + inner).model_copy(update=filled)
+        record = validate(document, cls, fields, at, _PATH_KEYS.get(cls, ()))
+        return record.model_copy(update=filled)
 
     def inner(key: str) -> tuple[Json, Place]:
         return document.take(table, (*place, key), dict, {}), (*place, key)
@@ -76,6 +63,18 @@ def read_specialist(
         labels=("labels_path", resources.read_labels),
         json_schema=("json_schema_path", resources.read_schema),
     )
+    runbook = part(Runbook, *inner("runbook"), states=("path", _read_states))
+    policy, at = inner("skills")
+    paths = document.take_list(policy, (*at, "paths"), str)
+    library = skills + read_skills(document, files, paths, (*at, "paths"))
+    if "library" in policy:
+        raise document.error((*at, "library"), "a skill is a folder", "Name it under `paths`.")
+    try:
+        check_library(library)
+    except InputError as error:
+        raise document.error(at, error.cause, error.mend or "") from None
+    apart = {"examples": examples, "constraint": constraint, "runbook": runbook}
+    apart["skills"] = part(Skills, policy, at).model_copy(update={"library": tuple(library)})
     table["sampling"] = sampling.to_json() | inner("sampling")[0]
     part(Sampling, table["sampling"], (*place, "sampling"))
     return part(
@@ -84,4 +83,9 @@ def read_specialist(
         place,
         prompt=("prompt_path", resources.read_prompt),
         tools=("tools_path", resources.read_tools),
-    ).model_copy(update={"examples": examples, "constraint": constraint})
+    ).model_copy(update=apart)
+
+
+def _read_states(text: str, file: str) -> object:
+    document = Document(text.encode(), file)
+    return validate(document, Runbook, document.root, ()).states

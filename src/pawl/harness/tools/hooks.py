@@ -1,0 +1,131 @@
+"""Runs a harness's hooks: shell commands that read an event as JSON, and may block it."""
+
+import json
+import re
+import subprocess
+import tempfile
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import IO
+
+from pawl.core.equipment import Event, Hook
+from pawl.core.errors import OutageError
+from pawl.core.messages import Call
+from pawl.core.record import Json
+from pawl.harness.tools.keeper import kept
+from pawl.harness.tools.toolbox import Ruling
+from pawl.harness.tools.variables import Variables
+
+AT_ONCE = 8
+MAX_OUTPUT = 65_536
+BLOCKS = 2
+"""The exit code that blocks."""
+
+_TEXT = {
+    "UserPromptSubmit": "prompt",
+    "PostToolUse": "tool_response",
+    "Stop": "last_assistant_message",
+}
+
+
+class Hooks:
+    def __init__(self, hooks: Sequence[Hook], variables: Variables, cwd: Path) -> None:
+        self._hooks = [(hook, variables.expand_own(hook.command)) for hook in hooks]
+        self._env, self._hide, self._cwd = variables.for_processes(), variables.hide, cwd
+        self._threads = ThreadPoolExecutor(AT_ONCE, "pawl-hook")
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._lock, self._closed = threading.Lock(), False
+
+    def tell(self, event: Event, call: Call | None, text: str) -> Future[Ruling] | None:
+        hooks = [(h, command) for h, command in self._hooks if h.event == event and _hears(h, call)]
+        if not hooks:
+            return None
+        told: Json = {"hook_event_name": event}
+        told |= {"tool_name": call.name, "tool_input": call.arguments} if call else {}
+        told |= {_TEXT[event]: text} if event in _TEXT else {}
+        return self._threads.submit(self._ask_each, hooks, json.dumps(told).encode())
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for process in self._running:
+                process.terminate()
+        self._threads.shutdown(cancel_futures=True)
+
+    def _ask_each(self, hooks: list[tuple[Hook, str]], told: bytes) -> Ruling:
+        added = []
+        for hook, command in hooks:
+            if (ruling := self._ask(hook, command, told)).blocked:
+                return Ruling(True, ruling.text or f"Blocked by the hook {hook.name}.")
+            added.append(ruling.text)
+        return Ruling(text="\n".join(filter(None, added)))
+
+    def _ask(self, hook: Hook, command: str, told: bytes) -> Ruling:
+        """A hook that fails lets nothing through, and nothing is scored on it."""
+        title = f"the hook {hook.event}.{hook.name}"
+        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
+            try:
+                code = self._run(command, told, hook.timeout, out, errors)
+            except subprocess.TimeoutExpired:
+                raise OutageError(f"{title} gave no answer within {hook.timeout:g} s") from None
+            except (OSError, ValueError) as error:
+                raise OutageError(self._hide(f"{title} did not start: {error}")) from None
+            said, complained = _text(out), self._hide(_text(errors))
+        if code not in (0, BLOCKS):
+            raise OutageError(f"{title} ended with code {code}. {complained[-300:]}".strip())
+        return Ruling(True, complained) if code else _ruling(said, hook.event)
+
+    def _run(
+        self, command: str, told: bytes, seconds: float, out: IO[bytes], errors: IO[bytes]
+    ) -> int:
+        with self._lock:
+            if self._closed:
+                raise OSError("the toolbox is closed")
+            process = subprocess.Popen(
+                kept(["sh", "-c", command]),
+                stdin=subprocess.PIPE,
+                stdout=out,
+                stderr=errors,
+                cwd=self._cwd,
+                env=self._env,
+                start_new_session=True,
+            )
+            self._running.add(process)
+        with process:
+            try:
+                process.communicate(told, seconds)
+            finally:
+                process.terminate()
+                with self._lock:
+                    self._running.discard(process)
+        return process.returncode
+
+
+def _hears(hook: Hook, call: Call | None) -> bool:
+    pattern = hook.matcher.removeprefix("*")
+    # Without regard to case: hooks are written for agents that call one tool `Bash` or `bash`.
+    return call is None or not pattern or bool(re.fullmatch(pattern, call.name, re.IGNORECASE))
+
+
+def _text(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read(MAX_OUTPUT).decode(errors="replace").strip()
+
+
+def _ruling(said: str, event: Event) -> Ruling:
+    try:
+        answer = json.loads(said)
+    except (ValueError, RecursionError):
+        answer = None
+    if not isinstance(answer, dict):
+        return Ruling(text=said if event == "UserPromptSubmit" else "")
+    if isinstance(inner := answer.get("hookSpecificOutput"), dict):
+        answer |= inner
+    # There is no person here to ask.
+    if answer.get("decision") == "block" or answer.get("permissionDecision") in ("deny", "ask"):
+        return Ruling(
+            True, str(answer.get("reason") or answer.get("permissionDecisionReason") or "")
+        )
+    return Ruling(text=str(answer.get("additionalContext") or ""))
