@@ -19,11 +19,7 @@ from pawl.harness.hcp.skills import SKILL, read_skills
 from pawl.harness.hcp.specialists import read_specialist
 from pawl.harness.hcp.validation import validate
 
-_SAMPLING = {
-    "temperature": ("provider_options", 0),
-    "top_p": ("provider_options", 1),
-    "max_tokens": ("model", 256),
-}
+_SAMPLING = {"temperature": "provider_options", "top_p": "provider_options", "max_tokens": "model"}
 
 
 @dataclass(frozen=True)
@@ -57,8 +53,8 @@ def read_harness(document: Document, folder: Path | None, *, confined: bool = Fa
     tables = {name: document.take(root, (name,), dict, {}) for name in standard}
 
     model = _model(document, tables["model"], foreign)
-    fields = {key: tables[table].pop(key, value) for key, (table, value) in _SAMPLING.items()}
-    sampling = validate(document, Sampling, fields, lambda at: (_SAMPLING[str(at[0])][0], *at))
+    fields = {key: tables[t].pop(key) for key, t in _SAMPLING.items() if key in tables[t]}
+    sampling = validate(document, Sampling, fields, lambda at: (_SAMPLING[str(at[0])], *at))
     equipment = read_equipment(document, files, tables, own_tools, cwd, foreign=foreign)
     skills = _skills(document, files, cwd, foreign)
     specialists: list[Specialist] = []

@@ -59,7 +59,7 @@ class NoTools:
 
     def start(self, call: Call, seconds: float) -> Future[Result]:
         done: Future[Result] = Future()
-        done.set_result(Result(f"There is no tool named {call.name!r}.", error=True))
+        done.set_result(unknown(call))
         return done
 
     def hook(self, event: Event, *, call: Call | None = None, text: str = "") -> None:
@@ -67,3 +67,7 @@ class NoTools:
 
     def close(self) -> None:
         pass
+
+
+def unknown(call: Call) -> Result:
+    return Result(f"There is no tool named {call.name!r}.", error=True)
