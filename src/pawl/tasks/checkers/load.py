@@ -8,6 +8,8 @@ from pawl.core.digests import digest
 from pawl.core.errors import InputError, OutageError
 from pawl.core.messages import Message, assistant
 from pawl.core.tasks import Checker, Task
+from pawl.sandbox.session import Backend
+from pawl.tasks.checkers.code.running import TestsChecker, suite_of
 from pawl.tasks.checkers.function import UserFunction
 from pawl.tasks.checkers.number import number
 from pawl.tasks.checkers.pattern import pattern
@@ -27,17 +29,25 @@ BUILT_IN: dict[str, Callable[[Message, Message], float]] = {
     "similarity": similarity,
 }
 _NAMES = ", ".join(BUILT_IN)
+_SANDBOXES: dict[str, Backend] = {"tests": "auto", "tests:bubblewrap": "bubblewrap"}
+SPECS = f"{_NAMES}, {', '.join(_SANDBOXES)}, judge, or FILE.py:NAME"
+
+
+def runs_tests(spec: str) -> bool:
+    return spec in _SANDBOXES
 
 
 def load_checker(spec: str, *, root: Path) -> Checker:
     """The checker named by a built-in kind, or by `FILE.py:NAME` with FILE relative to `root`."""
     if spec in BUILT_IN:
         return _ByTask(_BuiltIn(spec))
+    if runs_tests(spec):
+        return _ByTask(TestsChecker(_SANDBOXES[spec]))
     file, _, name = spec.rpartition(":")
     if not file.endswith(".py") or not name:
         raise InputError(
             f"there is no checker {spec!r}",
-            mend=f"Use one of {_NAMES}, or FILE.py:NAME for a function of your own.",
+            mend=f"Use {SPECS} for a function of your own.",
         )
     return _ByTask(UserFunction(root / file, name))
 
@@ -46,9 +56,12 @@ def check_references(spec: str, tasks: Sequence[Task]) -> None:
     """Refuses, before any work is done, a task on which a built-in checker can give no score."""
     for task in tasks:
         kind = task.checker or spec
-        if not task.checker and spec not in BUILT_IN:
+        if task.instance or not (task.checker or spec in BUILT_IN or runs_tests(spec)):
             continue
         try:
+            if runs_tests(kind):
+                suite_of(task)
+                continue
             checker = _BuiltIn(kind)
             # These can read any reference, and similarity is slow.
             if kind not in ("label", "exact", "similarity", "tool-call") or not task.references:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from pawl.core.errors import InputError
 from pawl.core.tasks import Task
+from pawl.tasks.checkers.code.rows import has_tests
 from pawl.tasks.checkers.number import is_marked, is_number
 from pawl.tasks.checkers.structured import parse
 from pawl.tasks.checkers.text import bare_label
@@ -19,6 +20,8 @@ _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
 
 def pick_checker(tasks: Sequence[Task]) -> tuple[str, str]:
     """A checker's spec, and one sentence that says why."""
+    if tasks and all(map(has_tests, tasks)):
+        return "tests", "Every row has tests, which are run on the answer's code in a sandbox."
     references = [r for task in tasks if not task.checker for r in task.references]
     if not references:
         named = Counter(task.checker for task in tasks if task.checker)
@@ -26,7 +29,7 @@ def pick_checker(tasks: Sequence[Task]) -> tuple[str, str]:
             return max(sorted(named), key=named.__getitem__), "The rows name their own checkers."
         raise InputError(
             "no task has a reference, so no checker can be chosen",
-            mend="Name the column of answers with --target.",
+            mend="Name the column of answers with --target, or give --checker FILE.py:NAME.",
         )
     if any(reference.calls for reference in references):
         return "tool-call", "The references call tools."

@@ -1,0 +1,104 @@
+"""Runs tests in one sandbox and the answer's code in another.
+
+The code never shares an interpreter with an `assert` or an expected value. It passes only if the
+tests' own sandbox reaches the end of the tests.
+"""
+
+import re
+import sys
+import textwrap
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from pawl.core.digests import digest
+from pawl.core.errors import OutageError
+from pawl.core.messages import Message
+from pawl.core.tasks import Task
+from pawl.sandbox.results import HostCall, Limits, Result
+from pawl.sandbox.session import Backend, Session, choose
+from pawl.tasks.checkers.code.suite import BRIDGE, Suite, read_suite
+
+TESTS = "tests"
+"""The field of a task that holds its tests."""
+LIMITS = Limits(seconds=10, memory_mb=512, output=100_000)
+MOST_MESSAGES = 100_000
+
+_SEND = "_pawl_send"
+_FENCED = re.compile(
+    r"^[ \t]*```[ \t]*(\w*)[^\n]*\n(.*?)(?:^[ \t]*```|\Z)", re.MULTILINE | re.DOTALL
+)
+# Monty's `__name__` cannot be changed, and the code's own demonstration is not to run.
+_MAIN = re.compile(r"""^if\s+__name__\s*==\s*["']__main__["']""", re.MULTILINE)
+
+
+class TestsChecker:
+    def __init__(self, backend: Backend, limits: Limits = LIMITS) -> None:
+        self._backend, self._limits = choose(backend), limits
+        release = version("pydantic-monty") if self._backend == "monty" else sys.version_info[:2]
+        self.identity = digest([TESTS, self._backend, release, vars(limits)])
+
+    def score(self, task: Task, answer: Message) -> float:
+        return float(self.run(suite_of(task), answer.content).kind == "done")
+
+    def run(self, suite: Suite, answer: str) -> Result:
+        """`done` if every test passed. Otherwise how the code, or else the tests, ended."""
+        with self._session() as tests, self._session() as code:
+            _prepare(tests, calls_only=True)
+            asked = tests.run(suite.source, [_SEND])
+            if isinstance(asked, Result):
+                raise OutageError(
+                    f"the tests do not start in {self._backend}: {asked.error}",
+                    mend="Mend them. If they need real CPython, use --checker tests:bubblewrap.",
+                )
+            _prepare(code, calls_only=False)
+            defined = code.run(_MAIN.sub("if False", code_in(answer, suite.names)))
+            if isinstance(defined, Result) and defined.kind != "done":
+                return defined
+            told = code.run(f"{BRIDGE}.ask('value', [{', '.join(suite.names)}])", [_SEND])
+            for _ in range(MOST_MESSAGES):
+                if isinstance(told, Result):
+                    ended = Result("error", told.printed, error="the code ended before the tests")
+                    return ended if told.kind == "done" else told
+                if isinstance(asked := tests.resume(_message(told)), Result):
+                    return asked
+                told = code.resume(_message(asked))
+        return Result("error", error=f"the tests and the code made over {MOST_MESSAGES:,} calls")
+
+    def _session(self) -> Session:
+        return Session(self._limits, backend=self._backend)
+
+
+def suite_of(task: Task) -> Suite:
+    if TESTS not in task.fields:
+        raise OutageError("the task has no tests", mend=f"Give them in a column named {TESTS}.")
+    return read_suite(task.fields[TESTS])
+
+
+def code_in(answer: str, names: tuple[str, ...]) -> str:
+    """The Python blocks, up to the last that defines one of `names`. With no block, all of it."""
+    found = _FENCED.findall(answer.replace("\r\n", "\n"))
+    blocks = [code for kind, code in found if kind.lower() in ("", "py", "python", "python3")]
+    last = max((n for n, block in enumerate(blocks) if defines(block, names)), default=0)
+    return "\n".join(map(textwrap.dedent, blocks[: last + 1])) if blocks else answer
+
+
+def defines(code: str, names: tuple[str, ...]) -> bool:
+    name = "|".join(map(re.escape, names))
+    pattern = rf"^[ \t]*(?:(?:def|class)[ \t]+(?:{name})\b|(?:{name})[ \t]*=)"
+    return re.search(pattern, code, re.MULTILINE) is not None
+
+
+def _prepare(session: Session, *, calls_only: bool) -> None:
+    code = f"{_bridge()}\n{BRIDGE} = _PawlBridge({_SEND}, {calls_only})"
+    if isinstance(ready := session.run(code, [_SEND]), Result) and ready.kind != "done":
+        raise OutageError(f"the sandbox cannot be prepared: {ready.error}")
+
+
+def _message(call: HostCall) -> object:
+    return call.args[0] if call.args else None
+
+
+@cache
+def _bridge() -> str:
+    return Path(__file__).with_name("bridge.py").read_text(encoding="utf-8")
