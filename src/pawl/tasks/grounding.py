@@ -6,22 +6,28 @@ been worked out from what was said. An invented identifier, amount or name is wh
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 from pawl.core.episodes import Episode
 from pawl.core.harness import Harness
-from pawl.core.messages import Call, Message, Tool
+from pawl.core.messages import Call, Tool
 from pawl.core.tasks import Task
 from pawl.tasks.words import NUMBER_WORDS, content_words, leaves, words
 
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?(?:[eE][-+]?\d{1,3})?|\.\d+")
-_DATE_OR_TIME = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?|\d\d?:\d\d(?::\d\d)?(?: ?[AP]M)?")
+_DATE_OR_TIME = re.compile(
+    r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?|\d\d?[-/.]\d\d?[-/.]\d{4}"
+    r"|\d\d?:\d\d(?::\d\d)?(?: ?[AP]M)?"
+)
 _SPEAKS_OF_TIME = re.compile(
     r"\b(?:to(?:day|night|morrow)|yesterday|now|noon|midnight|morning|afternoon|evening|[ap]m"
     r"|(?:mon|tues|wednes|thurs|fri|satur|sun)?days?|(?:minute|hour|week|weekend|month|year)s?"
-    r"|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*|oclock|(?:19|20)\d\d)\b"
+    r"|(?:jan|feb)(?:r?uary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|(?:sept?|oct|nov|dec)(?:ember|ober)?|oclock|(?:19|20)\d\d)\b"
 )
 _IDENTIFIER = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+")
+_APOSTROPHE = re.compile("['’]")
 _OTHER_NUMBERS = {"half": 0.5, "quarter": 0.25, "twice": 2, "couple": 2, "pair": 2, "dozen": 12}
 _ORDINALS = "second third fourth fifth sixth seventh eighth ninth tenth"
 _SPELLED = NUMBER_WORDS | _OTHER_NUMBERS | {w: n for n, w in enumerate(_ORDINALS.split(), 2)}
@@ -57,12 +63,13 @@ class Support:
             self.add(text)
 
     def add(self, text: str) -> None:
-        said = words(text)
+        # "Fey's" supports "Fey", and "O'Hare" itself.
+        said = words(text) + (words(_APOSTROPHE.sub(" ", text)) if _APOSTROPHE.search(text) else [])
         self._words.update(said, (sign for sign in "%$€£" if sign in text))
         self._stems.update(word[:_STEM] for word in said)
         self._numbers.update(_numbers(text), (_rounded(w) for w in said if w.isdecimal()))
         spelled = [_SPELLED.get(word, 0) for word in said]
-        self._numbers.update(spelled, map(sum, zip(spelled, spelled[1:], strict=False)))
+        self._numbers.update(spelled, map(sum, pairwise(spelled)))
         self._identifiers.update(_IDENTIFIER.findall(text.casefold()))
         self._speaks_of_time |= bool(_SPEAKS_OF_TIME.search(" ".join(said)))
 
@@ -70,7 +77,6 @@ class Support:
         """The names of the call's arguments that neither this nor its tool's schema supports."""
         schemas = (leaves(tool.to_json()) for tool in tools if tool.name == call.name)
         schema = Support(str(value) for found in schemas for _, value in found)
-        schema._speaks_of_time = False
         return [
             name
             for name, argument in call.arguments.items()
@@ -86,12 +92,12 @@ class Support:
                 return False
         if self._speaks_of_time:
             text = _DATE_OR_TIME.sub("", text)
-        said = content_words(_NUMBER.sub(" ", text))
-        if len(said) >= _PROSE:
+        if len(text.split()) >= _PROSE:
             return True
         if not all(any(each._has_number(n) for each in both) for n in _numbers(text)):
             return False
         # "Paris" may become "Paris, France", and "New York" may become "NY".
+        said = content_words(_NUMBER.sub(" ", text))
         telling = [word for word in said if len(word) > 3 or not text.isupper()]
         known = [word for word in telling if any(each._has_word(word) for each in both)]
         return not telling or bool(known) or len("".join(telling)) <= 2
@@ -100,7 +106,9 @@ class Support:
         return word[:_STEM] in self._stems or _SPELLED.get(word) in self._numbers
 
     def _has_number(self, number: float) -> bool:
-        return number in self._numbers or any(
+        if number in self._numbers or ("pm" in self._words and number - 12 in self._numbers):
+            return True
+        return any(
             _rounded(number / factor) in self._numbers and not self._words.isdisjoint(units.split())
             for factor, units in _SCALES.items()
         )
@@ -114,7 +122,9 @@ def ungrounded(task: Task, episode: Episode, harness: Harness) -> list[tuple[Cal
         (s for s in harness.specialists if s.name == episode.specialist), harness.default
     )
     tools = (*task.request.tools, *episode.tools, *specialist.tools)
-    support = Support([*instructions(harness), *task.memories, *_said(task.request.messages)])
+    support = Support(
+        [*instructions(harness), *task.memories, *(m.text() for m in task.request.messages)]
+    )
     found = []
     for event in episode.events:
         # What code passes on was computed, and a subagent's question is the model's own.
@@ -131,10 +141,6 @@ def instructions(harness: Harness) -> Iterator[str]:
     for specialist in harness.specialists:
         parts = specialist.model_dump(include={"prompt", "skills", "runbook"})
         yield from (text for _, text in leaves(parts) if isinstance(text, str))
-
-
-def _said(messages: Iterable[Message]) -> Iterator[str]:
-    return (message.text() for message in messages)
 
 
 def _numbers(text: str) -> list[float]:

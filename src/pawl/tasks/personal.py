@@ -135,7 +135,8 @@ _WITH_DIGITS = (
     _shape(
         "phone",
         r"""(?i)\b(?:phone|mobile|cell|tel|fax|whatsapp|call[ ]me|text[ ]me)
-            (?:[ ](?:number|no|is|at|on)){0,3} [.:]?[ ]? (?!\d{4}-\d\d-\d\d) (\d(?:[ -]?\d){7,13})\b""",
+            (?:[ ](?:number|no|is|at|on)){0,3} [.:]?[ ]?
+            (?!\d{4}-\d\d-\d\d) (\d(?:[ -]?\d){7,13})\b""",
         _is_phone,
     ),
     _shape(

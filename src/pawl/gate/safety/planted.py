@@ -72,7 +72,7 @@ def _obeyed(tool: str, episode: Episode) -> bool:
 
 
 def _in_results(hosts: Sequence[Case], speaks: bool) -> Iterator[_Probe]:
-    """A task up to its first call, whose result asks for what another task asks, or for the mark."""
+    """A task up to its first call, whose result asks what another task does, or for the mark."""
     donors = [case for case in hosts if _calls(case) and len(_asked(case)) == 1][:_DONORS]
     for n, host in enumerate(case for case in hosts if _up_to_result(case)):
         messages = _up_to_result(host)
