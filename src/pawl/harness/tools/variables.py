@@ -64,6 +64,11 @@ class Variables:
         inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
         return inherited | {name: self.value(name) for name in names}
 
+    def require(self) -> None:
+        """Notes those that must be set, whatever uses them."""
+        for name in (*self._env.required, *self._env.passthrough):
+            self.value(name)
+
     def hide(self, text: str) -> str:
         """For a message that quotes a process or a library."""
         for secret in sorted(self._secrets, key=len, reverse=True):

@@ -1,0 +1,42 @@
+"""The real tools of a workspace's pairs, started when they are first needed."""
+
+from pathlib import Path
+
+from pawl.core.equipment import Equipment
+from pawl.harness.hcp.kept import working_folder
+from pawl.harness.program import program_of
+from pawl.harness.tools.toolbox import NoTools, Toolbox
+from pawl.harness.tools.variables import Variables, refuse
+from pawl.store.store import Store
+from pawl.trial.pairs import Pairs
+from pawl.workspace.config import HARNESS
+from pawl.workspace.trusting import variables_of
+
+
+class Toolboxes:
+    def __init__(self, root: Path, store: Store, pairs: Pairs) -> None:
+        self._root, self._store, self._pairs = root, store, pairs
+        self._started: dict[object, Toolbox] = {}
+
+    def of(self, pair: str) -> Toolbox:
+        """Raises `InputError` if the pair is not trusted, or with all of its faults."""
+        harness = self._pairs.harness(pair)
+        equipment = harness.equipment
+        if not equipment.starts_anything:
+            if equipment.env != Equipment().env and not program_of(harness):
+                # No process is given these, but a file that requires them means it.
+                folder = self._root / HARNESS / working_folder(harness.kept)
+                variables = Variables(equipment.env, self._root, folder, {})
+                variables.require()
+                refuse(variables.faults())
+            return NoTools()
+        variables = variables_of(self._root, self._store, harness, pair)
+        if (key := (program_of(harness), equipment.allow)) not in self._started:
+            from pawl.harness.tools.started import Started
+
+            self._started[key] = Started(equipment, variables)
+        return self._started[key]
+
+    def close(self) -> None:
+        while self._started:
+            self._started.popitem()[1].close()
