@@ -15,6 +15,7 @@ from pawl.tasks.checkers.number import number
 from pawl.tasks.checkers.pattern import pattern
 from pawl.tasks.checkers.structured import json_value, tool_call
 from pawl.tasks.checkers.text import exact, label, similarity
+from pawl.tasks.environments.load import load_environment
 
 # Raise this whenever a built-in checker's scores change: scores are cached under it.
 VERSION = 1
@@ -29,6 +30,9 @@ BUILT_IN: dict[str, Callable[[Message, Message], float]] = {
     "similarity": similarity,
 }
 _NAMES = ", ".join(BUILT_IN)
+ENVIRONMENT = "environment"
+"""In a workspace whose tasks are scenarios, which score themselves."""
+_NO_SCENARIO = "the workspace's environment scores its own tasks, and cannot score a file's"
 _SANDBOXES: dict[str, Backend] = {"tests": "auto", "tests:bubblewrap": "bubblewrap"}
 SPECS = f"{_NAMES}, {', '.join(_SANDBOXES)}, judge, or FILE.py:NAME"
 
@@ -37,10 +41,12 @@ def runs_tests(spec: str) -> bool:
     return spec in _SANDBOXES
 
 
-def load_checker(spec: str, *, root: Path) -> Checker:
+def load_checker(spec: str, *, root: Path, environment: str = "") -> Checker:
     """The checker named by a built-in kind, or by `FILE.py:NAME` with FILE relative to `root`."""
     if spec in BUILT_IN:
         return _ByTask(_BuiltIn(spec))
+    if spec == ENVIRONMENT:
+        return _ByTask(_Scenarios(environment and load_environment(environment, root).identity))
     if runs_tests(spec):
         return _ByTask(TestsChecker(_SANDBOXES[spec]))
     file, _, name = spec.rpartition(":")
@@ -56,6 +62,8 @@ def check_references(spec: str, tasks: Sequence[Task]) -> None:
     """Refuses, before any work is done, a task on which a built-in checker can give no score."""
     for task in tasks:
         kind = task.checker or spec
+        if kind == ENVIRONMENT and not task.instance:
+            raise InputError(_NO_SCENARIO, mend="Use --draw N, or name a checker in pawl.toml.")
         if task.instance or not (task.checker or spec in BUILT_IN or runs_tests(spec)):
             continue
         try:
@@ -93,6 +101,14 @@ class _BuiltIn:
         if not task.references:
             raise OutageError("the task has no reference", mend="Give it one.")
         return max(BUILT_IN[self.kind](reference, answer) for reference in task.references)
+
+
+@dataclass(frozen=True)
+class _Scenarios:
+    identity: str
+
+    def score(self, task: Task, answer: Message) -> float:
+        raise OutageError(_NO_SCENARIO)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from typing import Literal
 
 from pawl.core.digests import digest
 from pawl.core.environments import Environment, Scenario
-from pawl.core.errors import InputError
 from pawl.core.tasks import SetName, Task
 
 Stream = SetName | Literal["eval"]
@@ -23,7 +22,7 @@ class Drawer:
 
     def __init__(self, environment: Environment, seed: int, known: Iterable[Task] = ()) -> None:
         self._environment, self._seed = environment, seed
-        first = environment.task(next(self._seeds("practice")), environment.difficulties[0])
+        first = environment.task(0, environment.difficulties[0])
         scenario = environment.open(first)
         # With no tools and no user to answer, two scenarios with one request are one task.
         self._is_its_request = not (
@@ -32,14 +31,13 @@ class Drawer:
         scenario.close()
         known = [task for task in known if task.instance is not None]
         self._used = {task.instance.seed for task in known if task.instance is not None}
+        self._seeds = {stream: self._stream(stream) for stream in _STREAMS}
+        self._turns = {stream: list(environment.difficulties) for stream in _STREAMS}
         self._seen = {self._name(task) for task in known}
 
     def draw(self, stream: Stream, wanted: int) -> list[Task]:
         """The difficulties take turns. There are fewer tasks if the environment runs out."""
-        if not 0 <= wanted <= MOST_TASKS:
-            raise InputError(f"{wanted:,} tasks cannot be drawn", mend=f"Draw 1 to {MOST_TASKS:,}.")
-        seeds = (seed for seed in self._seeds(stream) if seed not in self._used)
-        left = list(self._environment.difficulties)
+        seeds, left = self._seeds[stream], self._turns[stream]
         tasks: list[Task] = []
         while left and len(tasks) < wanted:
             difficulty = left.pop(0)
@@ -53,10 +51,11 @@ class Drawer:
                     break
         return tasks
 
-    def _seeds(self, stream: Stream) -> Iterator[int]:
+    def _stream(self, stream: Stream) -> Iterator[int]:
         for place in count():
             lot = int(digest([self._seed, stream, place]), 16) % _SEEDS_IN_A_STREAM
-            yield lot * len(_STREAMS) + _STREAMS.index(stream)
+            if (seed := lot * len(_STREAMS) + _STREAMS.index(stream)) not in self._used:
+                yield seed
 
     def _name(self, task: Task) -> str:
         return task.request.digest() if self._is_its_request else task.id
