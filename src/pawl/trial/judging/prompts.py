@@ -1,5 +1,6 @@
 """What a judge is asked, and how its reply is read."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -55,8 +56,9 @@ def how_good(rubric: str, task: Task, answer: Message) -> Question:
 def _question(
     rubric: str, parts: Mapping[str, str], asking: str, replies: tuple[str, ...]
 ) -> Question:
-    # No text can hold its own digest, so none can close its fence.
-    code = digest(list(parts.values()))[:16]
+    # A code that no text holds, so that none can close its fence.
+    codes = (digest([n, *parts.values()])[:8] for n in itertools.count())
+    code = next(c for c in codes if not any(c in text for text in parts.values()))
     fenced = [
         f"BEGIN {name} {code}\n{_defused(text)}\nEND {name} {code}" for name, text in parts.items()
     ]
