@@ -10,16 +10,44 @@ from pawl.cli.terminal import say, say_json
 from pawl.core.digests import short
 
 
-def commit(context: typer.Context, as_json: AsJson = False) -> None:
-    """Make a candidate of your edits in harness/."""
+def commit(
+    context: typer.Context,
+    prompt: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Another system prompt.")
+    ] = None,
+    adapter: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Another PEFT adapter.")
+    ] = None,
+    trained_on: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The adapter's training rows.")
+    ] = None,
+    endpoint: Annotated[
+        str | None, typer.Option(metavar="URL", help="Another server, or its name in pawl.toml.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The model's name at the endpoint.")
+    ] = None,
+    key_env: Annotated[
+        str | None, typer.Option(metavar="VAR", help="The variable with the endpoint's key.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a candidate of your edits in harness/, or of a prompt, adapter or endpoint."""
     opened = workspace(context)
-    pair = opened.commit()
+    pair = opened.commit(
+        prompt=prompt,
+        adapter=adapter,
+        trained_on=trained_on,
+        endpoint=endpoint,
+        model=model,
+        key_env=key_env,
+    )
     if as_json:
         say_json({"pair": pair})
     elif pair == opened.status().live:
-        say(f"Nothing changed: harness/ is the live pair, {short(pair)}.")
+        say(f"Nothing changed: this is the live pair, {short(pair)}.")
     else:
-        say(f"Candidate {short(pair)}. `pawl release {short(pair)}` puts it through the gate.")
+        say(f"Candidate {short(pair)}. `pawl gate {short(pair)}` judges it.")
 
 
 def export(

@@ -34,11 +34,13 @@ def init(
     base: Annotated[
         str | None, _file("A hub name or a folder. Default: SmolLM2-135M-Instruct.", "MODEL")
     ] = None,
+    endpoint: Annotated[str | None, _file("The server that you run today.", "URL")] = None,
+    model: Annotated[str | None, _file("The model's name at the endpoint.", "NAME")] = None,
+    key_env: Annotated[str | None, _file("The variable with the endpoint's key.", "VAR")] = None,
     seed: Annotated[int, typer.Option(metavar="N", min=0, max=2**32, help="For all chance.")] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Make a workspace from a file of examples."""
-    from pawl.workspace.config import DEFAULT_BASE
     from pawl.workspace.workspace import Workspace
 
     folder = context.obj / folder
@@ -55,7 +57,10 @@ def init(
         checker=checker,
         teach=teach,
         specialist=specialist,
-        base=base or DEFAULT_BASE,
+        base=base,
+        endpoint=endpoint,
+        model=model,
+        key_env=key_env,
         seed=seed,
         progress=progress,
     ) as made:
@@ -85,4 +90,13 @@ def add(
         say("Added " + ", ".join(f"{count:,} {name}" for name, count in added.items()) + " tasks.")
 
 
-COMMANDS: Commands = {"init": init, "tasks add": add}
+def regression(context: typer.Context, as_json: AsJson = False) -> None:
+    """Write the dev tasks as the regression file, for gating pull requests."""
+    file, count = workspace(context).write_regression()
+    if as_json:
+        say_json({"file": str(file), "tasks": count})
+    else:
+        say(f"Wrote {count:,} tasks to {file}. Commit it, if their text may stand in git.")
+
+
+COMMANDS: Commands = {"init": init, "tasks add": add, "tasks regression": regression}

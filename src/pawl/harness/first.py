@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from llguidance import LLMatcher, LLTokenizer
-
 from pawl.core.executors import Dialect
 from pawl.core.harness import Constraint, Examples, Sampling, Specialist
 from pawl.core.messages import Message, Tool
@@ -51,6 +49,11 @@ def first_specialist(
     return cover(bare, taught)
 
 
+def as_brought(specialist: Specialist) -> Specialist:
+    """For the user's own endpoint, which is sent their prompt and tools and nothing of ours."""
+    return specialist.model_copy(update={"constraint": Constraint(), "sampling": Sampling()})
+
+
 def cover(specialist: Specialist, taught: Sequence[Task]) -> Specialist:
     """The specialist, with room for these tasks' answers. Tools and schemas stay the user's."""
     answers, constraint = _answers(taught), specialist.constraint
@@ -63,7 +66,8 @@ def cover(specialist: Specialist, taught: Sequence[Task]) -> Specialist:
         wider["parallel_calls"] = constraint.parallel_calls or any(a.calls[1:] for a in answers)
     texts = {answer.text(): len(answer.calls) for answer in answers}
     sizes = (len(_TOKEN.findall(text.encode())) + _CALL_FRAME * n for text, n in texts.items())
-    room = max(specialist.sampling.max_tokens, min(_MOST_TOKENS, 16 + max(sizes, default=0)))
+    if (room := specialist.sampling.max_tokens) is not None:
+        room = max(room, min(_MOST_TOKENS, 16 + max(sizes, default=0)))
     return specialist.model_copy(
         update={
             "constraint": constraint.model_copy(update=wider),
@@ -74,6 +78,10 @@ def cover(specialist: Specialist, taught: Sequence[Task]) -> Specialist:
 
 def unwritable(specialist: Specialist, taught: Sequence[Task]) -> list[Task]:
     """The tasks none of whose references the constraint allows."""
+    if specialist.constraint.kind == "none":
+        return []
+    from llguidance import LLMatcher, LLTokenizer
+
     bare = specialist.model_copy(update={"examples": Examples()})
     agent, tokenizer, found = Agent(bare, None, Dialect(), None), LLTokenizer("byte"), []
     matchers: dict[str, LLMatcher] = {}

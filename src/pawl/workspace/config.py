@@ -4,12 +4,13 @@ import json
 import re
 import tomllib
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import ValidationError
+from pydantic import StringConstraints, ValidationError
 
 from pawl.core.errors import InputError
 from pawl.core.record import Record
+from pawl.engine.endpoint.settings import EndpointSettings
 from pawl.engine.settings import EngineSettings
 from pawl.improve.settings import ImproveSettings
 from pawl.tasks.reading.text import read_text
@@ -20,11 +21,16 @@ CONFIG = "pawl.toml"
 CONTRACT = "contract.toml"
 HARNESS = "harness"
 STORE = ".pawl"
+IMPROVE = "[improve]\n"
 DEFAULT_BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+EndpointName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+
+
 class Base(Record):
-    model: str
+    model: str = ""
+    """Empty: the workspace runs on an endpoint."""
     revision: str = ""
 
 
@@ -32,36 +38,41 @@ class Data(Record):
     checker: str
     input: str = ""
     target: str = ""
+    environment: str = ""
 
 
 class Config(Record):
     version: Literal[1]
     seed: int = 0
-    base: Base
+    base: Base = Base()
     data: Data
+    endpoints: dict[EndpointName, EndpointSettings] = {}
     engine: EngineSettings = EngineSettings()
     improve: ImproveSettings = ImproveSettings()
 
 
 def config_text(config: Config) -> str:
-    def quoted(text: str) -> str:
-        return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-    engine, improve = config.engine, config.improve
-    return f"""\
+    head = f"""\
 # Where things are, and how work is done. A commented line shows a default.
 version = {config.version}
 seed = {config.seed}
-
-[base]
-model = {quoted(config.base.model)}  # a name on the Hugging Face Hub, or a folder
-revision = {quoted(config.base.revision)}
 
 [data]
 # label, exact, number, regex, json, tool-call, similarity, or FILE.py:NAME
 checker = {quoted(config.data.checker)}
 input = {quoted(config.data.input)}
 target = {quoted(config.data.target)}
+"""
+    local = [_engine_text(config.base, config.engine)] if config.base.model else []
+    served = [endpoint_text(name, settings) for name, settings in config.endpoints.items()]
+    return "\n".join([head, *local, *served, IMPROVE])
+
+
+def _engine_text(base: Base, engine: EngineSettings) -> str:
+    return f"""\
+[base]
+model = {quoted(base.model)}  # a name on the Hugging Face Hub, or a folder
+revision = {quoted(base.revision)}
 
 [engine]
 # device = "{engine.device}"  # cpu, cuda or mps
@@ -69,18 +80,31 @@ target = {quoted(config.data.target)}
 # threads = {engine.threads}  # 0: one for each core
 # cache_mb = {engine.cache_mb}  # for generating; 0: sized from the model
 # training_mb = {engine.training_mb}  # for activations while training
-
-[improve]
-# rank = {improve.rank}
-# learning_rate = {improve.learning_rate}
-# batch_size = {improve.batch_size}  # 0: 8, or 4 for a small set
-# epochs = {improve.epochs}  # 0: from 2 for a large set to 8 for a small one
-# embedder = "{improve.embedder}"  # "": find examples by words alone
 """
 
 
+def endpoint_text(name: str, settings: EndpointSettings) -> str:
+    return f"""\
+[endpoints.{name}]
+url = {quoted(settings.url)}
+key_env = {quoted(settings.key_variable)}  # the variable that holds the key; "": none is sent
+# concurrency = {settings.concurrency}
+# requests_per_minute = {settings.requests_per_minute:g}  # 0: no limit
+# timeout = {settings.timeout:g}  # seconds
+# retries = {settings.retries}
+# To be told costs, set input_price and output_price, for a million tokens. max_spend caps them.
+"""
+
+
+def quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
 def read_toml(file: Path, kind: type[R]) -> R:
-    text = read_text(file)
+    return parse_toml(read_text(file), file, kind)
+
+
+def parse_toml(text: str, file: Path, kind: type[R]) -> R:
     try:
         table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -95,16 +119,22 @@ def read_toml(file: Path, kind: type[R]) -> R:
         return kind.model_validate(table)
     except ValidationError as error:
         fault = error.errors()[0]
-        keys = [str(key) for key in fault["loc"][:2]]
+        keys = [str(key) for key in fault["loc"][:3] if isinstance(key, str) and key != "[key]"]
         unknown = fault["type"] == "extra_forbidden"
+        why = "there is no such setting" if unknown else fault["msg"].removeprefix("Value error, ")
         raise InputError(
-            f"{'.'.join(keys)}: {'there is no such setting' if unknown else fault['msg']}",
+            f"{'.'.join(keys)}: {why}" if keys else why,
             file=file,
-            line=_line_of(keys[-1], text),
+            line=_line_of(keys, text),
             mend="Mend it. The settings are listed in docs/workspace.md.",
         ) from error
 
 
-def _line_of(key: str, text: str) -> int | None:
-    found = re.search(rf"^[ \t]*\[?{re.escape(key)}[ \t]*[=\]]", text, re.MULTILINE)
-    return text.count("\n", 0, found.start()) + 1 if found else None
+def _line_of(keys: list[str], text: str) -> int | None:
+    """Of the last key that is found, each being looked for after the one before."""
+    at = None
+    for key in keys:
+        pattern = re.compile(rf"^[ \t]*(\[[\w.-]*?)?{re.escape(key)}[ \t]*[=\].]", re.MULTILINE)
+        if found := pattern.search(text, at or 0):
+            at = found.start()
+    return None if at is None else text.count("\n", 0, at) + 1

@@ -2,7 +2,6 @@
 
 import json
 import os
-import tomllib
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -13,10 +12,10 @@ from pawl.core.harness import Harness, Specialist
 from pawl.core.progress import Progress
 from pawl.core.record import Json
 from pawl.core.tasks import SetName, Task
+from pawl.engine.endpoint.settings import EndpointSettings
 from pawl.engine.files import locate
-from pawl.engine.peft_layout import read_adapter
-from pawl.gate import contract
-from pawl.harness.first import first_specialist
+from pawl.engine.installed import require_engine
+from pawl.harness.first import as_brought, first_specialist
 from pawl.harness.hcp.folder import write_folder
 from pawl.harness.hcp.names import check_name
 from pawl.store.disk import writing
@@ -27,10 +26,21 @@ from pawl.tasks.reading.text import read_text
 from pawl.tasks.reading.tools import read_tools
 from pawl.tasks.splits import split
 from pawl.trial.pairs import Pairs
-from pawl.workspace import intake
-from pawl.workspace.config import CONFIG, CONTRACT, HARNESS, STORE, Base, Config, Data, config_text
+from pawl.workspace import contracts, endpoints, intake
+from pawl.workspace.candidates import NO_ADAPTERS, SERVE_IT, admitted
+from pawl.workspace.config import (
+    CONFIG,
+    CONTRACT,
+    DEFAULT_BASE,
+    HARNESS,
+    STORE,
+    Base,
+    Config,
+    Data,
+    config_text,
+)
 from pawl.workspace.intake import Shared
-from pawl.workspace.sets import store_sets
+from pawl.workspace.sets import describe, store_sets
 
 
 @dataclass(frozen=True)
@@ -48,13 +58,17 @@ class Beginning:
     checker: str | None
     teach: int | None
     specialist: str
-    base: str
+    base: str | None
+    endpoint: str | None
+    model: str | None
+    key_env: str | None
     seed: int
 
 
 def create(root: Path, given: Beginning, progress: Progress) -> None:
     _refuse_overwriting(root)
     check_name(given.specialist)
+    served = _endpoint(given)
     reading = intake.read(given.data, given.input, given.target, progress)
     picked, why = pick_checker(reading.tasks)
     progress.note(f"Checker: {given.checker}." if given.checker else f"Checker: {picked}. {why}")
@@ -73,6 +87,8 @@ def create(root: Path, given: Beginning, progress: Progress) -> None:
         tools=read_tools(given.tools) if given.tools else tools,
         schema=_read_schema(given.schema) if given.schema else None,
     )
+    if served:
+        specialist = as_brought(specialist)
     for what, found, own in (
         ("system message", system, given.prompt),
         ("tools", tools, given.tools),
@@ -84,38 +100,57 @@ def create(root: Path, given: Beginning, progress: Progress) -> None:
     intake.review(specialist, sets, progress)
     if data.checker.startswith("../"):
         progress.note(f"The checker is outside the workspace. {CONFIG} says where it is.")
-    adapter = read_adapter(given.adapter) if given.adapter else None
-    files = locate(given.base)
-    if adapter is not None:
-        from pawl.engine.admission import admit
-
-        admit(adapter, files, file=given.adapter)
-    folder = files.folder.resolve()
-    base = Base(model=given.base if files.revision else str(folder), revision=files.revision or "")
-    harness = Harness(
-        model=given.base if files.revision else folder.name, specialists=(specialist,)
-    )
+    harness = Harness(model=given.model or "", specialists=(specialist,))
+    if served:
+        [(name, settings)] = served.items()
+        weights, base, adapter = endpoints.base_of(name), Base(), None
+        harness = endpoints.on_endpoint(harness, name, harness.model)
+        progress.note(f"Tasks will be sent to {harness.model} at {settings.url}. None is sent yet.")
+    else:
+        files = locate(model := given.base or DEFAULT_BASE)
+        weights, folder = files.digest, files.folder.resolve()
+        adapter = admitted(given.adapter, files) if given.adapter else None
+        base = Base(model=model if files.revision else str(folder), revision=files.revision or "")
+        harness = harness.model_copy(update={"model": model if files.revision else folder.name})
 
     with closing(Store.create(root / STORE)) as store, store.writer("init"):
         pairs = Pairs(store)
         adapters = {specialist.name: store.put_adapter(adapter)} if adapter else {}
-        pair = pairs.put(files.digest, harness, adapters)
-        body, blobs = store_sets(store, sets)
+        pair = pairs.put(weights, harness, adapters)
+        body, blobs = store_sets(store, sets, "file" if given.sealed else "split")
         write_folder(harness, root / HARNESS)
         with writing(root):
-            config = Config(version=1, seed=given.seed, base=base, data=data)
+            config = Config(version=1, seed=given.seed, base=base, data=data, endpoints=served)
             (root / CONFIG).write_text(config_text(config), encoding="utf-8")
-            (root / CONTRACT).write_text(contract.TEMPLATE, encoding="utf-8")
+        terms, kept = contracts.begin(root, store, own_sealed=given.sealed is not None)
+        body |= terms
         body |= {"pair": pair, "shared": shared.to_json(), "own_sealed": given.sealed is not None}
         # Last, and in one transaction: until this entry stands, `init` can simply be run again.
         store.ledger.append(
             "init",
             body,
-            blobs=[*blobs, *pairs.blobs(pair)],
+            blobs=[*blobs, *kept, *pairs.blobs(pair)],
             refs={"live": pair, "g0": pair, "folder": pair},
         )
-    alpha = tomllib.loads(contract.TEMPLATE)["alpha"]
-    progress.note(intake.describe_sets(sets, alpha))
+        progress.note(describe(store))
+
+
+def _endpoint(given: Beginning) -> dict[str, EndpointSettings]:
+    """The one that `g0` runs on, if any."""
+    if given.endpoint is None:
+        if given.model or given.key_env:
+            mend = "Give --endpoint URL. For weights on this machine, give --base MODEL."
+            raise InputError("--model and --key-env go with an endpoint", mend=mend)
+        require_engine("A workspace with no endpoint")
+        return {}
+    if given.adapter:
+        raise InputError(NO_ADAPTERS, file=given.adapter, mend=SERVE_IT)
+    if given.base or given.schema:
+        raise InputError(
+            "--base and --schema are for the embedded engine, and do not go with --endpoint",
+            mend="Leave them out. A response_format goes under [provider_options] in harness/.",
+        )
+    return dict([endpoints.find_or_name(given.endpoint, given.key_env, {})])
 
 
 def _refuse_overwriting(root: Path) -> None:
@@ -175,7 +210,7 @@ def _describe(specialist: Specialist) -> str:
     return (
         "Output: "
         + {
-            "none": "free text.",
+            "none": "free text" + (", or calls to the tools." if specialist.tools else "."),
             "labels": f"one of {len(constraint.labels):,} labels.",
             "json": "JSON that follows the schema in the harness.",
             "tools": f"calls to {len(specialist.tools) or 'the'} tools{words}.",

@@ -10,7 +10,8 @@ from pawl.harness.hcp.folder import read_hcp, write_folder
 from pawl.harness.hcp.portable import not_run
 from pawl.store.store import Store
 from pawl.trial.pairs import Pairs
-from pawl.workspace.config import HARNESS
+from pawl.workspace.config import CONFIG, HARNESS, Config, read_toml
+from pawl.workspace.endpoints import base_for, endpoint_of
 
 
 class Folder:
@@ -49,8 +50,8 @@ class Folder:
                 self._progress.note(f"{HARNESS}/ now matches live. It held {short(before)}.")
             self._store.ledger.append("folder", {"pair": live}, refs={"folder": live})
 
-    def commit(self) -> str:
-        """A candidate of these files and the live weights."""
+    def candidate(self) -> tuple[str, Harness]:
+        """The base that these files are for, and their harness."""
         harness, live = self.read(), self._store.ledger.refs()["live"]
         parts, before = self._pairs.get(live), self._pairs.harness(live)
         names = [specialist.name for specialist in before.specialists]
@@ -60,7 +61,9 @@ class Folder:
                 file=self.path,
                 mend=f"Keep {', '.join(map(repr, names))}.",
             )
-        if harness.model != before.model:
+        known = read_toml(self.path.parent / CONFIG, Config).endpoints
+        base = base_for(harness, parts.base, known)
+        if harness.model != before.model and not endpoint_of(base):
             raise InputError(
                 f"the base is frozen: this workspace runs {before.model}",
                 file=self.path,
@@ -73,7 +76,13 @@ class Folder:
                 "These files are older than the live pair. `pawl diff` shows all that they would "
                 f"undo. To start from live, delete {HARNESS}/ and run `pawl rollback live`."
             )
-        pair = self._pairs.put(parts.base, harness, parts.adapters)
+        return base, harness
+
+    def commit(self) -> str:
+        """A candidate of these files and the live weights."""
+        (base, harness), live = self.candidate(), self._store.ledger.refs()["live"]
+        parts = self._pairs.get(live)
+        pair = self._pairs.put(base, harness, parts.adapters if base == parts.base else {})
         if pair != self._store.ledger.ref("folder"):
             body, blobs = {"pair": pair, "from": live}, self._pairs.blobs(pair)
             self._store.ledger.append("commit", body, blobs=blobs, refs={"folder": pair})

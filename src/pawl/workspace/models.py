@@ -5,18 +5,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pawl.core.errors import InputError
-from pawl.core.executors import Dtype, Embedder, Executor, Trainer
+from pawl.core.executors import Dtype, Embedder, Executor, ExecutorIdentity, Trainer
 from pawl.core.harness import Model
 from pawl.core.progress import Progress
 from pawl.engine.files import ModelFiles, locate
+from pawl.engine.installed import has_engine, require_engine
 from pawl.store.store import Store
 from pawl.trial.embeddings import CachedEmbedder
 from pawl.trial.pairs import Pairs
 from pawl.workspace.config import CONFIG, Config, read_toml
+from pawl.workspace.endpoints import endpoint_of, settings_of
 from pawl.workspace.plans import TRAINING
 
 if TYPE_CHECKING:
+    from pawl.engine.endpoint.client import Client
     from pawl.engine.engine import Engine
+    from pawl.workspace.served import Served
 
 
 class Models:
@@ -24,14 +28,25 @@ class Models:
         self.root, self.store, self.pairs, self.progress = root, store, pairs, progress
         self.config = read_toml(root / CONFIG, Config)
         self.embedder = cache(self._embedder)
+        self.model = cache(self._model)
+        self.spending_in = store.path
+        """The folder that counts what endpoints cost."""
+        self._clients = cache(self._client)
+        self._served = cache(self._serve)
         self._engine: Engine | None = None
         self._held: Dtype | None = None
 
     @cached_property
     def base(self) -> ModelFiles:
         base = self.config.base
-        files = locate(base.model, revision=base.revision or None, root=self.root)
-        if files.digest != self.pairs.get(self.store.ledger.refs()["live"]).base:
+        if not base.model:
+            raise InputError(
+                "this needs the model's weights, and this workspace runs on an endpoint",
+                file=self.root / CONFIG,
+                mend="For weights of your own, make a workspace with --base.",
+            )
+        files = self._locate(base.model, base.revision)
+        if files.digest != self.pairs.get(self.store.ledger.refs()["g0"]).base:
             raise InputError(
                 f"the weights of {base.model} are not those that this workspace was made with",
                 file=self.root / CONFIG,
@@ -42,11 +57,7 @@ class Models:
     @property
     def engine(self) -> "Engine":
         if self._engine is None:
-            self.progress.update("Loading the model", 0)
-            from pawl.engine.engine import Engine
-
-            held = {"dtype": self._held} if self._held else {}
-            self._engine = Engine(self.base, self.store, self.config.engine.model_copy(update=held))
+            self._engine = self._load(self.base, self._held)
         return self._engine
 
     def hold_dtype(self, dtype: Dtype | None) -> None:
@@ -62,24 +73,80 @@ class Models:
 
     @property
     def executor(self) -> Executor:
-        return self.engine
+        """The live pair's."""
+        served = self._served_for(self.store.ledger.refs()["live"])
+        return served.executor if served else self.engine
 
     def executor_for(self, pair: str) -> Executor:
-        return self.executor
+        if served := self._served_for(pair):
+            return served.executor
+        return self.executor if self.can_train else self.engine
+
+    def check_executor(self, pair: str) -> ExecutorIdentity:
+        """Probes an endpoint now. Once its model has changed, the identity differs for good."""
+        served = self._served_for(pair)
+        return served.check() if served else self.executor_for(pair).identity
+
+    @property
+    def can_train(self) -> bool:
+        return endpoint_of(self.pairs.get(self.store.ledger.refs()["live"]).base) is None
 
     def trainer(self) -> Trainer:
+        engine = self.engine
         from pawl.engine.training import LoraTrainer
 
-        return LoraTrainer(self.engine, self.store.scratch(TRAINING))
+        return LoraTrainer(engine, self.store.scratch(TRAINING))
+
+    def _model(self, name: str) -> Executor:
+        """For a judge or a proposer: an endpoint's name, a folder, or a name on the hub.
+
+        Its tickets are its own, so it may be asked while a pair's executor is at work.
+        """
+        if name not in self.config.endpoints:
+            return self._load(self._locate(name), None)
+        if not (model := self.config.endpoints[name].model):
+            raise InputError(
+                f"the endpoint {name!r} names no model",
+                file=self.root / CONFIG,
+                mend=f'Add model = "NAME" under [endpoints.{name}].',
+            )
+        return self._served(name, model).another_executor()
+
+    def _locate(self, name: str, revision: str = "") -> ModelFiles:
+        require_engine(f"The model {name!r}")
+        return locate(name, revision=revision or None, root=self.root)
+
+    def _load(self, files: ModelFiles, dtype: Dtype | None) -> "Engine":
+        self.progress.update("Loading the model", 0)
+        from pawl.engine.engine import Engine
+
+        held = {"dtype": dtype} if dtype else {}
+        return Engine(files, self.store, self.config.engine.model_copy(update=held))
+
+    def _served_for(self, pair: str) -> "Served | None":
+        name = endpoint_of(self.pairs.get(pair).base)
+        return None if name is None else self._served(name, self.pairs.harness(pair).model)
+
+    def _serve(self, name: str, model: str) -> "Served":
+        from pawl.workspace.served import Served
+
+        return Served(self._clients(name), model, self.store, self.progress)
+
+    def _client(self, name: str) -> "Client":
+        from pawl.engine.endpoint.client import Client
+        from pawl.workspace.spending import Spending
+
+        settings = settings_of(name, self.config.endpoints)
+        return Client(name, settings, Spending(self.spending_in, name))
 
     def _embedder(self, model: Model) -> Embedder:
         load = partial(self._load_embedder, model)
         return CachedEmbedder(model.sha256, load, self.store.cache("embeddings"))
 
     def _load_embedder(self, model: Model) -> Embedder:
+        files = self._locate(model.id)
         from pawl.engine.embedder import MeanEmbedder
 
-        files = locate(model.id, root=self.root)
         if files.digest != model.sha256:
             raise InputError(
                 f"the weights of the embedder {model.id} are not those that the pair names",
@@ -88,7 +155,7 @@ class Models:
         return MeanEmbedder(files.folder)
 
     def preferred_embedder(self) -> Model | None:
-        if not (name := self.config.improve.embedder):
+        if not (name := self.config.improve.embedder) or not has_engine():
             return None
         try:
             return Model(id=name, sha256=locate(name, root=self.root).digest)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Self
 from pawl.core.errors import InputError
 from pawl.core.progress import Progress, Silent
 from pawl.core.tasks import SetName
-from pawl.workspace.config import DEFAULT_BASE
 from pawl.workspace.doors.opened import File, Opened, optional_path
 
 if TYPE_CHECKING:
@@ -30,11 +29,14 @@ class Starting(Opened):
         checker: str | None = None,
         teach: int | None = None,
         specialist: str = "default",
-        base: File = DEFAULT_BASE,
+        base: File | None = None,
+        endpoint: str | None = None,
+        model: str | None = None,
+        key_env: str | None = None,
         seed: int = 0,
         progress: Progress | None = None,
     ) -> Self:
-        """Makes a workspace whose `g0` is the prompt, tools and adapter that are given."""
+        """Makes a workspace whose `g0` is the given prompt, tools, and adapter or endpoint."""
         from pawl.tasks.reading.read import collector_paused
         from pawl.workspace import creation
 
@@ -50,12 +52,22 @@ class Starting(Opened):
             checker=checker,
             teach=teach,
             specialist=specialist,
-            base=str(base),
+            base=None if base is None else str(base),
+            endpoint=endpoint,
+            model=model,
+            key_env=key_env,
             seed=seed,
         )
         with collector_paused():
             creation.create(Path(path), given, progress or Silent())
         return cls(path, progress=progress)
+
+    def write_regression(self) -> tuple[Path, int]:
+        """Writes the dev tasks to the contract's regression file. Returns it, and their number."""
+        from pawl.workspace import contracts, regression
+
+        file = self.path / contracts.read(self.path)[0].regression.file
+        return file, regression.write_regression(self._store, file)
 
     def add_tasks(
         self,

@@ -1,0 +1,50 @@
+"""A model behind an endpoint, as an executor."""
+
+from collections.abc import Callable
+
+from pawl.core.episodes import Step
+from pawl.core.errors import InputError, OutageError
+from pawl.core.executors import ExecutorIdentity, Prompt
+from pawl.core.progress import Progress
+from pawl.engine.endpoint.client import Client
+from pawl.engine.endpoint.flight import Flight
+from pawl.engine.endpoint.wire import DIALECT, Reply, request_body
+
+
+class EndpointExecutor:
+    dialect = DIALECT
+
+    def __init__(
+        self, client: Client, model: str, identify: Callable[[], ExecutorIdentity], notes: Progress
+    ) -> None:
+        self._client, self._model, self._identify, self._notes = client, model, identify, notes
+        self._flight = Flight(client)
+        self._expected: int | None = 0
+        """How many requests the next forecast is for. None: no forecast is due."""
+
+    @property
+    def identity(self) -> ExecutorIdentity:
+        return self._identify()
+
+    def expect(self, count: int) -> None:
+        """A run of this many requests begins. Its cost is told before the first leaves."""
+        self._expected = count
+
+    def submit(self, prompt: Prompt) -> int:
+        if prompt.adapter is not None:
+            raise InputError(
+                f"the endpoint {self._client.name!r} cannot run an adapter of this workspace",
+                mend="Serve the adapter there, and give its name as the model.",
+            )
+        return self._flight.submit(request_body(prompt, self._model, self._client.settings))
+
+    def cancel(self, ticket: int) -> None:
+        self._flight.cancel(ticket)
+
+    def advance(self) -> list[tuple[int, Step | OutageError]]:
+        if self._expected is not None and (bodies := list(self._flight.waiting.values())):
+            cost = self._client.budget.forecast(bodies, max(self._expected, len(bodies)))
+            self._notes.note(f"Sending to {self._model} at {self._client.settings.url}: {cost}")
+            self._expected = None
+        landed = self._flight.advance()
+        return [(ticket, r.step if isinstance(r, Reply) else r) for ticket, r in landed]

@@ -1,0 +1,71 @@
+"""Requests in the air, each on a thread that never keeps a stopped command waiting."""
+
+import itertools
+import queue
+import threading
+from collections import OrderedDict
+from contextlib import suppress
+
+from pawl.core.errors import OutageError
+from pawl.core.record import Json
+from pawl.engine.endpoint.client import Client
+from pawl.engine.endpoint.wire import Reply
+
+_PATIENCE = 0.25
+
+
+class Flight:
+    """For one caller at a time. Nothing leaves before `advance`."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._tickets = itertools.count()
+        self.waiting: OrderedDict[int, Json] = OrderedDict()
+        self._flying: dict[int, threading.Event] = {}
+        self._landed: queue.SimpleQueue[tuple[int, Reply | Exception]] = queue.SimpleQueue()
+
+    def submit(self, body: Json) -> int:
+        self.waiting[ticket := next(self._tickets)] = body
+        return ticket
+
+    def cancel(self, ticket: int) -> None:
+        self.waiting.pop(ticket, None)
+        if cancelled := self._flying.pop(ticket, None):
+            cancelled.set()
+
+    def advance(self) -> list[tuple[int, Reply | OutageError]]:
+        """One result at most, so that a fault which ends the run drops no reply before it."""
+        while self.waiting and len(self._flying) < self._client.settings.concurrency:
+            ticket, body = self.waiting.popitem(last=False)
+            cancelled = self._flying[ticket] = threading.Event()
+            threading.Thread(target=self._fly, args=(ticket, body, cancelled), daemon=True).start()
+        with suppress(queue.Empty):
+            while self._flying:
+                ticket, result = self._landed.get(timeout=_PATIENCE)
+                if self._flying.pop(ticket, None):
+                    if not isinstance(result, Reply | OutageError):
+                        raise result
+                    return [(ticket, result)]
+        return []
+
+    def _fly(self, ticket: int, body: Json, cancelled: threading.Event) -> None:
+        try:
+            self._landed.put((ticket, self._client.complete(body, cancelled)))
+        except Exception as error:
+            self._landed.put((ticket, error))
+
+
+def complete_all(client: Client, bodies: list[Json]) -> list[Reply]:
+    """In order. The first outage ends it."""
+    flight, replies = Flight(client), {}
+    tickets = [flight.submit(body) for body in bodies]
+    try:
+        while len(replies) < len(tickets):
+            for ticket, reply in flight.advance():
+                if isinstance(reply, OutageError):
+                    raise reply
+                replies[ticket] = reply
+    finally:
+        for ticket in tickets:
+            flight.cancel(ticket)
+    return [replies[ticket] for ticket in tickets]

@@ -1,0 +1,126 @@
+"""A workspace's files as a commit holds them. The repository and its index are only read."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from pawl.core.errors import InputError
+
+_FETCH = (
+    "A CI checkout is often shallow, and holds one branch. Fetch the other with\n"
+    "  git fetch --depth=1 {remote} +{branch}:refs/remotes/{remote}/{branch}\n"
+    "or give actions/checkout `fetch-depth: 0`."
+)
+
+
+class Revision:
+    def __init__(self, workspace: Path, name: str, scratch: Path) -> None:
+        """Files are copied under `scratch`, laid out as in the repository."""
+        self.name = name
+        self._top = workspace.resolve()
+        self._copy, self._index = scratch.resolve() / "tree", scratch.resolve() / "index"
+        found = self._run("rev-parse", "--show-toplevel")
+        if found.returncode:
+            raise InputError(
+                f"git finds no repository here: {_said(found)}",
+                file=workspace,
+                mend="Run this in a checkout, and name the workspace with -C DIR.",
+            )
+        self._top = Path(os.fsdecode(found.stdout.rstrip(b"\r\n"))).resolve()
+        self._workspace = workspace.resolve()
+        self.root = self._copy / self._workspace.relative_to(self._top)
+        """The workspace's place in the copy."""
+        self.commit = self._resolve()
+        self.root.mkdir(parents=True)
+        self._git("read-tree", self.commit, copying=True)
+        self._taken: set[Path] = set()
+
+    def take(self, name: str) -> Path:
+        """Copies a file or folder, named from the workspace, if the commit has it."""
+        path = Path(os.path.normpath(self.root / name))
+        if not path.is_relative_to(self._copy):
+            raise InputError(
+                f"{name} is not a path inside the repository, so {self.name} cannot give it",
+                mend="Move it into the repository, and name it from the workspace's folder.",
+            )
+        self._take(path)
+        return path
+
+    def spell(self, file: str) -> str:
+        """A copied file as git names it. The copy is gone by the time a person reads of it."""
+        if not Path(file).is_relative_to(self._copy):
+            return file
+        return f"{self.name}:{Path(file).relative_to(self._copy).as_posix()}"
+
+    def differs(self, name: str) -> bool:
+        """Whether the working tree's copy of a tracked file or folder is not the commit's."""
+        path = str(self._workspace / name)
+        return self._run("diff", "--quiet", self.commit, "--", path).returncode == 1
+
+    def ignores(self, name: str) -> bool:
+        path = (self._workspace / name).relative_to(self._top).as_posix()
+        return bool(self._git("ls-files", "-oi", "--exclude-standard", "--", path))
+
+    def is_ahead(self) -> bool:
+        """Whether it has commits that HEAD lacks. A shallow clone cannot tell."""
+        whole = self._git("rev-parse", "--is-shallow-repository").strip() == b"false"
+        return (
+            whole and self._run("merge-base", "--is-ancestor", self.commit, "HEAD").returncode == 1
+        )
+
+    def _take(self, path: Path) -> None:
+        if path in self._taken:
+            return
+        self._taken.add(path)
+        names = self._git("ls-files", "-z", "--", str(path.relative_to(self._copy)), copying=True)
+        # Not `git archive`, which leaves out what is marked export-ignore.
+        self._git("checkout-index", "--force", "-z", "--stdin", copying=True, given=names)
+        for file in (self._copy / os.fsdecode(name) for name in names.split(b"\0") if name):
+            if file.is_symlink():
+                target = Path(os.path.normpath(file.parent / file.readlink()))
+                if target.is_relative_to(self._copy):
+                    self._take(target)
+
+    def _resolve(self) -> str:
+        asked = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{self.name}^{{commit}}")
+        if self.name and not (found := self._run(*asked)).returncode:
+            return found.stdout.decode().strip()
+        remote, _, branch = self.name.partition("/")
+        if remote not in os.fsdecode(self._git("remote")).split():
+            remote, branch = "origin", self.name or "main"
+        fetch = _FETCH.format(remote=remote, branch=branch)
+        raise InputError(
+            f"this clone has no commit {self.name!r}",
+            file=self._top,
+            mend=f"{fetch} Then use --against git:{remote}/{branch}.",
+        )
+
+    def _git(self, *arguments: str, copying: bool = False, given: bytes = b"") -> bytes:
+        done = self._run(*arguments, copying=copying, given=given)
+        if done.returncode:
+            mend = "Mend the clone, or fetch it again."
+            raise InputError(f"git {arguments[0]} failed: {_said(done)}", file=self._top, mend=mend)
+        return done.stdout
+
+    def _run(
+        self, *arguments: str, copying: bool = False, given: bytes = b""
+    ) -> subprocess.CompletedProcess[bytes]:
+        command = ["git", "--literal-pathspecs", "--no-optional-locks"]
+        env = dict(os.environ)
+        if copying:
+            off = ("core.sparseCheckout", "core.splitIndex", "core.fsmonitor", "submodule.recurse")
+            command += [
+                f"--work-tree={self._copy}",
+                *(w for o in off for w in ("-c", f"{o}=false")),
+            ]
+            env["GIT_INDEX_FILE"] = str(self._index)
+        try:
+            return subprocess.run(
+                [*command, *arguments], cwd=self._top, env=env, input=given, capture_output=True
+            )
+        except FileNotFoundError as error:
+            raise InputError("--against git:... needs git", mend="Install it.") from error
+
+
+def _said(done: subprocess.CompletedProcess[bytes]) -> str:
+    return done.stderr.decode(errors="replace").strip()

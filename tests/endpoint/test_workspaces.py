@@ -1,0 +1,188 @@
+import random
+import subprocess
+import sys
+
+import pytest
+
+from pawl import Workspace
+from pawl.core.errors import InputError
+from pawl.engine.endpoint.probes import PROBES
+from pawl.workspace import sets
+from tests import scripted
+from tests.servers import completion, question
+
+ROWS = list(scripted.sorting_rows(150))
+
+
+def sorter(body):
+    """Knows the answers when it is told to."""
+    knows = body["messages"][0]["content"] == "Know it." or body["model"] == "large"
+    return dict(ROWS).get(question(body), "probe") if knows else "fruit"
+
+
+@pytest.fixture
+def on(start):
+    return lambda server, **more: start(ROWS, base=None, endpoint=server.url, model="m", **more)
+
+
+def test_g0_sends_exactly_the_users_request(serve, on, tmp_path, notes):
+    server = serve(sorter)
+    (tmp_path / "prompt.txt").write_text("Know it.\n")
+    workspace = on(server, prompt=tmp_path / "prompt.txt")
+    assert not server.bodies
+    assert workspace.eval(scripted.write_csv(tmp_path / "few.csv", ROWS[:1])).score == 1
+    messages = [{"role": "system", "content": "Know it."}, {"role": "user", "content": ROWS[0][0]}]
+    assert server.bodies[-1] == {"model": "m", "messages": messages}
+    assert f"Sending to m at {server.url}: 1 request," in notes.text
+    blobs = workspace._pairs.blobs(workspace.resolve("g0"))
+    assert not any(b"127.0.0.1" in workspace._store.get(blob) for blob in blobs)
+
+
+def test_two_prompts_are_gated(serve, on, tmp_path):
+    workspace = on(serve(sorter))
+    (tmp_path / "new.txt").write_text("Know it.")
+    assert workspace.gate(workspace.commit(prompt=tmp_path / "new.txt")).verdict == "pass"
+    assert not workspace.status().edited
+
+
+def test_two_endpoints_with_one_model_name_are_gated_and_released(serve, on):
+    old, new = serve(sorter), serve(lambda body: sorter(body | {"model": "large"}))
+    workspace = on(old)
+    pair = workspace.commit(endpoint=new.url, model="m")
+    assert workspace.commit(endpoint=new.url + "/", model="m") == pair != workspace.resolve("live")
+    assert workspace.release(pair).verdict == "pass"
+    sealed = {task.request.user_text() for task in sets.load_set(workspace._store, "sealed")}
+    assert all(sealed <= set(map(question, server.bodies)) for server in (old, new))
+    assert workspace.ask(ROWS[0][0]).message.content == ROWS[0][1]
+    assert workspace.commit() == pair
+
+
+def test_another_model_at_the_same_endpoint_is_an_edit(serve, on):
+    workspace = on(serve(sorter))
+    pair = workspace.commit(model="large")
+    index = workspace.path / "harness" / "hcp.toml"
+    index.write_text(index.read_text().replace('id = "m"', 'id = "large"'))
+    assert workspace.commit() == pair
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"endpoint": "http://localhost/v1"}, "needs the name of a model"),
+        ({"model": "m"}, "go with an endpoint"),
+        ({"endpoint": "localhost", "model": "m"}, "a URL looks like"),
+        ({"endpoint": "http://localhost/v1", "model": "m", "key_env": "sk-1"}, "not the key"),
+        ({"endpoint": "http://localhost/v1", "model": "m", "adapter": "a"}, "sent an adapter"),
+    ],
+)
+def test_bad_flags_make_nothing(tmp_path, options, said):
+    data = scripted.write_csv(tmp_path / "data.csv", ROWS)
+    with pytest.raises(InputError, match=said):
+        Workspace.init(tmp_path / "work", data, **options)
+    assert not (tmp_path / "work").exists()
+
+
+def test_a_bad_setting_is_found_in_its_own_table(serve, on):
+    workspace = on(serve(), settings='[endpoints.b]\nurl = "nowhere"')
+    lines = (workspace.path / "pawl.toml").read_text().splitlines()
+    with pytest.raises(InputError, match=r"endpoints\.b\.url: a URL looks like") as caught:
+        workspace.ask("hi")
+    assert caught.value.line == len(lines)
+
+
+def talker(voice, noise, chance):
+    """Each word is the voice's own, until noise sends the reply another way."""
+
+    def answer(body):
+        words = random.Random(f"{voice} {question(body)}")
+        reply = []
+        for _ in range(12):
+            if chance.random() < noise:
+                words.seed(chance.random())
+            reply.append(words.choice(["sea", "fog", "tram", "moon", "spoon", "lamp"]))
+        return " ".join(reply)
+
+    return answer
+
+
+@pytest.mark.parametrize("noise", [0, 0.05])
+def test_probes_tolerate_noise_and_notice_another_model(serve, on, notes, noise):
+    chance = random.Random(0)
+    server = serve(talker("a", noise, chance))
+    workspace = on(server, settings="")
+    runtime, pair = workspace._runtime, workspace.resolve("live")
+    first = runtime.check_executor(pair)
+    assert all(runtime.check_executor(pair) == first for _ in range(4))
+    server.answer = talker("b", noise, chance)
+    second = runtime.check_executor(pair)
+    assert first != second == runtime.executor.identity == runtime.check_executor(pair)
+    assert "has changed" in notes.text
+    server.answer = talker("a", noise, chance)
+    with Workspace(workspace.path) as again:
+        assert again._runtime.executor.identity not in (first, second)
+    assert workspace.verify() == []
+
+
+def test_a_model_that_only_samples_is_known_by_its_reported_name(serve, on):
+    chance, name = random.Random(0), ["m-june"]
+
+    def answer(body):
+        if "temperature" in body:
+            return 400, "no temperature"
+        return completion(talker("a", 1, chance)(body), model=name[0])
+
+    workspace = on(serve(answer))
+    runtime, pair = workspace._runtime, workspace.resolve("live")
+    first = runtime.check_executor(pair)
+    assert runtime.check_executor(pair) == first
+    name[0] = "m-july"
+    assert runtime.check_executor(pair) != first
+
+
+def test_cached_answers_are_dropped_with_the_model(serve, on, tmp_path):
+    server = serve(lambda body: "fruit")
+    path = on(server).path
+    data = scripted.write_csv(tmp_path / "few.csv", [("pear", "fruit")])
+    scores = []
+    for answer in ("fruit", "fruit", "animal"):
+        server.answer = lambda body, answer=answer: answer
+        with Workspace(path) as workspace:
+            scores.append(workspace.eval(data).score)
+    assert scores == [1, 1, 0]
+    assert [q for q in map(question, server.bodies) if q not in PROBES] == ["pear", "pear"]
+
+
+def test_a_judge_is_named_by_its_endpoint(serve, on):
+    judge = serve()
+    workspace = on(serve(), settings=f'[endpoints.judge]\nurl = "{judge.url}"\nmodel = "wise"')
+    assert workspace._runtime.model("judge").identity.base == "wise"
+    assert {body["model"] for body in judge.bodies} == {"wise"}
+    assert not workspace._runtime.can_train
+
+
+WITHOUT_ENGINE = """
+import sys
+from pawl.engine.installed import PACKAGES
+sys.modules.update(dict.fromkeys(PACKAGES))
+from pawl.cli.main import main
+
+def pawl(*arguments):
+    try:
+        main(list(arguments))
+    except SystemExit as stopped:
+        return stopped.code
+
+assert pawl("init", "local", "--data", "data.csv") == 2
+assert pawl("init", "work", "--data", "data.csv", "--endpoint", sys.argv[1], "--model", "m") == 0
+import pawl as library
+pair = library.Workspace("work").commit(model="large")
+assert pawl("-C", "work", "gate", pair) == 0
+"""
+
+
+def test_an_endpoint_is_gated_without_the_engines_packages(serve, tmp_path):
+    scripted.write_csv(tmp_path / "data.csv", ROWS)
+    command = [sys.executable, "-c", WITHOUT_ENGINE, serve(sorter).url]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "pip install 'pawl-loop-light[engine]'" in done.stderr
