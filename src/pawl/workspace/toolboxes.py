@@ -25,8 +25,9 @@ class Toolboxes:
         if not equipment.starts_anything:
             if equipment.env != Equipment().env and not program_of(harness):
                 # No process is given these, but a file that requires them means it.
+                env = equipment.env.model_copy(update={"set": dict.fromkeys(equipment.env.set, "")})
                 folder = self._root / HARNESS / working_folder(harness.kept)
-                variables = Variables(equipment.env, self._root, folder, {})
+                variables = Variables(env, self._root, folder, {})
                 variables.require()
                 refuse(variables.faults())
             return NoTools()

@@ -77,7 +77,7 @@ def variables_of(root: Path, store: Store, harness: Harness, pair: str) -> Varia
     """The one way to the values that a harness runs on, and so the one place that checks trust."""
     if (values := trusted_values(store, harness)) is None:
         raise InputError(
-            f"the pair {short(pair)} runs programs or names a server, and you have not trusted that",
+            f"the pair {short(pair)} runs programs or names a server, and is not trusted",
             mend=f"`pawl trust {short(pair)}` shows what it would run, and asks.",
         )
     folder = root / HARNESS / working_folder(harness.kept)
