@@ -1,0 +1,33 @@
+"""The frail server as equipment, and the processes that it leaves."""
+
+import sys
+import time
+from pathlib import Path
+
+from pawl.core.equipment import Equipment, File, Server
+
+SOURCE = (Path(__file__).parent / "frail_server.py").read_text()
+
+
+def frail(ids, *names, **more):
+    command = {"command": sys.executable, "args": ("-S", "frail.py", str(ids))}
+    servers = tuple(Server(name=name, **command) for name in names or ["frail"])
+    return Equipment(servers=servers, files=(File(path="frail.py", content=SOURCE),), **more)
+
+
+def alive(ids, patience=0):
+    """A process that has ended, and that nothing has waited for yet, does not count."""
+    started = ids.read_text().split()
+    assert started
+    for _ in range(patience * 20 + 1):
+        if not (found := [process for process in started if _runs(process)]):
+            break
+        time.sleep(0.05)
+    return found
+
+
+def _runs(process):
+    try:
+        return Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
