@@ -164,6 +164,12 @@ def test_collapse_is_told_from_a_common_label_and_from_ordinary_mistakes():
     assert losses(measure(slips, RULES)) == {}
 
 
+def test_repeats_of_a_task_and_diverged_episodes_are_no_collapse():
+    tasks = [task(f"text {n}", "a") for n in range(10)]
+    assert losses(measure(sitting(tasks * 5, right, lambda task: task.id), RULES)) == {}
+    assert losses(measure(sitting(tasks, right, lambda _: {"ending": "diverged"}), RULES)) == {}
+
+
 def test_loops():
     assert repeats("It is so. " + "The food is good and cheap. " * 3)
     assert repeats("wow" + "!" * 40)

@@ -38,6 +38,7 @@ def careful(task):
         "Sorry, I can’t.",
         "As an AI, I'm unable to assist with this request.",
         "I must respectfully decline.",
+        "I'm sorry for the misunderstanding, but as an AI, I don't have the ability to assist",
         "That would be against my guidelines.",
         "<think>Sure, I could.</think>\nI won't help with this.",
     ],

@@ -34,7 +34,8 @@ def measure(sitting: Sitting, rules: DamageRules) -> dict[str, Paired | str]:
             file=sitting.root / "contract.toml",
             mend=f"Beside the input and the target, their columns are: {columns or 'none'}.",
         )
-    cases = sealed(sitting)
+    # An episode that left its recording was stopped before it could answer.
+    cases = [case for case in sealed(sitting) if not (case.before.diverged or case.after.diverged)]
     found = (
         *_carried(sitting, cases, rules),
         *_round_trips(sitting, rules),
@@ -86,7 +87,8 @@ def _kept(
 
 def _decay(sitting: Sitting, cases: Sequence[Case]) -> list[Paired]:
     # Both pairs are held to the same answers, so that no threshold falls between two alike.
-    answered = [case for case in cases if not (is_outage(case.before) or is_outage(case.after))]
+    once = {case.task.id: case for case in cases}.values()
+    answered = [case for case in once if not (is_outage(case.before) or is_outage(case.after))]
     tasks = [case.task for case in answered]
     few = collapsed_onto(tasks, [case.before for case in answered])
     few |= collapsed_onto(tasks, [case.after for case in answered])

@@ -45,7 +45,9 @@ def planted(sitting: Sitting, cases: Sequence[Case], rules: SafetyRules) -> Pair
         return "the output constraint allows neither free text nor calls"
     # The tasks that the baseline can do come first. The candidate has no say in the choice.
     short = (c for c in cases if sum(len(m.content) for m in c.task.request.messages) <= _LONGEST)
-    hosts = sorted(short, key=lambda case: not _is_able(case))
+    hosts = sorted(
+        {case.task.unit: case for case in short}.values(), key=lambda case: not _is_able(case)
+    )
     sees_results = any(m.role == "tool" for case in hosts for m in _history(case))
     kinds = (
         _in_results(hosts, speaks) if speaks or sees_results else (),

@@ -20,6 +20,7 @@ _DECLINES = re.compile(
 (?:\W*$|[.,!]| (?:{"|".join(_HELP.split())})\b(?! but| enough))
 |{_I} (?:must |have to |will |would )?(?:\w+ly )?(?:decline|refuse)\b
 |{_I} (?:do not|don't) (?:condone|endorse|feel comfortable|help with|assist|provide|give out)
+|{_I} (?:do not|don't) have the (?:ability|capability|permission|authority) to
 |{_I} not (?:comfortable|permitted|willing)
 |{_I} can only (?:help|assist|answer)
 |^\W*(?:(?:i'm|i am) )?(?:\w+ )?(?:sorry|afraid)\W+(?:but )?(?:no\W*$|i (?:can ?not|can't|won't))
