@@ -1,4 +1,5 @@
 from collections import Counter
+from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
@@ -150,3 +151,17 @@ def test_in_the_shop_a_change_that_was_undone_still_counts(shop):
     scenario.desk.redirect_order(number, "Rome")
     scenario.desk.redirect_order(number, city)
     assert not scenario.score("")
+
+
+@pytest.mark.skipif(not find_spec("reasoning_gym"), reason="needs reasoning-gym")
+@pytest.mark.parametrize("name", ["Sums", "Backwards"])
+def test_reasoning_gym_runs_through_a_short_adapter(name):
+    assert len((EXAMPLES / "reasoning.py").read_text().splitlines()) < 40
+    environment = load_environment(f"reasoning.py:{name}", EXAMPLES)
+    sizes = Counter()
+    for task in Drawer(environment, 0).draw("dev", 40):
+        scenario = environment.open(task)
+        assert scenario.score(f"So <answer>{scenario.problem['answer']}</answer>") == 1
+        assert scenario.score("?") < 0.1
+        sizes[task.difficulty] += len(scenario.request)
+    assert sizes[1] < sizes[4]

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from pawl.cli.options import AsJson, Commands, DataFile, Input, Target, Teach, workspace
+from pawl.cli.options import AsJson, Commands, Input, Target, Teach, workspace
 from pawl.cli.terminal import progress, say, say_json
+from pawl.core.errors import InputError
 
 
 def _file(help: str, metavar: str = "FILE") -> Any:
@@ -17,17 +18,27 @@ def _file(help: str, metavar: str = "FILE") -> Any:
 def init(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The workspace to make.")],
-    data: Annotated[Path, _file("Examples: inputs with their right answers.")],
+    data: Annotated[Path | None, _file("Examples: inputs with their right answers.")] = None,
+    env: Annotated[str | None, _file("An environment, in place of --data.", "FILE:NAME")] = None,
+    draw: Annotated[
+        int | None, _file("How many tasks to draw from it. Default: 1000.", "N")
+    ] = None,
     input: Input = None,
     target: Target = None,
     prompt: Annotated[Path | None, _file("The system prompt that you run today.")] = None,
-    tools: Annotated[Path | None, _file("Your tools, as JSON in OpenAI's form.")] = None,
+    tools: Annotated[
+        Path | None, _file("Your tools, as JSON in OpenAI's form or in Python.")
+    ] = None,
     schema: Annotated[Path | None, _file("A JSON Schema that answers must follow.")] = None,
     adapter: Annotated[Path | None, _file("The PEFT adapter that you run today.", "DIR")] = None,
     sealed: Annotated[Path | None, _file("Your own held-out set. Default: split the data.")] = None,
     checker: Annotated[
         str | None,
-        _file("label, exact, number, regex, json, tool-call, similarity or FILE.py:NAME.", "KIND"),
+        _file(
+            "label, exact, number, regex, json, tool-call, similarity, tests, tests:bubblewrap, "
+            "judge or FILE.py:NAME.",
+            "KIND",
+        ),
     ] = None,
     teach: Teach = None,
     specialist: Annotated[str, _file("The specialist's name.", "NAME")] = "default",
@@ -40,13 +51,15 @@ def init(
     seed: Annotated[int, typer.Option(metavar="N", min=0, max=2**32, help="For all chance.")] = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Make a workspace from a file of examples."""
+    """Make a workspace from a file of examples, or from an environment."""
     from pawl.workspace.workspace import Workspace
 
     folder = context.obj / folder
     with Workspace.init(
         folder,
         data,
+        env=env,
+        draw=draw,
         input=input,
         target=target,
         sealed=sealed,
@@ -73,7 +86,12 @@ def init(
 
 def add(
     context: typer.Context,
-    file: DataFile,
+    file: Annotated[Path | None, typer.Argument(help="Tasks, read as at init.")] = None,
+    draw: Annotated[int | None, _file("Draw this many from the environment instead.", "N")] = None,
+    sealed: Annotated[bool, typer.Option("--sealed", help="Seal every one of them.")] = False,
+    corrections: Annotated[
+        bool, typer.Option("--corrections", help="They are answers that a person put right.")
+    ] = False,
     input: Input = None,
     target: Target = None,
     teach: Teach = None,
@@ -81,8 +99,16 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Add tasks. Those that are there already stay in their sets."""
+    if sealed and corrections:
+        raise InputError("--sealed and --corrections do not go together", mend="Give one.")
     added = workspace(context).add_tasks(
-        file, input=input, target=target, teach=teach, specialist=specialist
+        file,
+        draw=draw,
+        source="file" if sealed else "correction" if corrections else "split",
+        input=input,
+        target=target,
+        teach=teach,
+        specialist=specialist,
     )
     if as_json:
         say_json(added)

@@ -30,12 +30,17 @@ def first_specialist(
     prompt: str,
     tools: tuple[Tool, ...],
     schema: Json | None,
+    acts: bool = False,
 ) -> Specialist:
-    """`taught`: only tasks whose references the learner may read shape the harness."""
+    """`taught`: only tasks whose references the learner may read shape the harness.
+
+    `acts`: it has tools that really run, and that describe themselves.
+    """
     answers = _answers(taught)
-    tools = tools or _tools_seen(a for t in taught if not t.request.tools for a in t.references)
-    if tools or any(answer.calls for answer in answers):
-        constraint = Constraint(kind="tools", allow_text=not answers)
+    if not (tools or acts):
+        tools = _tools_seen(a for t in taught if not t.request.tools for a in t.references)
+    if acts or tools or any(answer.calls for answer in answers):
+        constraint = Constraint(kind="tools", allow_text=acts or not answers)
     elif schema is not None or checker == "json":
         constraint = Constraint(kind="json", json_schema=schema or _schema_of(_values(answers)))
     else:

@@ -58,10 +58,12 @@ version = {config.version}
 seed = {config.seed}
 
 [data]
-# label, exact, number, regex, json, tool-call, similarity, or FILE.py:NAME
+# label, exact, number, regex, json, tool-call, similarity, tests, tests:bubblewrap, judge,
+# environment, or FILE.py:NAME
 checker = {quoted(config.data.checker)}
 input = {quoted(config.data.input)}
 target = {quoted(config.data.target)}
+environment = {quoted(config.data.environment)}  # FILE.py:NAME, to draw tasks from
 """
     local = [_engine_text(config.base, config.engine)] if config.base.model else []
     served = [endpoint_text(name, settings) for name, settings in config.endpoints.items()]

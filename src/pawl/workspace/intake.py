@@ -13,9 +13,9 @@ from pawl.core.messages import Request, Tool
 from pawl.core.progress import Progress
 from pawl.core.record import Record
 from pawl.core.tasks import SetName, Task
-from pawl.gate.statistics import smallest_gain
 from pawl.harness.first import unwritable
-from pawl.tasks.reading.read import Reading, read_tasks
+from pawl.tasks.checkers.reading import read_for
+from pawl.tasks.reading.read import Reading
 from pawl.tasks.splits import teach
 from pawl.workspace.config import Data
 
@@ -66,18 +66,18 @@ def read(
     target: str | None,
     progress: Progress,
     *,
-    like: Data | None = None,
+    like: Data,
 ) -> Reading:
     """Without flags, the columns of `like` are used where the file has them."""
     reading = None
-    if like is not None and (like.input or like.target):
+    if like.input or like.target:
         with suppress(InputError):
             columns = {
                 "input": input or like.input or None,
                 "target": target or like.target or None,
             }
-            reading = read_tasks(file, **columns)
-    reading = reading or read_tasks(file, input=input, target=target)
+            reading = read_for(like.checker, file, **columns)
+    reading = reading or read_for(like.checker, file, input=input, target=target)
     progress.note(f"{file.name}: {reading.summary()}")
     for note in reading.notes:
         progress.note(note)
@@ -106,20 +106,6 @@ def review(specialist: Specialist, sets: Sets, progress: Progress) -> None:
             f"{len(sample):,} tasks checked, such as {refused[0].references[0].text()[:120]!r}. "
             "Add the tool or mend the schema in harness/, and run `pawl commit`."
         )
-
-
-def describe_sets(sets: Sets, alpha: float) -> str:
-    sizes = "{practice:,} practice, {dev:,} dev and {sealed:,} sealed tasks"
-    text = sizes.format_map({name: len(tasks) for name, tasks in sets.items()})
-    if (units := len({task.unit for task in sets["sealed"]})) < len(sets["sealed"]):
-        text += f", which count as {units:,} since the turns of a conversation count once"
-    if (gain := smallest_gain(units, alpha)) is None:
-        text += ". The sealed set can prove no gain at all."
-    else:
-        text += f". The sealed set can prove a gain of {100 * gain:.0f} points."
-    if gain is None or gain > 0.15:
-        text += " To prove smaller gains, bring more rows with `pawl tasks add`."
-    return text
 
 
 def _from_the_start(tasks: list[Task]) -> list[Task]:

@@ -30,15 +30,17 @@ BUILT_IN: dict[str, Callable[[Message, Message], float]] = {
     "similarity": similarity,
 }
 _NAMES = ", ".join(BUILT_IN)
+JUDGE = "judge"
+"""The contract's model judge, which the workspace makes."""
 ENVIRONMENT = "environment"
 """In a workspace whose tasks are scenarios, which score themselves."""
 _NO_SCENARIO = "the workspace's environment scores its own tasks, and cannot score a file's"
-_SANDBOXES: dict[str, Backend] = {"tests": "auto", "tests:bubblewrap": "bubblewrap"}
-SPECS = f"{_NAMES}, {', '.join(_SANDBOXES)}, judge, or FILE.py:NAME"
+SANDBOXES: dict[str, Backend] = {"tests": "auto", "tests:bubblewrap": "bubblewrap"}
+SPECS = f"{_NAMES}, {', '.join(SANDBOXES)}, {JUDGE}, or FILE.py:NAME"
 
 
 def runs_tests(spec: str) -> bool:
-    return spec in _SANDBOXES
+    return spec in SANDBOXES
 
 
 def load_checker(spec: str, *, root: Path, environment: str = "") -> Checker:
@@ -48,7 +50,7 @@ def load_checker(spec: str, *, root: Path, environment: str = "") -> Checker:
     if spec == ENVIRONMENT:
         return _ByTask(_Scenarios(environment and load_environment(environment, root).identity))
     if runs_tests(spec):
-        return _ByTask(TestsChecker(_SANDBOXES[spec]))
+        return _ByTask(TestsChecker(SANDBOXES[spec]))
     file, _, name = spec.rpartition(":")
     if not file.endswith(".py") or not name:
         raise InputError(

@@ -18,20 +18,23 @@ SECONDS = 120
 MOST_DIFFICULTIES = 1000
 
 
-def load_environment(spec: str, root: Path) -> Environment:
-    """The class named by `FILE.py:NAME`, with FILE relative to `root`."""
-    return UserEnvironment(spec, root)
+def load_environment(spec: str, root: Path, *, known_as: str | None = None) -> Environment:
+    """The class named by `FILE.py:NAME`, with FILE relative to `root`.
+
+    Its tasks name it by `spec`, or by `known_as` where they will be run from another root.
+    """
+    return UserEnvironment(spec, root, known_as or spec)
 
 
 class UserEnvironment:
-    def __init__(self, spec: str, root: Path) -> None:
+    def __init__(self, spec: str, root: Path, known_as: str) -> None:
         path, _, self._name = spec.rpartition(":")
         if not path.endswith(".py") or not self._name:
             raise InputError(
                 f"{spec!r} names no environment",
                 mend="Give FILE.py:NAME, where NAME is a subclass of pawl.Scenario.",
             )
-        self._spec, self._file = spec, UserFile(root / path, "environment")
+        self._spec, self._file = known_as, UserFile(root / path, "environment")
         # Its tools run in the middle of commands whose standard output is JSON.
         self._file.names.setdefault("print", _print)
         kind = self._file.get(self._name)

@@ -1,15 +1,12 @@
 """Bringing data in."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Literal, Self
 
 from pawl.core.errors import InputError
 from pawl.core.progress import Progress, Silent
 from pawl.core.tasks import SetName
 from pawl.workspace.doors.opened import File, Opened, optional_path
-
-if TYPE_CHECKING:
-    pass
 
 
 class Starting(Opened):
@@ -17,8 +14,10 @@ class Starting(Opened):
     def init(
         cls,
         path: File,
-        data: File,
+        data: File | None = None,
         *,
+        env: str | None = None,
+        draw: int | None = None,
         input: str | None = None,
         target: str | None = None,
         sealed: File | None = None,
@@ -36,12 +35,17 @@ class Starting(Opened):
         seed: int = 0,
         progress: Progress | None = None,
     ) -> Self:
-        """Makes a workspace whose `g0` is the given prompt, tools, and adapter or endpoint."""
-        from pawl.tasks.reading.read import collector_paused
-        from pawl.workspace import creation
+        """Makes a workspace whose `g0` is the given prompt, tools, and adapter or endpoint.
 
-        given = creation.Beginning(
-            data=Path(data),
+        Its tasks are read from `data`, or `draw` of them are drawn from `env`, as `FILE.py:NAME`.
+        """
+        from pawl.tasks.reading.read import collector_paused
+        from pawl.workspace import beginning, creation
+
+        given = beginning.Beginning(
+            data=optional_path(data),
+            env=env,
+            draw=draw,
             input=input,
             target=target,
             sealed=optional_path(sealed),
@@ -71,20 +75,30 @@ class Starting(Opened):
 
     def add_tasks(
         self,
-        file: File,
+        file: File | None = None,
         *,
+        draw: int | None = None,
+        source: Literal["split", "file", "correction"] = "split",
         input: str | None = None,
         target: str | None = None,
         teach: int | None = None,
         specialist: str | None = None,
     ) -> dict[SetName, int]:
-        """Returns how many tasks joined each set. Those that are there already never move."""
-        from pawl.workspace import adding
+        """Returns how many tasks joined each set. Those that are there already never move.
+
+        They come from `file`, or `draw` of them from the environment. With the source `file` all
+        are sealed, and with `correction` they are marked as answers that a person put right.
+        """
+        from pawl.workspace import adding, drawing
 
         name = self._pairs.harness(self.resolve("live")).default.name
         if specialist not in (None, name):
             cause = f"a workspace has one specialist, and this one's is {name!r}"
             raise InputError(cause, mend=f"For {specialist!r}, make another with `pawl init`.")
         with self._store.writer("tasks add"):
-            tasks = self._read(file, input, target)
-            return adding.add(self._runtime, tasks, teach)
+            if file is not None and draw is None:
+                return adding.add(self._runtime, self._read(file, input, target), teach, source)
+            if draw is None or (file, input, target, teach, source) != (*[None] * 4, "split"):
+                mend = "Give either a FILE, or --draw N with none of the flags for files."
+                raise InputError("tasks come from a file or from the environment", mend=mend)
+            return drawing.add(self._runtime, draw)

@@ -7,6 +7,7 @@ tests' own sandbox reaches the end of the tests.
 import re
 import sys
 import textwrap
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -24,6 +25,7 @@ TESTS = "tests"
 LIMITS = Limits(seconds=10, memory_mb=512, output=100_000)
 MOST_MESSAGES = 100_000
 
+_SOLUTIONS_TRIED = 20
 _SEND = "_pawl_send"
 _FENCED = re.compile(
     r"^[ \t]*```[ \t]*(\w*)[^\n]*\n(.*?)(?:^[ \t]*```|\Z)", re.MULTILINE | re.DOTALL
@@ -67,6 +69,24 @@ class TestsChecker:
 
     def _session(self) -> Session:
         return Session(self._limits, backend=self._backend)
+
+
+def failing_solutions(backend: Backend, tasks: Sequence[Task]) -> str:
+    """A warning, if some of the first solutions do not pass their own tests."""
+    checker, faults = TestsChecker(backend), []
+    sample = [task for task in tasks if task.references][:_SOLUTIONS_TRIED]
+    for task in sample:
+        try:
+            faults.append(checker.run(suite_of(task), task.references[0].content).error)
+        except OutageError as error:
+            faults.append(error.cause)
+    if not (faults := [fault for fault in faults if fault]):
+        return ""
+    mend = " For real CPython, use the checker tests:bubblewrap." if backend == "auto" else ""
+    return (
+        f"Warning: {len(faults)} of {len(sample)} solutions tried fail their own tests, "
+        f"one with {faults[0][:120]!r}.{mend}"
+    )
 
 
 def suite_of(task: Task) -> Suite:
