@@ -5,15 +5,16 @@ from typing import Literal
 from pawl.core.messages import Call, Message, Tool, user
 from pawl.core.record import Record
 
-Finish = Literal["stop", "length", "context"]
-Ending = Literal["answered", "steps", "time", "context", "diverged", "outage"]
+Finish = Literal["stop", "length", "context", "exhausted"]
+Ending = Literal["answered", "steps", "time", "context", "exhausted", "diverged", "outage"]
 Level = Literal["weights", "context", "repl", "disk"]
 Kind = Literal[
     "reply",  # The model wrote `message`.
     "call",  # `call` came to `outcome`, and the model was told `text`.
     "user",  # The user said `text`.
     "state",  # The runbook entered the state `name`.
-    "blocked",  # The runbook held back an answer in words.
+    "blocked",  # The runbook or a hook held back an answer or a request, and said `text`.
+    "noted",  # A hook added `text`.
     "compacted",  # Old steps gave way to `text`.
     "variable",  # A large result was kept in the REPL as `name`.
     "subagent",  # A subagent was asked `text`.
@@ -47,7 +48,8 @@ class Step(Record):
 
     text: str
     finish: Finish = "stop"
-    """`length`: cut at `max_tokens`. `context`: the prompt alone does not fit the model."""
+    """`length`: cut at `max_tokens`. `context`: the prompt alone does not fit the model.
+    `exhausted`: every reply that the constraint allows was to be avoided."""
     prompt_tokens: int = 0
     token_ids: tuple[int, ...] = ()
     logprobs: tuple[float, ...] = ()
@@ -57,6 +59,8 @@ class Step(Record):
     """From a server that counts tokens and gives no ids."""
     seconds: float = 0
     """How long a server took to answer. The embedded engine's batches have no such time."""
+    rivals: tuple[float, ...] = ()
+    """At each token, the probability of the likeliest one that no reply has taken there."""
 
     @property
     def tokens(self) -> int:
@@ -74,8 +78,12 @@ class Event(Record):
     """For a reply: its place among the episode's steps."""
     call: Call | None = None
     outcome: CallOutcome = "ok"
+    whole: str = ""
+    """For a result that was cut in `text`: all of it, where a runbook's checks need that."""
     from_code: bool = False
     """For a call: code in the REPL made it, so its result never entered the context."""
+    kept: int = 0
+    """For a compaction: how many of the latest replies stayed whole."""
     depth: int = 0
     """1 inside a subagent."""
 
@@ -96,7 +104,7 @@ class Episode(Record):
     executor: str
     specialist: str
     steps: tuple[Step, ...]
-    """Empty only after an outage."""
+    """Empty after an outage, or where a hook blocked the request."""
     answer: Message
     """Empty where the episode ended before there was one."""
     events: tuple[Event, ...] = ()

@@ -15,11 +15,13 @@ Listing = Literal["schemas", "signatures", "names", "none"]
 
 
 class Sampling(Record):
-    """Every field is stated, so that none comes from the model's own configuration."""
+    """A server is not sent a field that is None. The embedded engine then takes 0, 1 and 256,
+    and never the model's own configuration.
+    """
 
-    temperature: float = Field(ge=0)
-    top_p: float = Field(gt=0, le=1)
-    max_tokens: int = Field(ge=1)
+    temperature: float | None = Field(default=None, ge=0)
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    max_tokens: int | None = Field(default=None, ge=1)
 
 
 class Model(Record):
