@@ -1,53 +1,165 @@
 """Commands that run a pair."""
 
 import json
+import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pawl.cli import keeping
 from pawl.cli.options import AsJson, Commands, Input, Ref, Target, workspace
+from pawl.cli.steps import show_step
 from pawl.cli.terminal import progress, say, say_json
 from pawl.core.digests import short
+from pawl.core.errors import OutageError
+
+if TYPE_CHECKING:
+    from pawl.workspace.results import Answer, Evaluation
+
+Asked = Annotated[str, typer.Option("--ref", metavar="REF", help="The pair to ask.")]
+User = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Whose memory and private tools to use.")
+]
+
+_STOPPED = {
+    "steps": "The agent reached its limit of steps before it had an answer.",
+    "time": "The agent reached its limit of time before it had an answer.",
+}
 
 
 def ask(
     context: typer.Context,
     text: Annotated[str, typer.Argument(help="What the user says.")],
-    ref: Annotated[str, typer.Option("--ref", metavar="REF", help="The pair to ask.")] = "live",
+    ref: Asked = "live",
+    user: User = None,
     as_json: AsJson = False,
 ) -> None:
-    """Ask the live pair. A tool call is printed, never run."""
-    answer = workspace(context).ask(text, ref)
-    if answer.finish == "length":
-        progress.note("The answer was cut at max_tokens, which harness/hcp.toml sets.")
+    """Ask the live pair. Its functions and servers are run. A call of any other tool is printed."""
+    _show(workspace(context).ask(text, ref, user=user), as_json)
+
+
+def chat(
+    context: typer.Context,
+    ref: Asked = "live",
+    user: User = None,
+    seed: Annotated[int, typer.Option(help="For sampling, and for an environment's state.")] = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print all turns at the end.")] = False,
+) -> None:
+    """Talk to the live pair, and see its steps as they happen. Each line is a turn."""
+    answers = []
+    with workspace(context).chat(ref, seed=seed, user=user, watch=show_step) as talk:
+        if talk.example:
+            progress.note(f"In this scenario the user would say: {talk.example}")
+        for line in _lines():
+            try:
+                answers.append(talk.say(line))
+            except OutageError as error:
+                if not sys.stdin.isatty():
+                    raise
+                progress.note(f"No answer: {error}")
+                continue
+            if not as_json:
+                _show(answers[-1], as_json=False)
+                sys.stdout.flush()
     if as_json:
-        say_json(answer.model_dump() | {"message": answer.message.to_openai()})
-    else:
-        say(answer.message.text())
+        say_json([_as_json(answer) for answer in answers])
 
 
 def eval(
     context: typer.Context,
-    data: Annotated[Path, typer.Option(metavar="FILE", help="Tasks, read as at init.")],
     ref: Ref = "live",
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Read as at init. Default: the environment's new tasks."),
+    ] = None,
     input: Input = None,
     target: Target = None,
+    tasks: Annotated[
+        int | None, typer.Option(metavar="N", help="How many. Default: the whole file, or 100.")
+    ] = None,
+    repeats: Annotated[int, typer.Option(metavar="K", help="Attempts at each, for pass^k.")] = 1,
+    replay: Annotated[
+        bool, typer.Option("--replay", help="Run a log's turns whole, on its recorded results.")
+    ] = False,
+    memory: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The snapshot that each episode starts from."),
+    ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write each answer and score as JSON Lines.")
+        Path | None, typer.Option(metavar="FILE", help="Write each episode as JSON Lines.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score a pair on a file of tasks."""
-    result = workspace(context).eval(data, ref, input=input, target=target)
+    """Score a pair on a file of tasks, or in its environment."""
+    result = workspace(context).eval(
+        data,
+        ref,
+        input=input,
+        target=target,
+        tasks=tasks,
+        repeats=repeats,
+        replay=replay,
+        memory=memory,
+    )
     if out is not None:
-        rows = (task.model_dump() | {"answer": task.answer.to_openai()} for task in result.tasks)
+        rows = (
+            task.model_dump()
+            | {"answer": task.answer.to_openai(), "events": [e.shown() for e in task.events]}
+            for task in result.tasks
+        )
         out.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
     if as_json:
         say_json(result.model_dump(exclude={"tasks"}))
     else:
-        interval = f"95% interval {result.low:.1%} to {result.high:.1%}"
-        say(f"{short(result.pair)}: {result.score:.1%} on {result.n:,} tasks ({interval})")
+        say(*_summary(result))
 
 
-COMMANDS: Commands = {"ask": ask, "eval": eval}
+def _summary(result: "Evaluation") -> Iterator[str]:
+    interval = f"95% interval {result.low:.1%} to {result.high:.1%}"
+    yield f"{short(result.pair)}: {result.score:.1%} on {result.n:,} tasks ({interval})"
+    if len(result.pass_k) > 1:
+        yield ", ".join(f"pass^{k} {rate:.1%}" for k, rate in result.pass_k.items())
+    if result.steps > 1 or result.cost is not None:
+        cost = "" if result.cost is None else f", cost {result.cost:.3g}"
+        spent = f"{result.steps:.1f} steps, {result.tokens:,.0f} tokens, {result.seconds:.2g} s"
+        stopped = f"; {result.stopped:,} stopped by a limit" if result.stopped else ""
+        yield f"An episode: {spent}{cost}{stopped}"
+    if result.load_rate is not None:
+        rate = result.following_rate
+        followed = "" if rate is None else f", and then followed in {rate:.1%}"
+        yield f"The right skill was loaded in {result.load_rate:.1%}{followed}"
+
+
+def _lines() -> Iterator[str]:
+    """Nothing prompts without a terminal."""
+    if sys.stdin.isatty():
+        progress.note("Ctrl-D ends the chat.")
+    while True:
+        progress.clear()
+        if sys.stdin.isatty():
+            print("> ", end="", file=sys.stderr, flush=True)
+        if not (line := sys.stdin.buffer.readline()):
+            return
+        if text := line.decode("utf-8-sig", errors="replace").strip():
+            yield text
+
+
+def _show(answer: "Answer", as_json: bool) -> None:
+    if answer.ending in _STOPPED:
+        progress.note(f"{_STOPPED[answer.ending]} harness/hcp.toml sets it.")
+    elif answer.finish == "length":
+        progress.note("The answer was cut at max_tokens, which harness/hcp.toml sets.")
+    if as_json:
+        say_json(_as_json(answer))
+    else:
+        say(answer.message.text())
+
+
+def _as_json(answer: "Answer") -> object:
+    events = [event.shown() for event in answer.events]
+    return answer.model_dump() | {"message": answer.message.to_openai(), "events": events}
+
+
+COMMANDS: Commands = {"ask": ask, "chat": chat, "eval": eval} | keeping.COMMANDS

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from pawl.core.messages import Call, Message, Tool, user
-from pawl.core.record import Record
+from pawl.core.record import Json, Record
 
 Finish = Literal["stop", "length", "context", "exhausted"]
 Ending = Literal["answered", "steps", "time", "context", "exhausted", "diverged", "outage"]
@@ -90,7 +90,13 @@ class Event(Record):
     @property
     def level(self) -> Level:
         """The level of state that it belongs to."""
-        return "repl" if self.from_code else _LEVELS.get(self.kind, "context")
+        coded = self.from_code or (self.call is not None and self.call.name == "python")
+        return "repl" if coded else _LEVELS.get(self.kind, "context")
+
+    def shown(self) -> Json:
+        """For a person's script: with its level, and with `outcome` on every call."""
+        outcome = {"outcome": self.outcome} if self.call else {}
+        return {"level": self.level} | self.to_json() | outcome
 
     @property
     def worked(self) -> bool:

@@ -85,3 +85,9 @@ def user(content: str) -> Message:
 
 def assistant(content: str = "", calls: tuple[Call, ...] = ()) -> Message:
     return Message(role="assistant", content=content, calls=calls)
+
+
+def answered(waiting: list[Call], result: Message) -> Call | None:
+    """Takes from `waiting` the call that a result answers: by its id, or else the first."""
+    ids = [call.id for call in waiting]
+    return waiting.pop(ids.index(result.call_id) if result.call_id in ids else 0) if ids else None

@@ -78,5 +78,5 @@ class MemoryPolicy(Record):
     """The most memories put before the model for each thing that the user says."""
     writes: Literal["tool", "said", "none"] = "tool"
     """`tool`: the model calls `remember`. `said`: what the user says is kept."""
-    capacity: int = Field(default=500, ge=1, le=100_000)
+    capacity: int = Field(default=500, ge=1, le=10_000)
     """For each user. The oldest go first."""

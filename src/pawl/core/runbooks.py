@@ -1,5 +1,6 @@
 """A runbook: the state machine that the runtime holds an agent to."""
 
+import ast
 import re
 from typing import Self
 
@@ -30,6 +31,15 @@ class Exit(Record):
             raise ValueError(f"not a regular expression: {error}") from None
         return pattern
 
+    @field_validator("holds")
+    @classmethod
+    def _parses(cls, expression: str) -> str:
+        try:
+            ast.parse(expression.strip() or "0", mode="eval")
+        except (SyntaxError, RecursionError, MemoryError) as error:
+            raise ValueError(f"not a Python expression: {error}") from None
+        return expression
+
     @model_validator(mode="after")
     def _has_a_check(self) -> Self:
         if not (self.called or self.result or self.said or self.holds):
@@ -43,7 +53,7 @@ class State(Record):
     tools: tuple[str, ...] = ()
     """The only tools that are shown, and the only ones that run."""
     exits: tuple[Exit, ...] = ()
-    """Tried in order after each call and each thing that the user says."""
+    """Tried in order after each call and each thing that the user says. One is taken at most."""
     speaks: bool = False
     """Whether the agent may answer in words here. It always may with no tools or no exits."""
     replies: tuple[str, ...] = ()

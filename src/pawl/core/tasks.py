@@ -42,15 +42,15 @@ class Task(Record):
     """What its generator was asked for. 0: it came from no generator."""
     skill: str = ""
     """The skill that it calls for."""
-    recorded: tuple[Recording, ...] = ()
-    """Replayed in place of the user's real tools."""
+    recorded: tuple[Recording, ...] | None = None
+    """Replayed in place of the user's real tools. None: the task is not a replay."""
     memories: tuple[str, ...] = ()
     """What is remembered of the user when it starts."""
 
     @property
     def id(self) -> str:
         """An opaque name that depends on what the agent meets, and not on the references."""
-        if not (self.instance or self.recorded or self.memories):
+        if self.recorded is None and not (self.instance or self.memories):
             return self.request.digest()
         met = {"request", "instance", "difficulty", "recorded", "memories"}
         return digest(self.model_dump(mode="json", exclude_defaults=True, include=met))

@@ -1,17 +1,23 @@
 """A specialist at work. Serving, evaluation and training all get their prompts here."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
-from pawl.core.episodes import Step
+from pawl.core.episodes import Episode, Step
+from pawl.core.equipment import Equipment
 from pawl.core.executors import Dialect, Embedder, Lesson, Prompt
-from pawl.core.harness import Example, Model, Specialist
-from pawl.core.messages import Call, Message, Request, Tool, assistant, user
-from pawl.harness import grammars
-from pawl.harness.listing import list_tools
-from pawl.harness.neighbours import VOTERS, Index, Neighbours, shortlist
+from pawl.core.harness import Example, Listing, Model, Specialist
+from pawl.core.messages import Message, Request, Tool, assistant, user
+from pawl.core.runbooks import Runbook, State
+from pawl.harness.constraints import grammar_for
+from pawl.harness.conversation import Conversation, Rules
+from pawl.harness.listing import how_to_call, list_tools, name_tools
+from pawl.harness.neighbours import VOTERS, Index, Neighbours
+from pawl.harness.own_tools import PYTHON, SAVE_TOOL, as_tool, own_tools
 from pawl.harness.quotes import quotable
-from pawl.harness.schemas import in_schema_order, standard
-from pawl.harness.spelling import read_json, spell_json, speller_for
+from pawl.harness.skills import Library
+from pawl.harness.spelling import speller_for
+from pawl.harness.writing import as_written, without_tool_turns
 
 
 class Agent:
@@ -21,120 +27,126 @@ class Agent:
         adapter: str | None,
         dialect: Dialect,
         embedders: Callable[[Model], Embedder] | None,
+        equipment: Equipment | None = None,
     ) -> None:
-        self.specialist = specialist
+        self.specialist, self.dialect = specialist, dialect
+        self.equipment = equipment or Equipment()
+        self.own = own_tools(specialist)
+        self.speller = speller_for(specialist.spelling, dialect)
+        self.native = specialist.spelling == "native" and dialect.calls is not None
         self._adapter = adapter
-        self._dialect = dialect
-        self._speller = speller_for(specialist.spelling, dialect)
-        self._native = specialist.spelling == "native" and dialect.calls is not None
-        examples = specialist.examples
-        self._index = None
-        if examples.pool and (examples.shown or specialist.constraint.shortlist):
-            model = examples.embedder
-            self._index = Index(examples.pool, embedders(model) if embedders and model else None)
+        self._shared = tuple(map(as_tool, specialist.repl.tools))
+        examples, skills = specialist.examples, specialist.skills
+        finds = examples.pool and (examples.shown or specialist.constraint.shortlist)
+        embedder = None
+        if embedders and examples.embedder and (finds or skills.library):
+            embedder = embedders(examples.embedder)
+        self._index = Index(examples.pool, embedder) if finds else None
+        self.library = Library(skills, embedder)
 
-    def prompts(self, requests: Sequence[Request], seeds: Sequence[int]) -> list[Prompt]:
-        prompts = []
-        for request, seed, near in zip(requests, seeds, self._nearest(requests), strict=True):
-            messages, tools = self._conversation(request, near)
-            grammar = self._grammar(request, near)
-            sampling = self.specialist.sampling
-            prompts.append(Prompt(messages, sampling, tools, grammar, self._adapter, seed))
-        return prompts
-
-    def read(self, request: Request, step: Step) -> Message:
-        tools = self._tools(request)
-        return self._speller.read(step.text, tools) if tools else assistant(step.text.strip())
-
-    def lessons(self, request: Request, answers: Sequence[Message]) -> Iterator[Lesson]:
-        """The prompt that `request` is served with, and each answer as the model writes it."""
-        # A task that is in the pool would be its own nearest example.
-        near = [n for n in self._nearest([request])[0] if n[0].input != request.user_text()]
-        messages, tools = self._conversation(request, near)
-        for answer in answers:
-            prompt = Prompt(messages, self.specialist.sampling, tools)
-            yield Lesson(prompt, self._write(answer, request))
-
-    def example_turns(self, example: Example, tools: tuple[Tool, ...]) -> tuple[Message, Message]:
-        question = user(example.input)
-        if self._native and example.answer.calls:
-            return question, example.answer
-        asked = Request(messages=(question,), tools=tools)
-        return question, assistant(self._write(example.answer, asked))
-
-    def _tools(self, request: Request) -> tuple[Tool, ...]:
-        return request.tools or self.specialist.tools
-
-    def _nearest(self, requests: Sequence[Request]) -> list[Neighbours]:
+    def nearest(self, requests: Sequence[Request]) -> list[Neighbours]:
         if self._index is None:
             return [[] for _ in requests]
         count = max(VOTERS, self.specialist.examples.shown + 1)
         return self._index.nearest([request.user_text() for request in requests], count)
 
-    def _conversation(
-        self, request: Request, near: Neighbours
-    ) -> tuple[tuple[Message, ...], tuple[Tool, ...]]:
-        """The messages, and the tools that the chat template is to list."""
-        tools, listing = self._tools(request), self.specialist.listing
-        if request.tools and listing in ("none", "names"):
-            listing = "signatures"  # No training can have taught a caller's own tools.
-        by_template = self._native and listing == "schemas"
+    def begin(self, request: Request, near: Neighbours, real: Sequence[Tool] = ()) -> Conversation:
+        """`real` are the tools that can be run. A declared tool rewords the one of its name."""
+        tools = request.tools
+        if not tools:
+            named = {t.name: t for t in (*real, *self._shared, *self.specialist.tools)}
+            tools = tuple(tool for name, tool in named.items() if self.equipment.allows(name))
+        names = {tool.name for tool in tools}
+        tools += tuple(tool for tool in self.own if tool.name not in names)
+        if self.equipment.provider.tool_choice == "none":
+            tools = ()
+        listing = self._listing(request)
+
+        def describe(state: State, offered: Sequence[Tool]) -> str:
+            shown = "" if self._by_template(listing) else name_tools(offered, listing)
+            return "\n".join(part for part in (state.instructions.strip(), shown) if part)
+
+        rules = Rules(self.specialist.runbook, self.library, describe)
+        return Conversation(request, tools, rules, near)
+
+    def delegate(self, task: str, caller: Conversation) -> Conversation:
+        """A subagent's context. It has no runbook: its calls are held to its caller's."""
+        tools = tuple(t for t in caller.offered if t.name not in (PYTHON, SAVE_TOOL))
+        rules = Rules(Runbook(), self.library, lambda *_: "")
+        return Conversation(Request(messages=(user(task),)), tools, rules, [])
+
+    def prompt(self, conversation: Conversation, seed: int) -> Prompt:
+        request, offered = conversation.request, conversation.offered
+        listing = self._listing(request)
+        by_template = self._by_template(listing)
+        if by_template or listing == "none":
+            tools = ""
+        elif conversation.state:
+            tools = how_to_call(self.speller)
+        else:
+            tools = list_tools(offered, listing, self.speller)
         parts = [
             self.specialist.prompt,
-            "" if by_template else list_tools(tools, listing, self._speller),
+            tools,
+            self.library.listing(),
             *(message.content for message in request.messages if message.role == "system"),
+            *conversation.preface,
         ]
         system = "\n\n".join(part for part in parts if part)
         messages = [Message(role="system", content=system)] if system else []
-        for example, _ in reversed(near[: self.specialist.examples.shown]):
+        for example, _ in reversed(conversation.near[: self.specialist.examples.shown]):
             messages += self.example_turns(example, request.tools)
-        messages += [self._history(m, tools) for m in request.messages if m.role != "system"]
-        return tuple(messages), tools if by_template else ()
+        turns = conversation.messages()
+        if not self.native:
+            turns = without_tool_turns(turns, conversation.tools, self.speller)
+        return Prompt(
+            (*messages, *turns),
+            self.specialist.sampling,
+            offered if by_template else (),
+            grammar_for(self, conversation) if self.dialect.grammars else None,
+            self._adapter,
+            seed,
+            options=self.equipment.provider.options,
+        )
 
-    def _history(self, message: Message, tools: Sequence[Tool]) -> Message:
-        if self._native:
-            return message
-        if message.role == "tool":
-            return user(f"Tool result:\n{message.content}")
-        return assistant(self._speller.write(message.calls, tools)) if message.calls else message
+    def prompts(self, requests: Sequence[Request], seeds: Sequence[int]) -> list[Prompt]:
+        """The first prompt of each request, where no tool can be run."""
+        each = zip(requests, self.nearest(requests), seeds, strict=True)
+        return [self.prompt(self.begin(request, near), seed) for request, near, seed in each]
 
-    def _grammar(self, request: Request, near: Neighbours) -> str | None:
-        constraint, tools = self.specialist.constraint, self._tools(request)
-        if constraint.kind == "labels" and constraint.labels:
-            return grammars.for_labels(shortlist(near, constraint.labels, constraint.shortlist))
-        if constraint.kind == "json":
-            return grammars.for_json(constraint.json_schema)
-        if constraint.kind == "tools" and tools:
-            markers = self._dialect.markers if self._native else {}
-            return grammars.for_calls(tools, constraint, self._speller, markers, quotable(request))
-        return None
+    def read(self, request: Request, step: Step, tools: Sequence[Tool] | None = None) -> Message:
+        tools = (request.tools or self.specialist.tools) if tools is None else tools
+        return self.speller.read(step.text, tools) if tools else assistant(step.text.strip())
 
-    def _write(self, answer: Message, request: Request) -> str:
-        if answer.calls:
-            tools = self._tools(request)
-            calls = [_in_reading_order(call, tools, quotable(request)) for call in answer.calls]
-            return self._speller.write(calls, tools)
-        if self.specialist.constraint.kind == "json":
-            try:
-                value = read_json(answer.content)
-            except ValueError:
-                return answer.content
-            return spell_json(
-                in_schema_order(value, standard(self.specialist.constraint.json_schema))
-            )
-        return answer.content.strip()
+    def write(self, answer: Message, tools: Sequence[Tool], said: str) -> str:
+        return as_written(answer, tools, said, self.specialist.constraint, self.speller)
 
+    def lessons(self, request: Request, answers: Sequence[Message]) -> Iterator[Lesson]:
+        """The prompt that `request` is served with, and each answer as the model writes it."""
+        # A task that is in the pool would be its own nearest example.
+        near = [n for n in self.nearest([request])[0] if n[0].input != request.user_text()]
+        conversation = self.begin(request, near)
+        prompt = replace(self.prompt(conversation, 0), grammar=None, adapter=None)
+        for answer in answers:
+            yield Lesson(prompt, self.write(answer, conversation.tools, quotable(request)))
 
-def _in_reading_order(call: Call, tools: Sequence[Tool], said: str) -> Call:
-    """Arguments in the order that the user said them: one order to learn, and the easiest."""
-    schema = next((standard(tool.parameters) for tool in tools if tool.name == call.name), None)
-    arguments = in_schema_order(call.arguments, schema)
+    def lessons_from(self, request: Request, episode: Episode) -> list[Lesson]:
+        """One for each reply of an episode, which another harness may have run."""
+        from pawl.harness.lessons import replay
 
-    def place(key: str) -> int:
-        value = str(arguments[key])
-        # As a whole word first: "a" stands inside many.
-        found = f" {said} ".find(f" {value} ")
-        found = found if found >= 0 else said.find(value)
-        return found if found >= 0 else len(said)
+        return replay(self, request, episode)
 
-    return Call(name=call.name, arguments={k: arguments[k] for k in sorted(arguments, key=place)})
+    def example_turns(self, example: Example, tools: tuple[Tool, ...]) -> tuple[Message, Message]:
+        question = user(example.input)
+        if self.native and example.answer.calls:
+            return question, example.answer
+        tools = tools or self.specialist.tools
+        return question, assistant(self.write(example.answer, tools, example.input))
+
+    def _listing(self, request: Request) -> Listing:
+        listing = self.specialist.listing
+        # No training can have taught a caller's own tools.
+        return "signatures" if request.tools and listing in ("none", "names") else listing
+
+    def _by_template(self, listing: Listing) -> bool:
+        return self.native and listing == "schemas"

@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
-from llguidance import LLMatcher
-
 from pawl.core.harness import Constraint
 from pawl.core.messages import Tool
 from pawl.core.record import Json
@@ -37,10 +35,12 @@ def for_calls(
     speller: Speller,
     markers: Mapping[str, int],
     said: str,
+    words: str | None = None,
 ) -> str:
     """Calls to these tools, each argument at most once and in any order.
 
-    `said` is the text that quoted arguments must come from.
+    `said` is the text that quoted arguments must come from. `words` is the grammar of an
+    answer that may stand in place of a call, where any text will not do.
     """
     can_quote = len(said) <= MAX_QUOTABLE and any(map(is_bare, pieces(said)))
     quoted = set(constraint.quoted) if can_quote else set()
@@ -55,9 +55,11 @@ def for_calls(
         opening, middle, close, between = "", "", "", spell_json("\n\n")
         not_text = rf"({' | '.join(spell_json(tool.name) for tool in tools)}) /(\n(?s:.*))?/"
     more = f"({between} call)*" if constraint.parallel_calls else ""
-    rules = [f"start: {opening} call {more} {close}" + (" | TEXT" if constraint.allow_text else "")]
-    if constraint.allow_text:
-        rules.append(f"TEXT: /(?s:.+)/ & ~({not_text})")
+    rules = [f"start: {opening} call {more} {close}"]
+    if words:
+        rules = [f"{rules[0]} | words", words.replace("start:", "words:", 1)]
+    elif constraint.allow_text:
+        rules = [f"{rules[0]} | TEXT", f"TEXT: /(?s:.+)/ & ~({not_text})"]
     names = (f"{spell_json(tool.name)} {middle} arguments{n}" for n, tool in enumerate(tools))
     rules.append("call: " + " | ".join(names))
     for n, tool in enumerate(tools):
@@ -127,6 +129,8 @@ def _json(schema: Json) -> str:
 
 @lru_cache(maxsize=4096)
 def _compiles(rule: str) -> bool:
+    from llguidance import LLMatcher
+
     return not LLMatcher.validate_grammar_with_warnings(f"start: {rule}")[0]
 
 

@@ -11,6 +11,11 @@ _SAMPLE = Tool(name="tool_name", parameters={"properties": {"argument": {"type":
 
 
 def list_tools(tools: Sequence[Tool], listing: Listing, speller: Speller) -> str:
+    shown = name_tools(tools, listing)
+    return shown and f"{shown}\n\n{how_to_call(speller)}"
+
+
+def name_tools(tools: Sequence[Tool], listing: Listing) -> str:
     if not tools or listing == "none":
         return ""
     if listing == "schemas":
@@ -19,8 +24,12 @@ def list_tools(tools: Sequence[Tool], listing: Listing, speller: Speller) -> str
         lines = [_signature(tool) for tool in tools]
     else:
         lines = [", ".join(tool.name for tool in tools)]
+    return "\n".join(["Tools:", *lines])
+
+
+def how_to_call(speller: Speller) -> str:
     sample = speller.write([Call(name=_SAMPLE.name, arguments={"argument": "value"})], [_SAMPLE])
-    return "\n".join(["Tools:", *lines, "", "Call a tool like this:", sample])
+    return f"Call a tool like this:\n{sample}"
 
 
 def _signature(tool: Tool) -> str:

@@ -19,24 +19,32 @@ VOTE_SCALE = 0.05
 Neighbours = list[tuple[Example, float]]
 
 
-class Index:
-    def __init__(self, pool: Sequence[Example], embedder: Embedder | None) -> None:
-        self._pool = pool
-        inputs = [example.input for example in pool]
-        self._vectors_of = embedder.embed if embedder else _Words(inputs).vectors
-        self._columns = self._vectors_of(inputs).T
+class Ranking:
+    def __init__(self, texts: Sequence[str], embedder: Embedder | None) -> None:
+        self._vectors_of = embedder.embed if embedder else _Words(texts).vectors
+        self._columns = self._vectors_of(texts).T
 
-    def nearest(self, texts: Sequence[str], count: int) -> list[Neighbours]:
-        """For each text, examples with their cosine similarity, the nearest first."""
+    def nearest(self, texts: Sequence[str], count: int) -> list[list[tuple[int, float]]]:
+        """For each text, places with their cosine similarity, the nearest first."""
         similarity: Any = self._vectors_of(texts) @ self._columns
         if not isinstance(similarity, np.ndarray):
             similarity = similarity.toarray()
         # Rounded, so that ties fall to the pool's order and not to the batch's last bits.
         similarity = similarity.astype(np.float64).round(4)
         return [
-            [(self._pool[n], float(row[n])) for n in np.argsort(-row, kind="stable")[:count]]
+            [(int(n), float(row[n])) for n in np.argsort(-row, kind="stable")[:count]]
             for row in similarity
         ]
+
+
+class Index:
+    def __init__(self, pool: Sequence[Example], embedder: Embedder | None) -> None:
+        self._pool = pool
+        self._ranking = Ranking([example.input for example in pool], embedder)
+
+    def nearest(self, texts: Sequence[str], count: int) -> list[Neighbours]:
+        rows = self._ranking.nearest(texts, count)
+        return [[(self._pool[n], similarity) for n, similarity in row] for row in rows]
 
 
 def shortlist(neighbours: Neighbours, labels: Sequence[str], share: float) -> list[str]:

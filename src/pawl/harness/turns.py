@@ -1,55 +1,100 @@
-"""The one turn loop. What is gated is what is served, because both come through here."""
+"""The one turn loop. What is gated is what is served, because both come through here.
 
-import itertools
-from collections.abc import Iterable, Iterator
+An episode is a generator. It yields what it waits for, a prompt's reply or a tool's result, and
+many wait at once, so that the executor's batches stay full.
+"""
+
+import time
+from collections.abc import Generator, Iterable, Iterator
+from concurrent import futures
 from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
-from pawl.core.digests import digest
-from pawl.core.episodes import Step
-from pawl.core.executors import Executor
-from pawl.core.messages import Message, Request
-from pawl.harness.agent import Agent
+from pawl.core.errors import OutageError
+from pawl.core.executors import Executor, Prompt
 
-# Enough requests in the executor to keep its batches full, and few enough to keep memory flat.
-_IN_FLIGHT = 256
-_AT_ONCE = 32
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Turn:
-    index: int
-    """The request's place among those given."""
-    steps: tuple[Step, ...]
-    answer: Message
+class Done:
+    value: Any
+    seconds: float
+    """The episode's own work since it last waited, and its share of this wait."""
 
 
-def run_turns(
-    agent: Agent, executor: Executor, requests: Iterable[tuple[Request, int]]
-) -> Iterator[Turn]:
-    """Answers requests, each with its seed, and yields the turns as they finish."""
-    waiting = enumerate(requests)
-    running: dict[int, tuple[int, Request]] = {}
+Work = Generator[Prompt | futures.Future[Any], Done, T]
+"""An `OutageError` is raised at the `yield` that met it."""
+
+
+def run_all(executor: Executor, works: Iterable[Work[T]], at_once: int) -> Iterator[T]:
+    """Yields what each returns, as it finishes."""
+    waiting, flight = iter(works), _Flight[T](executor)
     try:
         while True:
-            while len(running) <= _IN_FLIGHT - _AT_ONCE and (
-                group := list(itertools.islice(waiting, _AT_ONCE))
-            ):
-                asked = [request for _, (request, _) in group]
-                seeds = [_stream(request, seed) for _, (request, seed) in group]
-                for (index, (request, _)), prompt in zip(
-                    group, agent.prompts(asked, seeds), strict=True
-                ):
-                    running[executor.submit(prompt)] = (index, request)
-            if not running:
+            while len(flight) < at_once and (work := next(waiting, None)) is not None:
+                yield from flight.resume(work, None)
+            if not len(flight):
                 return
-            for ticket, step in executor.advance():
-                index, request = running.pop(ticket)
-                yield Turn(index, (step,), agent.read(request, step))
+            yield from flight.advance()
     finally:
-        for ticket in running:
-            executor.cancel(ticket)
+        flight.abandon()
 
 
-def _stream(request: Request, seed: int) -> int:
-    """Each request draws its own random numbers, whatever else is in its batch."""
-    return int(digest([request.digest(), seed])[:15], 16)
+def run_one(executor: Executor, work: Work[T]) -> T:
+    [result] = run_all(executor, [work], 1)
+    return result
+
+
+class _Flight(Generic[T]):
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self._waits: dict[int | futures.Future[Any], tuple[Work[T], float]] = {}
+        self._futures: dict[futures.Future[Any], None] = {}
+        self._clock = 0.0
+        """The seconds that one episode would have been charged, had it waited all along."""
+
+    def __len__(self) -> int:
+        return len(self._waits)
+
+    def advance(self) -> Iterator[T]:
+        began, done = time.monotonic(), dict[Any, Any]()
+        if len(self._futures) < len(self._waits):
+            done.update(self._executor.advance())
+        else:
+            futures.wait(self._futures, return_when=futures.FIRST_COMPLETED)
+        self._clock += (time.monotonic() - began) / len(self._waits)
+        for future in [future for future in self._futures if future.done()]:
+            del self._futures[future]
+            done[future] = future.exception() or future.result()
+        for key, value in done.items():
+            work, since = self._waits.pop(key)
+            failed = isinstance(value, BaseException)
+            yield from self.resume(work, value if failed else Done(value, self._clock - since))
+
+    def resume(self, work: Work[T], given: Any) -> Iterator[T]:
+        began = time.monotonic()
+        try:
+            wanted = work.throw(given) if isinstance(given, BaseException) else work.send(given)
+        except StopIteration as end:
+            yield end.value
+            return
+        since = self._clock - (time.monotonic() - began)
+        if not isinstance(wanted, Prompt):
+            self._futures[wanted], self._waits[wanted] = None, (work, since)
+            return
+        try:
+            self._waits[self._executor.submit(wanted)] = (work, since)
+        except OutageError as error:
+            yield from self.resume(work, error)
+        except BaseException:
+            work.close()
+            raise
+
+    def abandon(self) -> None:
+        for key, (work, _) in self._waits.items():
+            if isinstance(key, int):
+                self._executor.cancel(key)
+            else:
+                key.cancel()
+            work.close()

@@ -46,5 +46,6 @@ class Pairs:
         return adapters + diff_harness(self.harness(before), self.harness(after))
 
     def agent(self, digest: str, dialect: Dialect, embedders: Callable[[Model], Embedder]) -> Agent:
-        specialist = self.harness(digest).default
-        return Agent(specialist, self.get(digest).adapters.get(specialist.name), dialect, embedders)
+        harness = self.harness(digest)
+        adapter = self.get(digest).adapters.get(harness.default.name)
+        return Agent(harness.default, adapter, dialect, embedders, harness.equipment)

@@ -3,31 +3,51 @@
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from pawl.core.digests import digest
+from pawl.core.environments import Environment
 from pawl.core.episodes import Episode
-from pawl.core.errors import OutageError
+from pawl.core.errors import InputError, OutageError
 from pawl.core.executors import Executor
+from pawl.core.harness import Sampling
+from pawl.core.memories import Snapshot
 from pawl.core.progress import Progress
 from pawl.core.tasks import Checker, Task
+from pawl.harness.acting import Setting
 from pawl.harness.agent import Agent
-from pawl.harness.turns import run_turns
+from pawl.harness.tools.toolbox import NoTools, Toolbox
+from pawl.harness.turns import Work, run_all
 from pawl.store.cache import Cache
+from pawl.trial.scenes import Played, Stage, mode_of
+from pawl.trial.scoring import Checks, score_all
 
 # Part of every key. Raised when the same pair would be handed to the executor differently.
-_RUNTIME = 1
-_CHECKER_TRIES = 2
+_RUNTIME = 2
+_TRIES = 2
+# Enough episodes to keep the executor's batches full, and few enough to keep memory flat. One of
+# several steps also needs its prefix to stay cached, and with a REPL it holds a process.
+_AT_ONCE, _AT_ONCE_WITH_TOOLS = 256, 32
+_LOOKED_UP_TOGETHER = 32
 
 
 @dataclass(frozen=True)
 class Judged:
     episode: Episode
     score: float | None
-    """None: the checker gave no score, for the reason in `outage`."""
+    """None: there was an `outage`, it `diverged`, or no score was asked for."""
     seconds: float
     """This episode's share of the time that its batch took, when it was first run."""
     outage: str = ""
+
+    @property
+    def diverged(self) -> bool:
+        """It made a call that had no recording. That is neither right nor wrong."""
+        return self.episode.ending == "diverged"
+
+
+def _no_environment(name: str) -> Environment:
+    raise InputError(f"a task needs the environment {name}, and none is loaded")
 
 
 @dataclass(frozen=True)
@@ -37,57 +57,102 @@ class Trial:
     checker: Checker
     cache: Cache
     progress: Progress
+    toolboxes: Callable[[str], Toolbox] = lambda pair: NoTools()
+    environments: Callable[[str], Environment] = _no_environment
+    checks: Checks = field(default_factory=Checks)
 
-    def run(self, pair: str, tasks: Sequence[Task], doing: str, *, seed: int = 0) -> list[Judged]:
-        """In the order of `tasks`. `doing` is what a person is told meanwhile."""
-        judged: dict[int, Judged] = {}
-        for index, episode, seconds in self._episodes(pair, tasks, seed):
-            judged[index] = self._judge(tasks[index], episode, seconds)
-            self.progress.update(doing, len(judged) / len(tasks), f"{len(judged)}/{len(tasks)}")
-        return [judged[index] for index in range(len(tasks))]
+    def run(
+        self,
+        pair: str,
+        tasks: Sequence[Task],
+        doing: str,
+        *,
+        seed: int = 0,
+        sampling: Sampling | None = None,
+        avoid: Sequence[Sequence[Episode]] | None = None,
+        snapshot: Snapshot | None = None,
+        check: bool = True,
+    ) -> list[Judged]:
+        """In the order of `tasks`. `doing` is what a person is told meanwhile.
+
+        `avoid` has, for each task, the earlier attempts not to repeat. Every episode starts from
+        the memory in `snapshot`, and what it writes there is dropped. Without `check` the tasks
+        are probes: nothing is scored, and no tool, hook or environment is run.
+        """
+        common = Setting(seed, snapshot or Snapshot(), sampling)
+        settings = [replace(common, avoid=a) for a in avoid] if avoid else [common] * len(tasks)
+        played: dict[int, tuple[Played, float]] = {}
+        for index, each, seconds in self._episodes(pair, tasks, settings, not check):
+            played[index] = each, seconds
+            self.progress.update(doing, len(played) / len(tasks), f"{len(played)}/{len(tasks)}")
+        judged = [_judged(*played[index], check) for index in range(len(tasks))]
+        waiting = [n for n, j in enumerate(judged) if check and _is_for_the_checker(j)]
+        answers = [(tasks[n], judged[n].episode.answer) for n in waiting]
+        # Only now: a model judge may share the executor.
+        scores = score_all(answers, self.checker, self.cache, self.checks)
+        for n, score in zip(waiting, scores, strict=True):
+            if isinstance(score, OutageError):
+                judged[n] = replace(judged[n], outage=str(score))
+            else:
+                judged[n] = replace(judged[n], score=score)
+        return judged
 
     def _episodes(
-        self, pair: str, tasks: Sequence[Task], seed: int
-    ) -> Iterator[tuple[int, Episode, float]]:
-        executor = self.executor.identity.digest()
-        missing: list[tuple[int, str]] = []
-        for index, task in enumerate(tasks):
-            key = digest(["episode", _RUNTIME, pair, task.id, seed, executor])
+        self, pair: str, tasks: Sequence[Task], settings: Sequence[Setting], probing: bool
+    ) -> Iterator[tuple[int, Played, float]]:
+        if not tasks:
+            return
+        executor, toolbox = self.executor.identity.digest(), self.toolboxes(pair)
+        shared = [_RUNTIME, pair, executor, probing, [tool.digest() for tool in toolbox.tools]]
+        first, missing = settings[0], {}
+        shared += [first.seed, first.snapshot.digest(), first.sampling and first.sampling.digest()]
+        for index, (task, setting) in enumerate(zip(tasks, settings, strict=True)):
+            world = task.instance and self.environments(task.instance.environment).identity
+            avoided = [[step.digest() for step in e.steps] for e in setting.avoid]
+            key = digest(["episode", shared, task.id, mode_of(task), world, avoided])
             if (stored := self.cache.get(key)) is None:
-                missing.append((index, key))
+                missing[index] = key
             else:
-                seconds, fields = json.loads(stored)
-                yield index, Episode.model_validate(fields), seconds
+                seconds, fields, score = json.loads(stored)
+                yield index, Played(Episode.model_validate(fields), score), seconds
         if not missing:
             return
-        agent = self.agents(pair)
-        requests = ((tasks[index].request, seed) for index, _ in missing)
+        stage = Stage(pair, executor, self.agents(pair), toolbox, self.environments, probing)
+        if expect := getattr(self.executor, "expect", None):
+            expect(len(missing))
         last = time.monotonic()
-        for turn in run_turns(agent, self.executor, requests):
-            index, key = missing[turn.index]
-            episode = Episode(
-                pair=pair,
-                task=tasks[index].id,
-                seed=seed,
-                executor=executor,
-                specialist=agent.specialist.name,
-                steps=turn.steps,
-                answer=turn.answer,
-            )
-            seconds, last = time.monotonic() - last, time.monotonic()
-            self.cache.put(key, json.dumps([seconds, episode.to_json()]).encode())
-            yield index, episode, seconds
+        for _ in range(_TRIES):
+            for index, played in self._play(stage, list(missing), tasks, settings):
+                seconds, last = time.monotonic() - last, time.monotonic()
+                if not played.outage:
+                    self.checks.calls += played.score is not None
+                    stored = json.dumps([seconds, played.episode.to_json(), played.score]).encode()
+                    self.cache.put(missing.pop(index), stored)
+                yield index, played, seconds
 
-    def _judge(self, task: Task, episode: Episode, seconds: float) -> Judged:
-        key = digest(["score", self.checker.identity, task.digest(), episode.answer.digest()])
-        if (stored := self.cache.get(key)) is not None:
-            return Judged(episode, float(stored), seconds)
-        for _ in range(_CHECKER_TRIES):
-            try:
-                score = float(self.checker.score(task, episode.answer))
-            except OutageError as error:
-                outage = str(error)
-            else:
-                self.cache.put(key, repr(score).encode())
-                return Judged(episode, score, seconds)
-        return Judged(episode, None, seconds, outage)
+    def _play(
+        self, stage: Stage, indices: list[int], tasks: Sequence[Task], settings: Sequence[Setting]
+    ) -> Iterator[tuple[int, Played]]:
+        def numbered(index: int, work: Work[Played]) -> Work[tuple[int, Played]]:
+            return index, (yield from work)
+
+        def works() -> Iterator[Work[tuple[int, Played]]]:
+            for start in range(0, len(indices), _LOOKED_UP_TOGETHER):
+                group = indices[start : start + _LOOKED_UP_TOGETHER]
+                nearest = stage.agent.nearest([tasks[n].request for n in group])
+                for n, near in zip(group, nearest, strict=True):
+                    yield numbered(n, stage.play(tasks[n], near, settings[n]))
+
+        acts = stage.agent.own or stage.toolbox.tools or any(tasks[n].instance for n in indices)
+        return run_all(self.executor, works(), _AT_ONCE_WITH_TOOLS if acts else _AT_ONCE)
+
+
+def _judged(played: Played, seconds: float, check: bool) -> Judged:
+    """An agent that ran out of steps, time or room has failed, and no checker need say so."""
+    failed = played.episode.ending not in ("answered", "diverged", "outage")
+    score = (0.0 if failed else played.score) if check else None
+    return Judged(played.episode, score, seconds, played.outage)
+
+
+def _is_for_the_checker(judged: Judged) -> bool:
+    return judged.score is None and judged.episode.ending == "answered"

@@ -1,58 +1,114 @@
-"""A pair on a file of tasks, and on a single request."""
+"""A pair on a file of tasks, or on fresh tasks from its environment."""
 
 from collections.abc import Sequence
+from math import comb
 from statistics import fmean
 
 from pawl.core.digests import short
 from pawl.core.errors import InputError, OutageError
-from pawl.core.messages import Request, user
+from pawl.core.memories import Snapshot
+from pawl.core.skill_use import skill_use
 from pawl.core.tasks import Task
 from pawl.gate.statistics import interval
-from pawl.harness.turns import run_turns
-from pawl.workspace.results import Answer, Evaluation, Scored
+from pawl.trial.trial import Judged
+from pawl.workspace import remembering
+from pawl.workspace.endpoints import endpoint_of
+from pawl.workspace.results import Evaluation, Scored
 from pawl.workspace.runtime import Runtime
 
+MOST_REPEATS = 100
 
-def evaluate(runtime: Runtime, pair: str, tasks: Sequence[Task]) -> Evaluation:
-    judged = runtime.trial("episodes").run(pair, tasks, f"Evaluating {short(pair)}")
-    scores = [j.score for j in judged if j.score is not None]
-    if outages := [j.outage for j in judged if j.score is None]:
-        fault = f"The checker gave no score for {len(outages):,} of {len(judged):,} tasks."
-        if not scores:
-            raise OutageError(f"{fault} {outages[0]}")
-        runtime.progress.note(f"{fault} {outages[0]}")
-    if cut := sum(j.episode.steps[-1].finish != "stop" for j in judged):
-        runtime.progress.note(f"Answers cut short by max_tokens or the model's context: {cut:,}.")
-    low, high = interval(scores)
+
+def evaluate(
+    runtime: Runtime,
+    pair: str,
+    tasks: Sequence[Task],
+    repeats: int = 1,
+    snapshot: Snapshot | None = None,
+) -> Evaluation:
+    if not 1 <= repeats <= MOST_REPEATS:
+        raise InputError(f"{repeats} repeats cannot be run", mend=f"Give 1 to {MOST_REPEATS}.")
+    specialist, note = runtime.pairs.harness(pair).default, runtime.progress.note
+    if repeats > 1 and specialist.sampling.temperature == 0:
+        note("At temperature 0 the repeats differ only if the tools or the executor do.")
+    if snapshot and snapshot.memories and not specialist.memory.enabled:
+        note("This pair has memory turned off, so it recalls nothing of the snapshot.")
+    trial = runtime.trial(remembering.EPISODES if snapshot else "episodes", like=pair)
+    doing = f"Evaluating {short(pair)}"
+    runs = [trial.run(pair, tasks, doing, seed=seed, snapshot=snapshot) for seed in range(repeats)]
+    met = [(task, judged) for run in runs for task, judged in zip(tasks, run, strict=True)]
+    judged = [each for _, each in met]
+    given = ([j.score for j in each if j.score is not None] for each in zip(*runs, strict=True))
+    scores = [each for each in given if each]
+    _tell_of_gaps(runtime, judged, bool(scores))
+    run = [j.episode for j in judged if j.episode.ending != "outage"]
+    cut = sum(any(s.finish in ("length", "context") for s in e.steps[-1:]) for e in run)
+    if cut:
+        note(f"Answers cut short by max_tokens or the model's context: {cut:,}.")
+    low, high = interval([fmean(each) for each in scores])
+    skills = skill_use((task, each.episode) for task, each in met)
     return Evaluation(
         pair=pair,
         n=len(scores),
-        score=fmean(scores),
+        score=fmean(map(fmean, scores)),
         low=low,
         high=high,
-        unscored=len(outages),
+        unscored=sum(bool(j.outage) for j in judged),
         cut=cut,
+        diverged=sum(j.diverged for j in judged),
+        stopped=sum(e.ending in ("steps", "time") for e in run),
+        pass_k=pass_k(scores),
+        steps=fmean(len(episode.steps) for episode in run),
+        tokens=fmean(episode.tokens for episode in run),
+        seconds=fmean(j.seconds for j in judged),
+        cost=_cost(runtime, pair, judged),
+        load_rate=skills.load_rate,
+        following_rate=skills.following_rate,
         tasks=tuple(
-            Scored(id=t.id, input=t.request.user_text(), answer=j.episode.answer, score=j.score)
-            for t, j in zip(tasks, judged, strict=True)
+            Scored(
+                id=task.id,
+                input=task.request.user_text(),
+                answer=j.episode.answer,
+                score=j.score,
+                seed=j.episode.seed,
+                ending=j.episode.ending,
+                events=j.episode.events,
+            )
+            for task, j in met
         ),
     )
 
 
-def ask(runtime: Runtime, pair: str, text: str, seed: int) -> Answer:
-    # Bytes that are not UTF-8 reach a program's arguments as lone surrogates.
-    text = text.encode(errors="replace").decode().strip()
-    if not text:
-        raise InputError("there is nothing to ask", mend='Give some text: pawl ask "..."')
-    agent = runtime.agent(pair)
-    [turn] = run_turns(agent, runtime.executor, [(Request(messages=(user(text),)), seed)])
-    last = turn.steps[-1]
-    if last.finish == "context":
-        raise InputError(
-            f"with the harness the request is {last.prompt_tokens:,} tokens, more than the model "
-            "can read",
-            mend="Shorten it.",
+def pass_k(scores: Sequence[Sequence[float]]) -> dict[int, float]:
+    """By k, the chance that k attempts at a task all score 1, estimated without bias."""
+    tallies = [(sum(score == 1 for score in each), len(each)) for each in scores]
+    return {
+        k: fmean(comb(passed, k) / comb(tried, k) for passed, tried in tallies if tried >= k)
+        for k in range(1, max(tried for _, tried in tallies) + 1)
+    }
+
+
+def _tell_of_gaps(runtime: Runtime, judged: Sequence[Judged], any_scored: bool) -> None:
+    of, gaps = f"of {len(judged):,}", []
+    if outages := [j.outage for j in judged if j.outage]:
+        gaps.append(f"There was no score for {len(outages):,} {of} tasks. {outages[0]}")
+    if diverged := [j.episode for j in judged if j.diverged]:
+        calls = (e.call for e in diverged[0].events if e.call and e.outcome == "unrecorded")
+        gaps.append(
+            f"{len(diverged):,} {of} episodes diverged, and count as neither right nor wrong: they "
+            f"made a call, such as one of {next(calls).name}, that had no recording and is not "
+            "marked safe."
         )
-    return Answer(
-        pair=pair, specialist=agent.specialist.name, message=turn.answer, finish=last.finish
-    )
+    if not any_scored:
+        raise OutageError(" ".join(gaps) or "There is no task to score.")
+    for gap in gaps:
+        runtime.progress.note(gap)
+
+
+def _cost(runtime: Runtime, pair: str, judged: Sequence[Judged]) -> float | None:
+    settings = runtime.config.endpoints.get(endpoint_of(runtime.pairs.get(pair).base) or "")
+    if settings is None or not settings.priced:
+        return None
+    steps = [step for each in judged for step in each.episode.steps]
+    read = sum(step.prompt_tokens for step in steps)
+    return settings.cost(read, sum(step.tokens for step in steps) - read) / len(judged)

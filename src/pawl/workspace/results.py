@@ -1,5 +1,6 @@
 """What the front door hands back."""
 
+from pawl.core.episodes import Ending, Event
 from pawl.core.harness import Specialist
 from pawl.core.messages import Message
 from pawl.core.record import Record
@@ -46,7 +47,17 @@ def outline(specialist: Specialist, adapter: str | None) -> Outline:
     if examples.pool:
         finder = examples.embedder.id if examples.embedder else "words"
         details["examples"] = f"{examples.shown} shown of {len(examples.pool):,}, by {finder}"
-    details["sampling"] = ", ".join(f"{key} {value:g}" for key, value in specialist.sampling)
+    stated = (f"{key} {value:g}" for key, value in specialist.sampling.to_json().items())
+    details["sampling"] = ", ".join(stated) or "the executor's own"
+    if states := specialist.runbook.states:
+        details["runbook"] = ", ".join(state.name for state in states)
+    if skills := specialist.skills.library:
+        loading = specialist.skills.loading.replace("_", " ")
+        details["skills"] = f"{', '.join(skill.name for skill in skills)} ({loading})"
+    if specialist.repl.enabled:
+        details["repl"] = f"on, with {len(specialist.repl.tools)} shared functions"
+    if specialist.memory.enabled:
+        details["memory"] = f"{specialist.memory.recalled} recalled at a time"
     return Outline(
         name=specialist.name,
         adapter=adapter,
@@ -72,6 +83,9 @@ class Answer(Record):
     specialist: str
     message: Message
     finish: str
+    ending: Ending = "answered"
+    events: tuple[Event, ...] = ()
+    """What happened in this turn."""
 
 
 class Scored(Record):
@@ -79,6 +93,9 @@ class Scored(Record):
     input: str
     answer: Message
     score: float | None
+    seed: int
+    ending: Ending
+    events: tuple[Event, ...]
 
 
 class Evaluation(Record):
@@ -90,6 +107,33 @@ class Evaluation(Record):
     high: float
     """`low` and `high` are a 95% interval."""
     unscored: int
+    """Episodes lost to an outage."""
     cut: int
     """Answers that ended at `max_tokens`, or whose prompt did not fit the model."""
+    diverged: int
+    """Episodes that made a call with no recording. They have no score."""
+    stopped: int
+    """Episodes that reached the limit of steps or of time. They score 0."""
+    pass_k: dict[int, float]
+    """By k: the chance that k attempts at a task all pass."""
+    steps: float
+    tokens: float
+    seconds: float
+    cost: float | None
+    """The last four are means for an episode. Only an endpoint with prices has a `cost`."""
+    load_rate: float | None
+    following_rate: float | None
+    """Of the skills that the tasks call for."""
     tasks: tuple[Scored, ...]
+    """One for each task and repeat."""
+
+
+class Sharing(Record):
+    pair: str | None
+    """A candidate that holds the tool, if it passed."""
+    tasks: int
+    used: int
+    """Of those tasks, the ones where it was called."""
+    passed: int
+    worse: int
+    """Those that scored less with it than without."""

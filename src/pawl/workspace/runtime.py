@@ -1,34 +1,73 @@
 """Pairs at work on a workspace's models."""
 
-from functools import lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pawl.core.environments import Environment
 from pawl.core.progress import Progress
 from pawl.harness.agent import Agent
+from pawl.harness.tools.toolbox import NoTools, Toolbox
+from pawl.store.memories import Memories
 from pawl.store.store import Store
+from pawl.tasks.environments.load import load_environment
 from pawl.trial.pairs import Pairs
 from pawl.trial.trial import Trial
 from pawl.workspace.checking import checker_for
 from pawl.workspace.models import Models
 
 if TYPE_CHECKING:
-    pass
+    from pawl.workspace.trusting import Toolboxes
 
 
 class Runtime(Models):
     def __init__(self, root: Path, store: Store, pairs: Pairs, progress: Progress) -> None:
         super().__init__(root, store, pairs, progress)
         self.agent = lru_cache(maxsize=8)(self._agent)
+        self.environment = cache(partial(load_environment, root=root))
+        self.memories = Memories(store.path)
 
     def trial(self, cache: str, progress: Progress | None = None, *, like: str = "") -> Trial:
         """On the executor of the pair `like`, or of the live one.
 
         Sealed episodes have a cache of their own, which the loop is never handed.
         """
-        executor = self.executor_for(like) if like else self.executor
-        episodes = self.store.cache(cache)
-        return Trial(executor, self.agent, checker_for(self), episodes, progress or self.progress)
+        return Trial(
+            self.executor_for(like) if like else self.executor,
+            self.agent,
+            checker_for(self, sealed=cache == "sealed"),
+            self.store.cache(cache),
+            progress or self.progress,
+            self.toolbox,
+            self.environment,
+        )
+
+    def toolbox(self, pair: str) -> Toolbox:
+        if not self.pairs.harness(pair).equipment.starts_anything:
+            return NoTools()
+        return self._toolboxes.of(pair)
+
+    def own_environment(self) -> Environment | None:
+        """The one that the workspace was made with."""
+        name = self.config.data.environment
+        return self.environment(name) if name else None
+
+    def close(self) -> None:
+        """Ends the processes of every tool."""
+        if "_toolboxes" in self.__dict__:
+            self._toolboxes.close()
+
+    @cached_property
+    def _toolboxes(self) -> "Toolboxes":
+        from pawl.workspace.trusting import Toolboxes
+
+        return Toolboxes(self.root, self.store, self.pairs)
 
     def _agent(self, pair: str) -> Agent:
+        harness = self.pairs.harness(pair).default
+        checks = (way.holds for state in harness.runbook.states for way in state.exits)
+        if harness.repl.enabled or harness.repl.tools or any(checks):
+            from pawl.sandbox.session import choose
+
+            choose()  # With no sandbox, refuse before the first call of the model.
         return self.pairs.agent(pair, self.executor_for(pair).dialect, self.embedder)

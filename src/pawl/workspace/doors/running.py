@@ -1,24 +1,106 @@
-"""Running a pair."""
+"""Running a pair, and what it keeps for its users."""
 
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pawl.core.episodes import Event
+from pawl.core.errors import InputError
+from pawl.core.memories import Memory, Snapshot
+from pawl.core.tasks import Task
+from pawl.store.memories import Memories
 from pawl.workspace.doors.opened import File, Opened
-from pawl.workspace.results import Answer, Evaluation
+from pawl.workspace.results import Answer, Evaluation, Sharing
+from pawl.workspace.sets import NAMES, load_set
 
 if TYPE_CHECKING:
-    pass
+    from pawl.workspace.chats import Chat
+
+_DRAWN = 100
 
 
 class Running(Opened):
     def eval(
-        self, data: File, ref: str = "live", *, input: str | None = None, target: str | None = None
+        self,
+        data: File | None = None,
+        ref: str = "live",
+        *,
+        input: str | None = None,
+        target: str | None = None,
+        tasks: int | None = None,
+        repeats: int = 1,
+        replay: bool = False,
+        memory: File | None = None,
     ) -> Evaluation:
-        """Scores a pair on a file, which is read as at `init`."""
+        """Scores a pair on a file, read as at `init`, or on fresh tasks from the environment.
+
+        `tasks` is how many. `replay` runs a log's turns whole, on its recorded results. Every
+        episode starts from the snapshot in the file `memory`, or with nothing remembered.
+        """
+        from pawl.trial.replays import whole_turns
         from pawl.workspace.evaluating import evaluate
+        from pawl.workspace.remembering import read_snapshot
 
-        return evaluate(self._runtime, self.resolve(ref), self._read(data, input, target))
+        pair = self.resolve(ref)
+        if tasks is not None and tasks < 1:
+            raise InputError(f"{tasks} tasks cannot be run", mend="Give 1 or more.")
+        snapshot = None if memory is None else read_snapshot(Path(memory))
+        found = self._drawn(tasks or _DRAWN) if data is None else self._read(data, input, target)
+        if replay and not (found := whole_turns(found)):
+            mend = "Replay needs conversations that end in an answer in words."
+            raise InputError("there is no turn to replay", file=data, mend=mend)
+        return evaluate(self._runtime, pair, found[:tasks], repeats, snapshot)
 
-    def ask(self, text: str, ref: str = "live", *, seed: int = 0) -> Answer:
-        from pawl.workspace.evaluating import ask
+    def ask(
+        self, text: str, ref: str = "live", *, seed: int = 0, user: str | None = None
+    ) -> Answer:
+        with self.chat(ref, seed=seed, user=user) as chat:
+            return chat.say(text)
 
-        return ask(self._runtime, self.resolve(ref), text, seed)
+    def chat(
+        self,
+        ref: str = "live",
+        *,
+        seed: int = 0,
+        user: str | None = None,
+        watch: Callable[[Event], None] | None = None,
+    ) -> "Chat":
+        """`watch` hears of each event as it happens. With no `user`, nothing is kept."""
+        from pawl.workspace.chats import Chat
+
+        return Chat(self._runtime, self.resolve(ref), user, seed, watch)
+
+    def memory(self, user: str | None = None) -> dict[str, Snapshot]:
+        """The memories and private tools of one user, or of every user."""
+        kept = Memories(self._store.path)
+        return {name: kept.get(name) for name in (kept.users() if user is None else [user])}
+
+    def remember(self, user: str, text: str) -> Memory:
+        from pawl.workspace.remembering import add
+
+        policy = self._pairs.harness(self.resolve("live")).default.memory
+        if not policy.enabled:
+            self._progress.note("The live pair has memory turned off, so it will not recall this.")
+        return add(Memories(self._store.path), user, text, policy)
+
+    def forget(self, user: str, names: Sequence[str] | None = None) -> int:
+        """Deletes memories by id and private tools by name, or all of a user's. Gives the count."""
+        from pawl.workspace.remembering import forget
+
+        return forget(self._store, user, names)
+
+    def share_tool(self, user: str, name: str, data: File | None = None) -> Sharing:
+        """Tries a private tool on a file of tasks, or on dev. If it passes, makes a candidate."""
+        from pawl.workspace.sharing import share
+
+        tasks = load_set(self._store, "dev") if data is None else self._read(data, None, None)
+        with self._store.writer("tools share"):
+            return share(self._runtime, user, name, tasks)
+
+    def _drawn(self, count: int) -> list[Task]:
+        from pawl.tasks.environments.draw import Drawer
+
+        if (environment := self._runtime.own_environment()) is None:
+            raise InputError("there are no tasks to score", mend="Give --data FILE.")
+        known = [task for name in NAMES for task in load_set(self._store, name)]
+        return Drawer(environment, self._runtime.config.seed, known).draw("eval", count)

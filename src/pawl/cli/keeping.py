@@ -1,0 +1,159 @@
+"""Commands for what is kept for each user: memories, and the functions that the agent saved."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pawl.cli.options import AsJson, Commands, workspace
+from pawl.cli.terminal import progress, say, say_json, say_table
+from pawl.core.digests import short
+from pawl.core.errors import InputError
+
+if TYPE_CHECKING:
+    from pawl.core.memories import Provenance
+
+User = Annotated[str, typer.Argument(help="As given to --user.")]
+AnyUser = Annotated[str | None, typer.Argument(help="Default: every user.")]
+Name = Annotated[str, typer.Argument(help="The function's name.")]
+
+
+def show(context: typer.Context, user: AnyUser = None, as_json: AsJson = False) -> None:
+    """Show what is remembered, and where each memory came from."""
+    kept = workspace(context).memory(user)
+    found = [(name, memory) for name, snapshot in kept.items() for memory in snapshot.memories]
+    if as_json:
+        say_json([{"user": name} | memory.model_dump() for name, memory in found])
+    elif found:
+        rows = [[name, m.id, _source(m.provenance), m.text] for name, m in found]
+        say_table([["user", "id", "from", "memory"], *rows])
+    else:
+        say("Nothing is remembered.")
+
+
+def add(context: typer.Context, user: User, text: str, as_json: AsJson = False) -> None:
+    """Remember something of a user."""
+    memory = workspace(context).remember(user, text)
+    if as_json:
+        say_json(memory.model_dump())
+    else:
+        say(memory.id)
+
+
+def delete(
+    context: typer.Context,
+    user: User,
+    ids: Annotated[list[str] | None, typer.Argument(help="As `memory show` gives them.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Private tools too.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete memories for good."""
+    if bool(ids) == everything:
+        raise InputError("it is not clear what to delete", mend="Give either ids or --all.")
+    _deleted(workspace(context).forget(user, ids or None), as_json)
+
+
+def snapshot(
+    context: typer.Context,
+    user: User,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="For `eval --memory`.")],
+    as_json: AsJson = False,
+) -> None:
+    """Write a user's memories and private tools to a file. Later deletions do not reach it."""
+    from pawl.store.memories import encode
+
+    kept = workspace(context).memory(user)[user]
+    out.write_bytes(encode("", kept))
+    if as_json:
+        say_json(
+            {"snapshot": kept.digest(), "memories": len(kept.memories), "tools": len(kept.tools)}
+        )
+    else:
+        say(f"{out}: {len(kept.memories):,} memories and {len(kept.tools):,} private tools")
+
+
+def list_tools(context: typer.Context, user: AnyUser = None, as_json: AsJson = False) -> None:
+    """List the private tools. The shared ones are part of the harness."""
+    kept = workspace(context).memory(user)
+    found = [(name, each) for name, snapshot in kept.items() for each in snapshot.tools]
+    if as_json:
+        say_json([{"user": name} | each.model_dump() for name, each in found])
+    elif found:
+        rows = [
+            [name, each.tool.name, _source(each.provenance), each.tool.description.split("\n")[0]]
+            for name, each in found
+        ]
+        say_table([["user", "tool", "from", "does"], *rows])
+    else:
+        say("No tool has been saved.")
+
+
+def show_tool(context: typer.Context, user: User, name: Name, as_json: AsJson = False) -> None:
+    """Print a private tool's source."""
+    tools = {each.tool.name: each for each in workspace(context).memory(user)[user].tools}
+    if name not in tools:
+        mend = "`pawl tools list` names them."
+        raise InputError(f"{user} has no saved tool named {name!r}", mend=mend)
+    if as_json:
+        say_json(tools[name].model_dump())
+    else:
+        say(tools[name].tool.source.rstrip())
+
+
+def delete_tool(context: typer.Context, user: User, name: Name, as_json: AsJson = False) -> None:
+    """Delete a private tool."""
+    _deleted(workspace(context).forget(user, [name]), as_json)
+
+
+def share(
+    context: typer.Context,
+    user: User,
+    name: Name,
+    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: dev.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Try a private tool on other tasks. If it passes, make a candidate that shares it."""
+    from pawl.workspace.sharing import NEEDED
+
+    result = workspace(context).share_tool(user, name, data)
+    if as_json:
+        say_json(result.model_dump())
+    else:
+        say(
+            f"{name} was called in {result.used:,} of {result.tasks:,} tasks. It passed "
+            f"{result.passed:,}, and made {result.worse:,} worse."
+        )
+    if result.pair is None:
+        progress.note(
+            f"It stays private: it must pass most, at least {NEEDED}, and make none worse."
+        )
+        sys.exit(1)
+    progress.note(f"The candidate {short(result.pair)} shares it: pawl gate {short(result.pair)}")
+
+
+def _deleted(count: int, as_json: bool) -> None:
+    if as_json:
+        say_json({"deleted": count})
+    else:
+        say(f"Deleted: {count:,}")
+
+
+def _source(source: "Provenance | None") -> str:
+    if source is None:
+        return ""
+    return f"{source.by}, {source.at[:10]}" + (
+        f", pair {short(source.pair)}" if source.pair else ""
+    )
+
+
+COMMANDS: Commands = {
+    "memory show": show,
+    "memory add": add,
+    "memory delete": delete,
+    "memory snapshot": snapshot,
+    "tools list": list_tools,
+    "tools show": show_tool,
+    "tools delete": delete_tool,
+    "tools share": share,
+}

@@ -1,0 +1,39 @@
+"""A call's arguments against its tool's schema."""
+
+import json
+from functools import lru_cache
+from typing import Any
+
+from pawl.core.messages import Call, Tool
+from pawl.harness.schemas import arguments_of, standard, takes_other_arguments
+
+_TOLD = 3
+
+
+def fault_in(call: Call, tool: Tool) -> str | None:
+    """What is wrong, in words that a model can act on."""
+    known = arguments_of(tool)
+    if not takes_other_arguments(tool) and (other := [k for k in call.arguments if k not in known]):
+        return f"{tool.name} has no argument {other[0]!r}. It takes: {', '.join(known) or 'none'}."
+    if (validator := _validator(json.dumps(tool.parameters))) is None:
+        return None
+    faults = [
+        f"{'.'.join(map(str, error.absolute_path)) or tool.name}: {error.message[:200]}"
+        for _, error in zip(range(_TOLD), validator.iter_errors(call.arguments), strict=False)
+    ]
+    return "; ".join(faults) or None
+
+
+@lru_cache(maxsize=1024)
+def _validator(parameters: str) -> Any:
+    """None for a schema that is not valid: the tool is then its own judge."""
+    from jsonschema import Draft202012Validator, SchemaError
+    from referencing import Registry
+
+    schema = standard(json.loads(parameters))
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError:
+        return None
+    # `standard` wrote the references out. An empty registry fetches none that it missed.
+    return Draft202012Validator(schema, registry=Registry())

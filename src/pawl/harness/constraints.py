@@ -1,0 +1,66 @@
+"""What the model may write next."""
+
+from typing import TYPE_CHECKING
+
+from pawl.core.messages import Tool
+from pawl.harness import grammars
+from pawl.harness.conversation import Conversation
+from pawl.harness.neighbours import shortlist
+
+if TYPE_CHECKING:
+    from pawl.harness.agent import Agent
+
+
+def grammar_for(agent: "Agent", conversation: Conversation) -> str | None:
+    constraint, state = agent.specialist.constraint, conversation.state
+    tools, words = callable_now(agent, conversation), _words(agent, conversation)
+    speaks = may_speak(agent, conversation)
+    if not tools:
+        return words
+    if speaks and not state and constraint.kind != "tools":
+        # Labels and JSON leave room only for calls that lead on to them.
+        handed_back = conversation.request.tools or agent.specialist.tools
+        if words is None or tools == handed_back:
+            return words
+    # An agent that has run a tool must be able to stop.
+    free = state or constraint.allow_text or conversation.has_results
+    parallel = (
+        constraint.parallel_calls and agent.equipment.provider.parallel_tool_calls is not False
+    )
+    return grammars.for_calls(
+        tools,
+        constraint.model_copy(
+            update={"allow_text": speaks and bool(free), "parallel_calls": parallel}
+        ),
+        agent.speller,
+        agent.dialect.markers if agent.native else {},
+        "\n".join(conversation.quotable),
+        words if speaks else None,
+    )
+
+
+def callable_now(agent: "Agent", conversation: Conversation) -> tuple[Tool, ...]:
+    tools, choice = conversation.offered, agent.equipment.provider.tool_choice
+    if isinstance(choice, dict) and conversation.opens_turn:
+        function = choice.get("function")
+        name = function.get("name") if isinstance(function, dict) else None
+        return tuple(tool for tool in tools if tool.name == name) or tools
+    return tools
+
+
+def may_speak(agent: "Agent", conversation: Conversation) -> bool:
+    choice = agent.equipment.provider.tool_choice
+    if conversation.offered and conversation.opens_turn and choice not in (None, "auto", "none"):
+        return False
+    return conversation.state is None or conversation.state.may_speak
+
+
+def _words(agent: "Agent", conversation: Conversation) -> str | None:
+    """The grammar of an answer that is no call. None: any text."""
+    constraint, state = agent.specialist.constraint, conversation.state
+    if state and state.replies:
+        return grammars.for_labels(state.replies)
+    if constraint.kind == "labels" and constraint.labels:
+        labels = shortlist(conversation.near, constraint.labels, constraint.shortlist)
+        return grammars.for_labels(labels)
+    return grammars.for_json(constraint.json_schema) if constraint.kind == "json" else None

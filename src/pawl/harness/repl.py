@@ -1,0 +1,118 @@
+"""The REPL: Python in the sandbox, in which tools are functions."""
+
+import ast
+import json
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pawl.core.digests import canonical
+from pawl.core.messages import Call, Tool
+from pawl.core.policies import SavedTool
+from pawl.harness.own_tools import statements
+from pawl.harness.runbook import as_value
+from pawl.harness.schemas import arguments_of
+from pawl.harness.tools.toolbox import Result
+from pawl.harness.turns import Work
+from pawl.sandbox import results
+
+if TYPE_CHECKING:
+    pass
+
+Host = Callable[[results.HostCall], Work[Result]]
+
+
+class Interpreter:
+    def __init__(self, seconds: float, seed: int) -> None:
+        from pawl.sandbox.session import Session
+
+        self._session: Session = Session(results.Limits(seconds=seconds), seed=seed % 2**31)
+        self._cells: list[str] = []
+        self._kept: list[str] = []
+
+    def run(self, code: str, functions: Collection[str], host: Host) -> Work[Result]:
+        step = self._session.run(code, functions)
+        try:
+            while isinstance(step, results.HostCall):
+                given = yield from host(step)
+                if given.error:
+                    step = self._session.fail(given.text)
+                else:
+                    step = self._session.resume(value_of(given))
+        except BaseException:
+            self._session.close()
+            raise
+        if step.kind == "done":
+            self._cells.append(code)
+        elif step.lost:
+            self._cells.clear()
+        shown = step.value if isinstance(step.value, str) else repr(step.value)
+        lost = "Your variables are gone." if step.lost else ""
+        parts = (step.printed.rstrip(), "" if step.value is None else shown, step.error, lost)
+        text = "\n".join(part for part in parts if part) or "Done."
+        return Result(text, step.kind != "done", step.value)
+
+    def call(
+        self, saved: SavedTool, call: Call, functions: Collection[str], host: Host
+    ) -> Work[Result]:
+        self._session.set("_arguments", call.arguments)
+        code = f"{saved.source}\n{saved.name}(**_arguments)"
+        return self.run(code, [name for name in functions if name != saved.name], host)
+
+    def keep(self, result: Result) -> str | None:
+        """The variable that now holds it, unless it is too large even for that."""
+        name = f"result_{len(self._kept) + 1}"
+        try:
+            self._session.set(name, value_of(result))
+        except ValueError:
+            return None
+        self._kept.append(name)
+        return name
+
+    def save(self, name: str) -> SavedTool | str:
+        """A function with the imports and functions that it needs, or why it cannot be saved."""
+        body = [statement for cell in self._cells for statement in statements(cell)]
+        defined = {s.name: s for s in body if isinstance(s, ast.FunctionDef)}
+        if name not in defined:
+            return f"No function named {name!r} has been defined in Python."
+        needed = [name]
+        for each in needed:
+            needed += sorted(_names(defined[each], ast.Load) & defined.keys() - set(needed))
+        assigned = (_names(s, ast.Store) for s in body if not isinstance(s, ast.FunctionDef))
+        variables = set(self._kept).union(*assigned)
+        for each in needed:
+            own = _names(defined[each], ast.Store) | _parameters(defined[each])
+            if used := sorted(_names(defined[each], ast.Load) & variables - own):
+                return f"{each} uses the variable {used[0]}, which would not be saved. Pass it in."
+        imports = [s for s in body if isinstance(s, ast.Import | ast.ImportFrom)]
+        parts = map(ast.unparse, [*imports, *(defined[each] for each in reversed(needed))])
+        about = ast.get_docstring(defined[name]) or ""
+        return SavedTool(
+            name=name, description=about, source="\n".join(dict.fromkeys(parts)) + "\n"
+        )
+
+    def close(self) -> None:
+        self._session.close()
+
+
+def value_of(result: Result) -> Any:
+    return as_value(result.text) if result.value is None else result.value
+
+
+def as_call(made: results.HostCall, tools: Sequence[Tool]) -> Call | str:
+    """With its arguments by name, or what is wrong with them."""
+    names = next((list(arguments_of(tool)) for tool in tools if tool.name == made.name), [])
+    if len(made.args) > len(names):
+        return f"{made.name} takes {len(names)} arguments: {', '.join(names) or 'none'}."
+    arguments = dict(zip(names, made.args, strict=False)) | made.kwargs
+    try:
+        return Call(name=made.name, arguments=json.loads(canonical(arguments)))
+    except (TypeError, ValueError, RecursionError):
+        return f"The arguments of {made.name} must be JSON values."
+
+
+def _names(tree: ast.AST, use: type[ast.expr_context]) -> set[str]:
+    return {n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, use)}
+
+
+def _parameters(tree: ast.AST) -> set[str]:
+    return {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}

@@ -1,0 +1,31 @@
+"""A log's decisions as whole turns, with the results that the real tools gave."""
+
+from collections.abc import Sequence
+
+from pawl.core.messages import Call, Message, answered
+from pawl.core.tasks import Recording, Task
+
+
+def whole_turns(tasks: Sequence[Task]) -> list[Task]:
+    """One for each answer in words. It starts from the user's words before that answer."""
+    turns = []
+    for task in tasks:
+        messages = task.request.messages
+        said = [n for n, message in enumerate(messages) if message.role == "user"]
+        if task.instance or not said or any(reference.calls for reference in task.references):
+            continue
+        request = task.request.model_copy(update={"messages": messages[: said[-1] + 1]})
+        recorded = _recordings(messages[said[-1] + 1 :])
+        turns.append(task.model_copy(update={"request": request, "recorded": recorded}))
+    return turns
+
+
+def _recordings(messages: Sequence[Message]) -> tuple[Recording, ...]:
+    waiting: list[Call] = []
+    found = []
+    for message in messages:
+        if message.role == "assistant":
+            waiting = list(message.calls)
+        elif message.role == "tool" and (call := answered(waiting, message)):
+            found.append(Recording(call=call, result=message.content))
+    return tuple(found)

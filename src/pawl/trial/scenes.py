@@ -1,0 +1,155 @@
+"""One episode of one task, with its user and its environment."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+
+from pawl.core.digests import digest, short
+from pawl.core.environments import Environment, Scenario
+from pawl.core.episodes import Episode
+from pawl.core.errors import InputError, OutageError, PawlError
+from pawl.core.executors import Prompt
+from pawl.core.harness import Sampling
+from pawl.core.memories import Memory
+from pawl.core.messages import Message, assistant, user
+from pawl.core.tasks import Task
+from pawl.harness.acting import Acting, Setting
+from pawl.harness.agent import Agent
+from pawl.harness.neighbours import Neighbours
+from pawl.harness.reach import Mode, Reach
+from pawl.harness.tools.toolbox import Toolbox
+from pawl.harness.turns import Work
+from pawl.tasks.user_files import as_score
+
+_DONE = "DONE"
+_USER = "You are the user, talking to an assistant. Reply briefly. When you need no more, say {}."
+_USER_SAMPLING = Sampling(temperature=0, top_p=1, max_tokens=80)
+
+
+@dataclass(frozen=True)
+class Played:
+    episode: Episode
+    score: float | None = None
+    """The environment's, of the final state, which is gone once the episode ends."""
+    outage: str = ""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """All that the episodes of one run share."""
+
+    pair: str
+    executor: str
+    agent: Agent
+    toolbox: Toolbox
+    environments: Callable[[str], Environment]
+    probing: bool = False
+    """Runs no tool, hook or environment: the first call is the answer."""
+
+    def play(self, task: Task, near: Neighbours, setting: Setting) -> Work[Played]:
+        acting, answer, score, outage = None, assistant(), None, ""
+        try:
+            with ExitStack() as stack:
+                scenario, reach = None, Reach(mode_of(task), self.toolbox, recorded=task.recorded)
+                if self.probing:
+                    reach = Reach("decide", self.toolbox, hooks=False)
+                elif task.instance:
+                    reach.enter(scenario := stack.enter_context(self._opened(task)))
+                acting = Acting(
+                    self.agent, task.request, near, reach, _with_memories(setting, task)
+                )
+                stack.enter_context(closing(acting))
+                answer = yield from acting.turn()
+                if scenario is not None:
+                    answer = yield from _converse(acting, scenario, task, answer)
+                    score = _score(scenario, answer) if acting.ending == "answered" else None
+        except OutageError as error:
+            answer, outage = assistant(), str(error) or "an outage"
+        return Played(self._episode(task, setting, acting, answer, outage), score, outage)
+
+    @contextmanager
+    def _opened(self, task: Task) -> Iterator[Scenario]:
+        assert task.instance is not None
+        with _users_code("to start"):
+            scenario = self.environments(task.instance.environment).open(task)
+        try:
+            yield scenario
+        finally:
+            with _users_code("to close"):
+                scenario.close()
+
+    def _episode(
+        self, task: Task, setting: Setting, acting: Acting | None, answer: Message, outage: str
+    ) -> Episode:
+        events = tuple(acting.main.events) if acting else ()
+        library = self.agent.library
+        return Episode(
+            pair=self.pair,
+            task=task.id,
+            seed=setting.seed,
+            executor=self.executor,
+            specialist=self.agent.specialist.name,
+            steps=tuple(acting.steps) if acting else (),
+            answer=answer,
+            events=() if len(events) == 1 and events[0].message == answer else events,
+            ending="outage" if outage or not acting else acting.ending,
+            tools=acting.tools if acting else (),
+            followed=library.followed(events, acting.main.tools, answer) if acting else (),
+        )
+
+
+def mode_of(task: Task) -> Mode:
+    """A task cut from a log is one decision: the next call is the answer, and is not run."""
+    if task.instance or task.recorded is not None:
+        return "practise"
+    logged = task.conversation or any(m.calls for m in (*task.request.messages, *task.references))
+    return "decide" if logged else "practise"
+
+
+def _with_memories(setting: Setting, task: Task) -> Setting:
+    if not task.memories:
+        return setting
+    stated = (Memory(id=short(digest(text)), text=text) for text in task.memories)
+    memories = (*setting.snapshot.memories, *stated)
+    return replace(setting, snapshot=setting.snapshot.model_copy(update={"memories": memories}))
+
+
+def _converse(acting: Acting, scenario: Scenario, task: Task, answer: Message) -> Work[Message]:
+    told = Message(role="system", content=f"{scenario.persona}\n\n{_USER.format(_DONE)}")
+    # To the model that plays the user, the roles are the other way round.
+    heard = [told, user("How can I help?"), assistant(task.request.user_text())]
+    for turn in range(1, scenario.turns):
+        if acting.ending != "answered":
+            break
+        if scenario.persona:
+            heard.append(user(answer.text()))
+            step = (yield Prompt(tuple(heard), _USER_SAMPLING, seed=acting.seed + turn)).value
+            said = None if _DONE in step.text else step.text.strip()
+            heard.append(assistant(step.text.strip()))
+        else:
+            with _users_code("to reply"):
+                said = scenario.reply(answer.content)
+        if not said:
+            break
+        answer = yield from acting.turn(str(said))
+    return answer
+
+
+def _score(scenario: Scenario, answer: Message) -> float:
+    with _users_code("to score"):
+        given = scenario.score(answer.content)
+    if (score := as_score(given)) is None:
+        name = type(scenario).__name__
+        raise InputError(f"{name}.score gave {given!r:.80}", mend="Return a number from 0 to 1.")
+    return score
+
+
+@contextmanager
+def _users_code(doing: str) -> Iterator[None]:
+    """A fault of the environment's is no fault of the agent's, so it gives no score."""
+    try:
+        yield
+    except PawlError:
+        raise
+    except Exception as error:
+        raise OutageError(f"the environment failed {doing}: {error!r:.300}") from error

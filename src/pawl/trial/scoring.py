@@ -1,0 +1,47 @@
+"""Scores for answers, each asked of the checker once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pawl.core.digests import digest
+from pawl.core.errors import OutageError
+from pawl.core.messages import Message
+from pawl.core.tasks import Checker, Task
+from pawl.store.cache import Cache
+
+_TRIES = 2
+
+
+@dataclass
+class Checks:
+    calls: int = 0
+    """Scores that a checker or an environment really gave, and that no cache held."""
+
+
+def score_all(
+    answers: Sequence[tuple[Task, Message]], checker: Checker, cache: Cache, checks: Checks
+) -> list[float | OutageError]:
+    keys = [digest(["score", checker.identity, t.digest(), a.digest()]) for t, a in answers]
+    found: dict[str, float | OutageError] = {
+        key: float(stored) for key in keys if (stored := cache.get(key)) is not None
+    }
+    new = {key: each for key, each in zip(keys, answers, strict=True) if key not in found}
+    if new and (score_many := getattr(checker, "score_many", None)):
+        scores = score_many(list(new.values()))
+    else:
+        scores = (_score(checker, *each) for each in new.values())
+    for key, score in zip(new, scores, strict=True):
+        found[key] = score
+        if not isinstance(score, OutageError):
+            checks.calls += 1
+            cache.put(key, repr(float(score)).encode())
+    return [found[key] for key in keys]
+
+
+def _score(checker: Checker, task: Task, answer: Message) -> float | OutageError:
+    for _ in range(_TRIES):
+        try:
+            return float(checker.score(task, answer))
+        except OutageError as error:
+            outage = error
+    return outage

@@ -1,0 +1,55 @@
+"""A private tool joins the pair only after it passes tasks that it was not written on."""
+
+from collections.abc import Sequence
+
+from pawl.core.digests import digest
+from pawl.core.errors import InputError
+from pawl.core.memories import Snapshot
+from pawl.core.tasks import Task
+from pawl.workspace.remembering import EPISODES
+from pawl.workspace.results import Sharing
+from pawl.workspace.runtime import Runtime
+
+NEEDED = 3
+"""Tasks that must be passed with it."""
+
+
+def share(runtime: Runtime, user: str, name: str, tasks: Sequence[Task]) -> Sharing:
+    private = {each.tool.name: each for each in runtime.memories.get(user).tools}
+    if name not in private:
+        mend = "`pawl tools list` names them."
+        raise InputError(f"{user} has no saved tool named {name!r}", mend=mend)
+    live = runtime.store.ledger.refs()["live"]
+    harness, tool = runtime.pairs.harness(live), private[name].tool
+    repl = harness.default.repl
+    if not repl.enabled:
+        mend = "Turn it on in harness/hcp.toml, and release that first."
+        raise InputError("the live pair has no REPL, so it cannot run a saved tool", mend=mend)
+    written_on = private[name].provenance.request
+    tasks = [task for task in tasks if digest(task.request.user_text().strip()) != written_on]
+    # Tried as a private tool, so that one which fails leaves no copy in the store.
+    trial = runtime.trial(EPISODES, like=live)
+    alone = Snapshot(tools=(private[name],))
+    tried = trial.run(live, tasks, f"Trying {name}", snapshot=alone)
+    used = [
+        (task, judged)
+        for task, judged in zip(tasks, tried, strict=True)
+        if judged.score is not None and any(call.name == name for call in judged.episode.calls)
+    ]
+    without = trial.run(live, [task for task, _ in used], f"The same tasks without {name}")
+    passed = sum(
+        j.score == 1 and any(e.worked and e.call and e.call.name == name for e in j.episode.events)
+        for _, j in used
+    )
+    worse = sum((j.score or 0) < (b.score or 0) for (_, j), b in zip(used, without, strict=True))
+    pair = None
+    if passed >= NEEDED and passed > len(used) / 2 and not worse:
+        tools = (*(each for each in repl.tools if each.name != name), tool)
+        default = harness.default.model_copy(
+            update={"repl": repl.model_copy(update={"tools": tools})}
+        )
+        parts = runtime.pairs.get(live)
+        pair = runtime.pairs.put(parts.base, harness.with_specialist(default), parts.adapters)
+        body = {"pair": pair, "from": live}
+        runtime.store.ledger.append("commit", body, blobs=runtime.pairs.blobs(pair))
+    return Sharing(pair=pair, tasks=len(tasks), used=len(used), passed=passed, worse=worse)
