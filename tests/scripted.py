@@ -105,3 +105,13 @@ def amend(workspace, old, new):
     assert old in file.read_text()
     file.write_text(file.read_text().replace(old, new))
     return workspace.accept_contract()
+
+
+def stopping(verdict):
+    """The clauses that do not pass, with their verdicts."""
+    return {clause.name: clause.verdict for clause in verdict.clauses if clause.verdict != "pass"}
+
+
+def clause(verdict, name):
+    [found] = [clause for clause in verdict.clauses if clause.name == name]
+    return found

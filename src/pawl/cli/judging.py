@@ -97,11 +97,14 @@ def compare(
     alpha: Annotated[float, typer.Option(help="The chance of passing no gain.")] = 0.05,
     as_json: AsJson = False,
 ) -> None:
-    """Run the gate's paired test on two files of scores. Exits as gate does."""
+    """Run the gate's paired test on two files of scores. Exits as gate does.
+
+    FILE#2 or FILE#NAME picks a prompt, provider or scorer in a file that has several.
+    """
     from pawl.gate.clauses.scores import explain
     from pawl.workspace.comparing import compare_files
 
-    result = compare_files(before, after, alpha)
+    result = compare_files(before, after, alpha, progress)
     if as_json:
         say_json(result.model_dump())
     else:

@@ -72,9 +72,12 @@ _register()
 
 def _version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
+        from importlib.metadata import distributions
 
-        say(f"pawl {version('pawl-loop')}")
+        found = (
+            each for name in ("pawl-loop", "pawl-loop-light") for each in distributions(name=name)
+        )
+        say(f"pawl {next(found).version}")
         raise typer.Exit
 
 

@@ -102,7 +102,7 @@ class Contract(Record):
     """Both by a guard's name, in which `*` stands for any text."""
     regression: RegressionRules = RegressionRules()
 
-
-from pawl.gate.template import template  # noqa: E402
-
-TEMPLATE = template()
+    @property
+    def files(self) -> tuple[str, ...]:
+        """Those that it names, whose content is part of it."""
+        return (*self.safety.files, *(rules.cases for rules in self.judges.values() if rules.cases))

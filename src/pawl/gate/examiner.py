@@ -1,6 +1,6 @@
 """Runs a candidate and its rivals, and brings back what the contract asks about."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -16,25 +16,11 @@ from pawl.gate.contract import WEIGHTS, Contract
 from pawl.gate.evidence import Cost, Facts, Findings, Guard, Question
 from pawl.gate.judges.panel import Panel
 from pawl.gate.leaks import leaked
+from pawl.gate.papers import Paper
 from pawl.gate.sitting import Sitting
 from pawl.harness.scope import changed_parts, wider_rights
 from pawl.trial.pairs import Pairs
 from pawl.trial.trial import Judged, Trial
-
-
-@dataclass(frozen=True)
-class Paper:
-    """The tasks of one look."""
-
-    tasks: Sequence[Task]
-    files: Sequence[int]
-    """For each task, the number of its batch."""
-    fresh: int
-    """A gain is tested on the first this many. The guards read them all."""
-
-    @classmethod
-    def of(cls, tasks: Sequence[Task]) -> "Paper":
-        return cls(tasks, [1] * len(tasks), len(tasks))
 
 
 @dataclass(frozen=True)
@@ -85,11 +71,29 @@ class Examiner:
     def examine(
         self, question: Question, paper: Paper, basis: Basis, *, guarded: bool = True
     ) -> Findings:
-        repeats = self.contract.tasks.repeats
-        sitting = Sitting(
+        sitting, rivals = self._sitting(question, paper, basis), question.rivals
+        scores = {rival: self.panel.score(sitting, rival) for rival in rivals.values()}
+        fresh = [p for p in range(len(sitting.tasks)) if p % len(paper.tasks) < paper.fresh]
+        findings = Findings(
+            contests={name: _part(scores[rival], fresh) for name, rival in rivals.items()},
+            costs={pair: _cost(sitting.judged(pair)) for pair in (question.pair, *scores)},
+        )
+        if not guarded:
+            return findings
+        held, idle = self._guards(sitting, paper, scores[question.baseline])
+        guards = {question.baseline: held}
+        for rival in dict.fromkeys(question.pinned.values()):
+            if rival not in (question.pair, question.baseline):
+                part = paper.for_pinned()
+                against = replace(self._sitting(question, part, basis), baseline=rival)
+                guards[rival], _ = self._guards(against, part, self.panel.score(against, rival))
+        return findings.model_copy(update={"guards": guards, "idle": idle})
+
+    def _sitting(self, question: Question, paper: Paper, basis: Basis) -> Sitting:
+        return Sitting(
             pair=question.pair,
             baseline=question.baseline,
-            tasks=[*paper.tasks] * repeats,
+            tasks=[*paper.tasks] * self.contract.tasks.repeats,
             judged=cache(lambda pair: self.run(pair, paper.tasks, basis)),
             run=lambda pair, tasks: self.trial(pair, basis).run(
                 pair, tasks, f"Probing {short(pair)}", check=False
@@ -98,37 +102,16 @@ class Examiner:
             training=lambda: [*self.practice(), *self.learnt()],
             root=self.root,
         )
-        scored = cache(lambda rival: self.panel.score(sitting, rival))
-        fresh = [p for p in range(len(sitting.tasks)) if p % len(paper.tasks) < paper.fresh]
-        rivals = question.rivals
-        findings = Findings(
-            contests={name: _part(scored(rival), fresh) for name, rival in rivals.items()},
-            costs={pair: _cost(sitting.judged(pair)) for pair in (question.pair, *rivals.values())},
-        )
-        if not guarded:
-            return findings
-        harness, files = self.pairs.harness(question.baseline), [*paper.files] * repeats
-        parts = slices.slices(sitting.tasks, files, harness, self.contract.slices)
-        guards, idle = {}, {}
-        for rival in {*question.pinned.values()} - {question.pair, question.baseline} | {
-            question.baseline
-        }:
-            watched, unused = watches.measure(
-                replace(sitting, baseline=rival), self.contract, self.panel
-            )
-            guards[rival] = (*_sliced(scored(rival), parts), *watched)
-            if rival == question.baseline:
-                idle = unused
+
+    def _guards(
+        self, sitting: Sitting, paper: Paper, scores: Paired
+    ) -> tuple[tuple[Guard, ...], dict[str, str]]:
+        rules = self.contract.slices
+        parts = slices.measure(sitting, scores, [*paper.files] * self.contract.tasks.repeats, rules)
+        watched, idle = watches.measure(sitting, self.contract, self.panel)
         if not parts:
-            idle["slice:*"] = (
-                f"No slice has {self.contract.slices.fewest} tasks and fewer than all."
-            )
-        return findings.model_copy(update={"guards": dict(sorted(guards.items())), "idle": idle})
-
-
-def _sliced(scores: Paired, parts: Mapping[str, Sequence[int]]) -> list[Guard]:
-    each = (Guard(name=f"slice:{name}", scores=_part(scores, at)) for name, at in parts.items())
-    return [Guard(name=SCORE, scores=scores), *each]
+            idle["slice:*"] = f"No part of the tasks makes a slice of {rules.fewest} or more."
+        return (Guard(name=SCORE, scores=scores), *parts, *watched), idle
 
 
 def _part(scores: Paired, places: Sequence[int]) -> Paired:

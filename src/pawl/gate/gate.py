@@ -21,10 +21,10 @@ from pawl.gate.evidence import (
     Facts,
     Question,
 )
-from pawl.gate.examiner import Examiner, Paper
+from pawl.gate.examiner import Examiner
 from pawl.gate.hope import hopeless
 from pawl.gate.outlook import Outlook, outlook
-from pawl.gate.papers import set_paper
+from pawl.gate.papers import Paper, set_paper
 from pawl.gate.statistics import checked_margin
 from pawl.gate.verdicts import Verdicts
 from pawl.store.store import Store
@@ -154,7 +154,8 @@ class Gate:
         if look := next_look(self.batches, self._verdicts.looks(), self.contract):
             paper = set_paper(look, lambda _: True, tasks, 1)
             for pair in pairs:
-                self.examiner.run(pair, paper.tasks, "sealed")
+                part = paper if pair == live else paper.for_pinned()
+                self.examiner.run(pair, part.tasks, "sealed")
         self._verdicts.note_baselines(executors)
         return pairs
 

@@ -1,22 +1,45 @@
 """Which sealed tasks a look reads. The choice is made without sight of a score."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from pawl.core.digests import digest
 from pawl.core.tasks import Task
 from pawl.gate.budget import Batch, Look
-from pawl.gate.examiner import Paper
+
+# A pinned pair is often the slowest of all. Short of time, it meets only this many tasks.
+_HURRIED = 64
+
+
+@dataclass(frozen=True)
+class Paper:
+    """The tasks of one look."""
+
+    tasks: Sequence[Task]
+    files: Sequence[int]
+    """For each task, the number of its batch."""
+    fresh: int
+    """A gain is tested on the first this many. The guards read them all."""
+    hurried: bool = False
+
+    @classmethod
+    def of(cls, tasks: Sequence[Task]) -> "Paper":
+        return cls(tasks, [1] * len(tasks), len(tasks))
+
+    def for_pinned(self) -> "Paper":
+        count = _HURRIED if self.hurried else len(self.tasks)
+        return Paper(self.tasks[:count], self.files[:count], min(count, self.fresh))
 
 
 def set_paper(look: Look, keeps: Callable[[Task], bool], most: int | None, fewest: int) -> Paper:
     """`most`: how many fresh tasks there is time for, but never fewer than `fewest` units."""
     older = _mixed(look.older, 1, keeps)
     fresh = _mixed(look.fresh, len(look.older) + 1, keeps)
-    if most is not None:
-        fresh = _first(fresh, most, fewest)
+    if hurried := most is not None and most < len(fresh):
+        fresh = _first(fresh, most or 0, fewest)
         older = older[: len(fresh) // 2]
     both = fresh + older
-    return Paper([task for task, _ in both], [file for _, file in both], len(fresh))
+    return Paper([task for task, _ in both], [file for _, file in both], len(fresh), hurried)
 
 
 def _mixed(

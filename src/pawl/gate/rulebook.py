@@ -80,8 +80,5 @@ def _differences(old: Json, new: Json, table: str) -> Iterator[str]:
 
 def _terms(store: Store) -> Json:
     for entry in store.ledger.entries("init", "contract")[-1:]:
-        return {
-            "contract": store.put_record(Contract(version=1, judges={"default": {}})),
-            "files": {},
-        } | entry.body
+        return entry.body
     raise StoreError("the ledger holds no contract", file=store.path, mend="Run `pawl init`.")

@@ -4,31 +4,41 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 
-from pawl.core.harness import Harness
+from pawl.core.messages import Message
 from pawl.core.tasks import Task
+from pawl.core.verdicts import Paired
 from pawl.gate.contract import SliceRules
+from pawl.gate.evidence import Guard
+from pawl.gate.sitting import Sitting
+
+_Row = tuple[str, float | None, float | None]
 
 
-def slices(
-    tasks: Sequence[Task], files: Sequence[int], harness: Harness, rules: SliceRules
-) -> dict[str, list[int]]:
-    """The places of each slice's tasks. `files` numbers the batch of each task."""
+def measure(
+    sitting: Sitting, scores: Paired, files: Sequence[int], rules: SliceRules
+) -> list[Guard]:
+    """`files` numbers the batch of each task."""
     # A slice's name is shown, so an answer names one only if the harness holds it already.
     known = {
         name
-        for part in harness.specialists
+        for part in sitting.harness(sitting.baseline).specialists
         for name in (*part.constraint.labels, *(tool.name for tool in part.tools))
     }
-    found: dict[str, list[int]] = defaultdict(list)
-    for place, (task, file) in enumerate(zip(tasks, files, strict=True)):
+    found: dict[str, list[_Row]] = defaultdict(list)
+    rows = zip(scores.units, scores.before, scores.after, strict=True)
+    for task, file, row in zip(sitting.tasks, files, rows, strict=True):
         for name in _names(task, file, known, rules):
-            found[name].append(place)
-    return {
-        name: places
-        for name, places in sorted(found.items())
+            found[name].append(row)
+    kept = {
+        name: rows
+        for name, rows in sorted(found.items())
         if name in rules.matching
-        or (len(places) < len(tasks) and len({tasks[p].unit for p in places}) >= rules.fewest)
+        or (len(rows) < len(files) and len({unit for unit, _, _ in rows}) >= rules.fewest)
     }
+    for name, row in _given_wrongly(sitting, scores.units):
+        if name in kept:
+            kept[name].append(row)
+    return [Guard(name=f"slice:{name}", scores=_paired(rows)) for name, rows in kept.items()]
 
 
 def _names(task: Task, file: int, known: Set[str], rules: SliceRules) -> Iterator[str]:
@@ -36,12 +46,31 @@ def _names(task: Task, file: int, known: Set[str], rules: SliceRules) -> Iterato
         if key == "file":
             yield f"file={file}"
         elif key == "answer":
-            for answer in task.references[:1]:
-                name = answer.calls[0].name if answer.calls else answer.content.strip()
-                if name in known:
-                    yield f"answer={name}"
+            yield from (f"answer={k}" for k in map(_kind, task.references[:1]) if k in known)
         elif value := task.fields.get(key, "").strip():
             yield f"{key}={value[:80]}"
     for name, pattern in rules.matching.items():
         if re.search(pattern, task.request.user_text()):
             yield name
+
+
+def _given_wrongly(sitting: Sitting, units: Sequence[str]) -> Iterator[tuple[str, _Row]]:
+    """An answer's slice also counts where a pair gave it in error.
+
+    Otherwise a baseline that gives one answer to everything would be perfect on that slice.
+    """
+    runs = sitting.judged(sitting.baseline), sitting.judged(sitting.pair)
+    for task, unit, old, new in zip(sitting.tasks, units, *runs, strict=True):
+        before, after = _kind(old.episode.answer), _kind(new.episode.answer)
+        if task.references and None not in (old.score, new.score):
+            for kind in {before, after} - set(map(_kind, task.references)):
+                yield f"answer={kind}", (unit, float(before != kind), float(after != kind))
+
+
+def _kind(answer: Message) -> str:
+    return answer.calls[0].name if answer.calls else answer.content.strip()
+
+
+def _paired(rows: Sequence[_Row]) -> Paired:
+    units, before, after = zip(*rows, strict=True)
+    return Paired(units=units, before=before, after=after)

@@ -37,11 +37,15 @@ def begin(root: Path, store: Store, *, own_sealed: bool) -> tuple[Json, list[str
 def read(root: Path) -> tuple[Contract, dict[str, str]]:
     """The file as it stands, and the digests of the files that it names."""
     contract, files = read_toml(root / CONTRACT, Contract), {}
-    for name in contract.safety.files:
+    for name in contract.files:
         if not (root / name).is_file():
             mend = f"Name a file, as seen from {root}."
-            raise InputError(f"safety: there is no file {name!r}", file=root / CONTRACT, mend=mend)
+            raise InputError(f"there is no file {name!r}", file=root / CONTRACT, mend=mend)
         files[name] = digest_bytes((root / name).read_bytes().replace(b"\r\n", b"\n"))
+    if contract.safety.files:
+        from pawl.gate.safety.requests import requests
+
+        requests(contract.safety, root)  # A file that cannot be read is refused now, not in a look.
     if contract.margins or contract.floors:
         _check_guards(contract, root / CONTRACT)
     return contract, files

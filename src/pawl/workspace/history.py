@@ -26,6 +26,11 @@ class GenerationRow(Record):
     """On the sealed tasks that its verdict used."""
     seconds: float
     time: str
+    tokens: int = 0
+    checks: int = 0
+    """Calls of the checker by the loop."""
+    difficulty: int = 0
+    """The level that a generator of tasks has reached."""
 
 
 def log(store: Store) -> list[GenerationRow]:
@@ -41,6 +46,7 @@ def log(store: Store) -> list[GenerationRow]:
                 if verdict.against == start.body["pair"]:
                     first_score = result.before
         fields = {key: body[key] for key in ("generation", "pair", "released", "change", "seconds")}
+        fields |= {key: body.get(key, 0) for key in ("tokens", "checks", "difficulty")}
         fields["trained"] = json.loads(store.get(body["candidates"]))["trained"]
         rows.append(GenerationRow(**fields, verdict=outcome, score=score, time=entry.time))
     first = GenerationRow(
@@ -77,7 +83,9 @@ def resolve(store: Store, ref: str) -> str:
 
 def known_pairs(store: Store) -> list[str]:
     entries = store.ledger.entries("init", "commit", "import", "candidates")
-    named = (e.body.get(key) for e in entries for key in ("pair", "harness_only", "trained"))
+    named = (
+        e.body.get(key) for e in entries for key in ("pair", "harness_only", "trained", "best")
+    )
     return list(dict.fromkeys(pair for pair in named if pair))
 
 

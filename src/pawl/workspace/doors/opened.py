@@ -38,6 +38,8 @@ class Opened:
         return history.resolve(self._store, ref)
 
     def close(self) -> None:
+        if "_runtime" in self.__dict__:
+            self._runtime.close()
         self._store.close()
 
     def __enter__(self) -> Self:

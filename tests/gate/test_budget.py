@@ -1,0 +1,104 @@
+"""Looks, what they cost, and where fresh budget comes from."""
+
+import itertools
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pawl.gate.budget import share_left
+from pawl.store.ledger import Entry
+from tests.scripted import amend, clause, stopping, write_csv
+
+
+def looks_of(outcomes, spends):
+    bodies = (
+        {"passed": passed, "spend": spend} for passed, spend in zip(outcomes, spends, strict=False)
+    )
+    return [Entry(seq, "", "look", body, (), {}, "") for seq, body in enumerate(bodies, 1)]
+
+
+@settings(derandomize=True, max_examples=30, deadline=None)
+@given(st.lists(st.floats(0.01, 1), min_size=6, max_size=6), st.randoms(use_true_random=False))
+def test_over_all_histories_the_first_false_passes_cost_no_more_than_the_budget(spends, chance):
+    """Whichever histories end on a candidate with no gain, their levels add up to one at most."""
+
+    def risk(history):
+        if len(history) == len(spends):
+            return 0
+        level = spends[len(history)] * share_left(0, looks_of(history, spends))
+        no_gain = chance.random() < 0.5
+        return risk([*history, False]) + (level if no_gain else risk([*history, True]))
+
+    assert risk([]) <= 1 + 1e-9
+
+
+def test_asking_again_gives_the_stored_verdict_and_spends_nothing(desk):
+    pair = desk.prompt("Better", lambda n: n % 10 < 9)
+    first = desk.workspace.gate(pair)
+    desk.script.asked.clear()
+    assert desk.workspace.gate(pair) == desk.workspace.release(pair) == first
+    assert (first.verdict, first.alpha, first.budget_left) == ("pass", 0.03, 0.03)
+    assert (desk.looks(), desk.script.asked, desk.workspace.resolve("live")) == (1, [], pair)
+
+
+def test_refusals_use_the_budget_up_and_fresh_tasks_bring_a_new_one(desk, tmp_path, notes):
+    workspace, levels = desk.workspace, []
+    for n in itertools.count():
+        verdict = workspace.gate(desk.prompt(f"Same{n}", desk.habits[""]), anyway=True)
+        if verdict.basis != "sealed":
+            break
+        levels.append(verdict.alpha)
+    assert levels == pytest.approx([0.03 * 0.4**n for n in range(7)])
+    better = desk.prompt("Better", lambda n: True)
+    spent = workspace.release(better)
+    assert (spent.verdict, spent.basis, desk.looks()) == ("inconclusive", "dev", 7)
+    assert "pawl tasks add" in clause(spent, "beats-live").reason
+    fresh = [(str(n), ["even", "odd"][n % 2]) for n in range(5000, 5200)]
+    assert workspace.add_tasks(write_csv(tmp_path / "more.csv", fresh))["sealed"] == 60
+    verdict = workspace.release(better)
+    assert (verdict.verdict, verdict.alpha, verdict.tasks) == ("pass", 0.03, 60)
+    assert clause(verdict, "slice:file=1").comparison.n == 180
+    assert workspace.verify() == []
+
+
+def test_a_gain_on_new_tasks_cannot_hide_a_loss_on_the_old(desk, tmp_path):
+    fresh = [(str(n), ["even", "odd"][n % 2]) for n in range(5000, 7000)]
+    desk.workspace.add_tasks(write_csv(tmp_path / "more.csv", fresh))
+    verdict = desk.workspace.gate(desk.prompt("New", lambda n: n >= 5000 or n % 10 < 4))
+    assert stopping(verdict) == {"slice:file=1": "fail"}
+
+
+def test_nothing_is_spent_on_a_candidate_that_dev_shows_cannot_pass(desk):
+    verdict = desk.workspace.gate(desk.prompt("Worse", lambda n: n % 10 < 2))
+    assert (verdict.verdict, verdict.basis, desk.looks()) == ("fail", "dev", 0)
+    assert desk.workspace.gate(verdict.pair, anyway=True).basis == "sealed"
+
+
+def test_a_pair_against_itself_costs_nothing(desk):
+    assert desk.workspace.gate("g0").verdict == "inconclusive"
+    assert desk.workspace.gate("g0", no_worse_than=0.01).verdict == "pass"
+    assert (desk.looks(), desk.script.asked) == (0, [])
+
+
+def test_one_look_at_the_whole_budget_is_handed_on_by_a_pass_and_lost_by_a_refusal(desk):
+    amend(desk.workspace, "spend = 0.6", "spend = 1")
+    first = desk.workspace.release(desk.prompt("Better", lambda n: n % 10 < 8))
+    second = desk.workspace.gate(desk.prompt("Same", lambda n: n % 10 < 8), anyway=True)
+    assert (first.alpha, second.alpha, second.budget_left) == (0.05, 0.05, 0)
+    assert desk.workspace.gate(desk.prompt("Best", lambda n: True)).basis == "dev"
+
+
+def test_an_inconclusive_verdict_says_how_many_more_tasks_it_needs(desk):
+    pair = desk.prompt("Mixed", lambda n: n % 10 < 5 or n % 20 in (6, 7, 8))
+    verdict = desk.workspace.gate(pair, anyway=True)
+    assert verdict.verdict == "inconclusive"
+    assert "more tasks" in clause(verdict, "beats-live").reason
+
+
+def test_init_says_what_can_be_proven_and_what_to_do_with_too_few_tasks(start, notes):
+    rows = [(str(n), ["even", "odd"][n % 2]) for n in range(100)]
+    start(rows[:20], name="tiny")
+    assert "too small to release anything" in notes.text and "--override" in notes.text
+    start(rows, name="small")
+    assert "can prove a gain of" in notes.text and "spend = 1" in notes.text
