@@ -2,13 +2,12 @@
 
 import codecs
 import json
+import math
 import os
 import selectors
-import signal
 import socket
 import time
 from collections.abc import Collection
-from subprocess import TimeoutExpired
 from typing import Any
 
 from pawl.core.errors import OutageError
@@ -20,6 +19,7 @@ from pawl.sandbox.values import MOST_SIZE, decode, encode
 _LONGEST_MESSAGE = 12 * MOST_SIZE
 _PIECE = 1 << 16
 _STARTING_SECONDS = 60
+_GLANCE = 0.05
 
 
 class _StoppedError(Exception):
@@ -34,17 +34,18 @@ class CPython:
         self._printed = ""
         self._text = codecs.getincrementaldecoder("utf-8")("replace")
         self._patience: float = _STARTING_SECONDS
+        self._deadline = math.inf
+        """In the process's own processor time."""
         self._channel, theirs = socket.socketpair()
         with theirs:
-            settings = theirs.fileno(), limits.seconds, limits.memory_mb, seed
+            settings = theirs.fileno(), limits.memory_mb, seed
             code = f"from pawl.sandbox.worker import serve; serve{settings}"
             try:
-                self._process = bubblewrap.start(code, theirs.fileno())
+                self._process = bubblewrap.Process(code, theirs.fileno())
             except OSError as error:
                 self._channel.close()
                 raise OutageError(f"bubblewrap does not start: {error}") from error
-        assert self._process.stdout is not None
-        self._output = self._process.stdout
+        self._output = self._process.output
         os.set_blocking(self._output.fileno(), False)
         try:
             self._receive()
@@ -56,6 +57,7 @@ class CPython:
         self, code: str, variables: dict[str, Any], functions: Collection[str]
     ) -> Result | HostCall:
         self._functions, self._printed, self._patience = functions, "", self._limits.patience
+        self._deadline = self._process.seconds() + self._limits.seconds
         # Each variable has the room of a whole value.
         named = ["dict", *(part for k, v in variables.items() for part in (k, encode(v)))]
         return self._exchange([code, named, encode(list(functions))])
@@ -64,9 +66,7 @@ class CPython:
         return self._exchange([encode(value), error])
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
-        self._output.close()
+        self._process.end()
         self._channel.close()
 
     def _exchange(self, message: list[Any]) -> Result | HostCall:
@@ -100,15 +100,15 @@ class CPython:
             selector.register(self._output, selectors.EVENT_READ)
             while not line.endswith(b"\n"):
                 began = time.monotonic()
-                ready = [key.fileobj for key, _ in selector.select(self._patience)]
+                ready = [key.fileobj for key, _ in selector.select(_GLANCE)]
                 self._patience -= time.monotonic() - began
-                if self._patience <= 0:
+                if self._patience <= 0 or self._process.seconds() > self._deadline:
                     raise _StoppedError("time")
                 if not self._read_output() and self._output in ready:
                     selector.unregister(self._output)
                 if self._channel in ready:
                     if not (piece := self._channel.recv(_PIECE)):
-                        raise _StoppedError(self._why_it_ended())
+                        raise _StoppedError("crash")
                     line += piece
                     if len(line) > _LONGEST_MESSAGE:
                         raise _StoppedError("crash")
@@ -125,10 +125,3 @@ class CPython:
         except BlockingIOError:
             return True
         return False
-
-    def _why_it_ended(self) -> Kind:
-        try:
-            status = self._process.wait(self._patience)
-        except TimeoutExpired:
-            return "time"
-        return "time" if status == 128 + signal.SIGPROF else "crash"

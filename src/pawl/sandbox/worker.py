@@ -5,7 +5,6 @@ import json
 import os
 import random
 import resource
-import signal
 import sys
 import time
 from collections.abc import Callable
@@ -35,7 +34,7 @@ class _Channel:
         return [decode(part) for part in json.loads(reply)]
 
 
-def serve(descriptor: int, seconds: float, memory_mb: int, seed: int) -> None:
+def serve(descriptor: int, memory_mb: int, seed: int) -> None:
     # The interpreter's own libraries take about 32 MB of address space.
     memory = (memory_mb + 32) << 20
     for limit, most in (("AS", memory), ("NOFILE", 64), ("FSIZE", 0), ("CORE", 0)):
@@ -56,8 +55,6 @@ def serve(descriptor: int, seconds: float, memory_mb: int, seed: int) -> None:
         names.update(variables)
         for name in functions:
             names.setdefault(name, _host_function(name, channel))
-        # Nothing handles this signal, so it ends the process even inside a long C call.
-        signal.setitimer(signal.ITIMER_PROF, seconds)
         outcome = _run(code, names)
 
 

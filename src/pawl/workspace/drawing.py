@@ -5,7 +5,6 @@ from pawl.core.errors import InputError
 from pawl.core.progress import Progress
 from pawl.core.tasks import SetName, Task
 from pawl.tasks.environments.draw import MOST_TASKS, Drawer
-from pawl.tasks.environments.load import load_environment
 from pawl.workspace import contracts, sets
 from pawl.workspace.config import CONFIG
 from pawl.workspace.runtime import Runtime
@@ -46,16 +45,6 @@ def add(runtime: Runtime, count: int) -> dict[SetName, int]:
     return {name: len(drawn[name]) for name in sets.NAMES}
 
 
-def for_evaluation(runtime: Runtime, count: int) -> list[Task]:
-    """Tasks that are in none of the three sets."""
-    _check(count, least=1)
-    if not (tasks := _drawer(runtime).draw("eval", count)):
-        mend = "Let the environment make more different tasks, or give --data FILE."
-        raise InputError("every task of the environment is in the workspace's sets", mend=mend)
-    _note_shortfall(len(tasks), count, runtime.progress)
-    return tasks
-
-
 def _draw_sets(drawer: Drawer, count: int, sealed: float) -> dict[SetName, list[Task]]:
     """The sets take turns, so that each has its share if the environment runs out."""
     dev = (1 - sealed) * _DEV_SHARE_OF_THE_REST
@@ -70,14 +59,14 @@ def _draw_sets(drawer: Drawer, count: int, sealed: float) -> dict[SetName, list[
 
 
 def _drawer(runtime: Runtime) -> Drawer:
-    if not (spec := runtime.config.data.environment):
+    if (environment := runtime.own_environment()) is None:
         raise InputError(
             "this workspace has no environment to draw from",
             file=runtime.root / CONFIG,
             mend='Give a file of tasks, or set environment = "FILE.py:NAME" under [data].',
         )
     known = (task for name in sets.NAMES for task in sets.load_set(runtime.store, name))
-    return Drawer(load_environment(spec, runtime.root), runtime.config.seed, known)
+    return Drawer(environment, runtime.config.seed, known)
 
 
 def _check(count: int, least: int) -> None:
