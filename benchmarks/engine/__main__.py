@@ -81,12 +81,13 @@ def contests(data: Path, chat: Chat) -> dict[str, Callable[[], Contest]]:
 def hold(setup: Setup, rounds: list[Work], sides: list[Side]) -> list[dict[str, Any]]:
     running: list[Side] = []
     try:
-        if machine.ON_GPU:  # Loading takes longer than the work there, and memory is ample.
+        if setup.on_gpu:  # Loading takes longer than the work there, and memory is ample.
             with ThreadPoolExecutor() as pool:
                 list(pool.map(lambda side: side.start(setup, rounds[-1]), sides))
+            rounds = rounds[:-1]  # The last has warmed them up.
         for side in sides:
             running.append(side)
-            if not machine.ON_GPU:
+            if not setup.on_gpu:
                 side.start(setup, rounds[0])
             side.run(rounds[0])
             if len(same := [other for other in running if other.name == side.name]) > 1:
@@ -140,7 +141,7 @@ def main() -> None:
                 print(f"\n{name}: {json.dumps(results[name], indent=2)}", flush=True)
             else:
                 rounds, sides = chosen[name]()
-                rounds = rounds[: given.rounds] if isinstance(rounds[0], Generate) else rounds
+                rounds = rounds[: given.rounds + machine.ON_GPU] if isinstance(rounds[0], Generate) else rounds
                 results[name] = hold(setup, rounds, sides)
                 show(name, results[name])
             save(record, {"peer_dtype": setup.peer_dtype, "work": results})

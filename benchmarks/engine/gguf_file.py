@@ -9,10 +9,11 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, logging
 
 
-def write(base: Path, adapter: Path, file: Path, dtype: str) -> None:
+def write(base: Path, adapter: Path | None, file: Path, dtype: str) -> None:
     logging.disable_progress_bar()
     model = AutoModelForCausalLM.from_pretrained(base, dtype="float32")
-    model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
+    if adapter is not None:
+        model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
     config, writer = model.config, gguf.GGUFWriter(file, "llama")
     writer.add_block_count(config.num_hidden_layers)
     writer.add_context_length(config.max_position_embeddings)

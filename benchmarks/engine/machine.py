@@ -34,7 +34,7 @@ def prepare(base: Path, scratch: Path) -> Setup:
             tensors[peft_layout.tensor_key(name, "B")] = 0.02 * torch.randn(outputs, _RANK)
         peft_layout.write_adapter(Adapter(config, save(tensors)), folder)
     dtype = "bfloat16" if ON_GPU else max(("float32", "bfloat16"), key=matrix_rate)
-    return Setup(base, folders, scratch, threads, dtype)
+    return Setup(base, folders, scratch, threads, dtype, ON_GPU)
 
 
 def matrix_rate(dtype: str) -> float:

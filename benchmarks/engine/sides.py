@@ -48,7 +48,8 @@ def _start(kind: str, setup: Setup, options: dict[str, Any], work: Work) -> None
     warm_up = (
         Generate([small], 2) if isinstance(work, Generate) else replace(work, rows=[(small,) * 2])
     )
-    _side.run(warm_up)
+    # A GPU loads its kernels and grows its memory on first use, so it warms up on real work.
+    _side.run(work if setup.on_gpu else warm_up)
 
 
 def _run(work: Work) -> float:

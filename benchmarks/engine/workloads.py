@@ -23,6 +23,7 @@ class Setup:
     scratch: Path
     threads: int
     peer_dtype: str
+    on_gpu: bool = False
 
 
 @dataclass(frozen=True)

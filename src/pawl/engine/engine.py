@@ -145,11 +145,7 @@ class Engine:
             prompt_tokens=reply.prompt_tokens,
             token_ids=tuple(reply.token_ids),
             logprobs=tuple(choice.logprob for choice in reply.choices),
-            **(
-                {"rivals": tuple(choice.rival for choice in reply.choices)}
-                if "rivals" in Step.model_fields
-                else {}
-            ),
+            rivals=tuple(choice.rival for choice in reply.choices),
             adapter=reply.sequence.adapter,
         )
 

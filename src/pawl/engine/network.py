@@ -30,6 +30,9 @@ class Network:
 
     def __init__(self, folder: Path, device: torch.device, dtype: Dtype) -> None:
         self.device, self.dtype = device, getattr(torch, dtype)
+        if device.type == "cuda":
+            # cuDNN builds a plan for each new shape, and nearly every pass has new shapes.
+            torch.backends.cuda.enable_cudnn_sdp(False)
         self.model = _load(folder, self.dtype).to(device).eval().requires_grad_(False)
         config = self.model.config.get_text_config()
         self.context: int = getattr(config, "max_position_embeddings", None) or 8192
