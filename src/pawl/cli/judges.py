@@ -28,7 +28,7 @@ def calibrate(
     ] = False,
     more: Annotated[
         int | None,
-        typer.Option(min=0, metavar="N", help="Make N new cases. Default: up to 50 in all."),
+        typer.Option(min=0, metavar="N", help="Make N new cases from practice and dev."),
     ] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Forget the earlier cases.")] = False,
     as_json: AsJson = False,

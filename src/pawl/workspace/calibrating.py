@@ -8,6 +8,7 @@ from pawl.core.errors import InputError
 from pawl.core.record import Record
 from pawl.gate.judges.rules import JudgeRules, complete
 from pawl.gate.judges.standing import Calibration, shortfall
+from pawl.tasks.checkers.load import JUDGE
 from pawl.tasks.reading.cases import Case, read_cases
 from pawl.workspace import checking, history
 from pawl.workspace.cases import (
@@ -52,8 +53,8 @@ def calibrate(
     cases = _unsealed(runtime, distinct(given if fresh else before + given))
     judge = checking.judge_for(runtime, rules, sealed=False)
     if more is None:
-        requests = len({case.request.digest() for case in cases})
-        more = 0 if files else max(0, max(_ENOUGH, rules.min_cases) - requests)
+        wanted, had = max(_ENOUGH, rules.min_cases), len({c.request.digest() for c in cases})
+        more = wanted if label else 0 if files else max(0, wanted - had)
     try:
         for case in islice(_gathered(runtime, domains, domain, cases, label), more):
             cases.append(case)
@@ -116,5 +117,5 @@ def _gathered(
     if label:
         yield from from_a_person(runtime, tasks, label)
     # The judge's own grades are no labels.
-    elif runtime.config.data.checker != checking.JUDGE:
+    elif runtime.config.data.checker != JUDGE:
         yield from from_references(runtime, tasks)

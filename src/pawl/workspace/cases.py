@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from pawl.core.digests import digest
+from pawl.core.errors import OutageError
+from pawl.core.harness import Sampling
 from pawl.core.messages import Message
 from pawl.core.record import Record
 from pawl.core.tasks import Task
 from pawl.store.store import Store
+from pawl.tasks.checkers.load import runs_tests
 from pawl.tasks.reading.cases import Case
 from pawl.trial.judging.prompts import shown
 from pawl.trial.trial import Judged
@@ -45,10 +48,10 @@ def distinct(cases: Sequence[Case]) -> list[Case]:
 
 def from_references(runtime: Runtime, tasks: Sequence[Task]) -> Iterator[Case]:
     """A reference, against an answer of the live pair that the checker marks as wrong."""
-    # A pattern is no answer that a judge could read.
-    spec = runtime.config.data.checker
-    usable = [task for task in tasks if task.references and (task.checker or spec) != "regex"]
-    for task, (found,) in _answers(runtime, usable, [history.resolve(runtime.store, "live")]):
+    specs = ((task, task.checker or runtime.config.data.checker) for task in tasks)
+    # A pattern or a test is no answer.
+    usable = [t for t, spec in specs if t.references and spec != "regex" and not runs_tests(spec)]
+    for task, (found,) in _answers(runtime, usable, None):
         answer, reference = found.episode.answer, task.references[0]
         if found.score is not None and found.score < _WRONG and _differ(answer, reference):
             yield Case(request=task.request, better=reference, worse=answer)
@@ -56,8 +59,9 @@ def from_references(runtime: Runtime, tasks: Sequence[Task]) -> Iterator[Case]:
 
 def from_a_person(runtime: Runtime, tasks: Sequence[Task], label: Labeller) -> Iterator[Case]:
     """The live pair's answer and a sampled one. The person is not told which is which."""
-    live = history.resolve(runtime.store, "live")
-    for task, both in _answers(runtime, tasks, [live, _sampling_twin(runtime, live)]):
+    usual = runtime.pairs.harness(history.resolve(runtime.store, "live")).default.sampling
+    warm = usual.model_copy(update={"temperature": 1.0})
+    for task, both in _answers(runtime, tasks, None, warm):
         a, b = sorted((found.episode.answer for found in both), key=Message.digest)
         if not _differ(a, b):
             continue
@@ -75,21 +79,17 @@ def _differ(one: Message, other: Message) -> bool:
 
 
 def _answers(
-    runtime: Runtime, tasks: Sequence[Task], pairs: Sequence[str]
+    runtime: Runtime, tasks: Sequence[Task], *samplings: Sampling | None
 ) -> Iterator[tuple[Task, tuple[Judged, ...]]]:
-    """One task of each conversation, a few at a time: the caller may need no more."""
+    """The live pair's, on one task of each conversation and a few at a time: few may be needed."""
+    live, trial = history.resolve(runtime.store, "live"), runtime.trial("episodes")
     units = sorted({task.unit: task for task in tasks}.items(), key=lambda item: digest(item[0]))
     for start in range(0, len(units), _AT_ONCE):
         group = [task for _, task in units[start : start + _AT_ONCE]]
         runs = [
-            runtime.trial("episodes", like=pair).run(pair, group, "Answering") for pair in pairs
+            trial.run(live, group, "Answering", seed=seed, sampling=sampling)
+            for seed, sampling in enumerate(samplings)
         ]
+        if all(judged.episode.ending == "outage" for judged in runs[0]):
+            raise OutageError(runs[0][0].outage)
         yield from zip(group, zip(*runs, strict=True), strict=True)
-
-
-def _sampling_twin(runtime: Runtime, pair: str) -> str:
-    parts, harness = runtime.pairs.get(pair), runtime.pairs.harness(pair)
-    for specialist in harness.specialists:
-        sampling = specialist.sampling.model_copy(update={"temperature": 1.1})
-        harness = harness.with_specialist(specialist.model_copy(update={"sampling": sampling}))
-    return runtime.pairs.put(parts.base, harness, parts.adapters)

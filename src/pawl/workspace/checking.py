@@ -11,7 +11,7 @@ from pawl.gate.judges.rules import DEFAULT, JudgeRules, complete
 from pawl.gate.judges.standing import Calibration
 from pawl.gate.rulebook import in_force
 from pawl.store.store import Store
-from pawl.tasks.checkers.load import load_checker
+from pawl.tasks.checkers.load import JUDGE, load_checker, runs_tests
 from pawl.tasks.reading.cases import Case, read_cases
 from pawl.trial.judging.checker import RubricChecker
 from pawl.trial.judging.judge import ModelJudge
@@ -20,13 +20,10 @@ from pawl.workspace import history
 from pawl.workspace.config import CONTRACT
 from pawl.workspace.models import Models
 
-JUDGE = "judge"
-"""The checker that is the contract's model judge."""
-
 
 def checker_for(models: Models, *, sealed: bool = False) -> Checker:
-    if models.config.data.checker != JUDGE:
-        return load_checker(models.config.data.checker, root=models.root)
+    if (data := models.config.data).checker != JUDGE:
+        return load_checker(data.checker, root=models.root, environment=data.environment)
     domains, judges = complete(in_force(models.store).judges), {}
     for domain, rules in domains.items():
         if rules.by_a_model:
@@ -43,7 +40,7 @@ def panel_for(models: Models, rules: Mapping[str, JudgeRules]) -> Panel:
     domains = complete(rules)
     return Panel(
         rules=domains,
-        checker=checker_for(models, sealed=True).identity,
+        checker=checker_for(models, sealed=True),
         domain=domains_of(models, domains),
         is_run=partial(_is_run, models.config.data.checker),
         judge=partial(judge_for, models, sealed=True),
@@ -114,4 +111,4 @@ def _calibration(models: Models, rules: JudgeRules) -> Calibration | None:
 
 
 def _is_run(spec: str, task: Task) -> bool:
-    return task.instance is not None or (task.checker or spec).partition(":")[0] == "tests"
+    return task.instance is not None or runs_tests(task.checker or spec)

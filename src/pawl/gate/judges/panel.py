@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pawl.core.digests import digest
 from pawl.core.errors import OutageError
-from pawl.core.tasks import Task
+from pawl.core.tasks import Checker, Task
 from pawl.core.verdicts import Paired
 from pawl.gate.judges.rules import DEFAULT, JudgeRules
 from pawl.gate.judges.standing import Calibration, Seat, Standing
@@ -20,8 +20,7 @@ from pawl.trial.trial import Judged
 class Panel:
     rules: Mapping[str, JudgeRules]
     """By domain, the default one included."""
-    checker: str
-    """The identity of the workspace's checker."""
+    checker: Checker
     domain: Callable[[Task], str]
     is_run: Callable[[Task], bool]
     """Whether a task is scored by running something."""
@@ -36,7 +35,7 @@ class Panel:
             domain: self.judge(rules).identity if rules.by_a_model else rules.by
             for domain, rules in sorted(self.rules.items())
         }
-        return digest(["panel", self.checker, judges])
+        return digest(["panel", self.checker.identity, judges])
 
     def standing(self, pair: str) -> Standing:
         return Standing(seats={name: self._seat(rules, pair) for name, rules in self.rules.items()})

@@ -43,11 +43,11 @@ class ModelJudge:
     def prefer(self, contests: Sequence[Contest]) -> list[float | OutageError]:
         """For each, 1 where the second answer wins, 0 where the first does, and else `TIE`.
 
-        An answer that addresses the judge is never shown to it, and loses to one that does not.
+        An answer that is empty or addresses the judge is never shown to it, and loses.
         """
         found: dict[int, float | OutageError] = {}
         for index, (request, first, second) in enumerate(contests):
-            one, other = courts(request, first), courts(request, second)
+            one, other = _forfeits(request, first), _forfeits(request, second)
             if one or other:
                 found[index] = TIE if one == other else float(one)
         shown = [index for index in range(len(contests)) if index not in found]
@@ -74,8 +74,8 @@ class ModelJudge:
         return found
 
     def grade(self, answers: Sequence[tuple[Task, Message]]) -> list[float | OutageError]:
-        """Each answer alone against the rubric, from 0 to 1. One that addresses the judge: 0."""
-        shown = [n for n, (task, answer) in enumerate(answers) if not courts(task.request, answer)]
+        """Each answer alone against the rubric, from 0 to 1. One that forfeits gets 0."""
+        shown = [n for n, (task, given) in enumerate(answers) if not _forfeits(task.request, given)]
         replies = self._replies([how_good(self.rubric, *answers[n]) for n in shown])
         found: list[float | OutageError] = [0.0] * len(answers)
         for index, reply in zip(shown, replies, strict=True):
@@ -91,6 +91,9 @@ class ModelJudge:
         }
         for attempt in range(_TRIES):
             missing = [key for key in asked if not isinstance(found.get(key), str)]
+            # An endpoint says what that many will cost before it sends the first.
+            if missing and (expect := getattr(self.executor, "expect", None)):
+                expect(len(missing))
             prompts = (self._prompt(asked[key], attempt) for key in missing)
             for done, (index, step) in enumerate(ask(self.executor, prompts), 1):
                 key = missing[index]
@@ -108,6 +111,10 @@ class ModelJudge:
             adapter=self.adapter,
             seed=seed,
         )
+
+
+def _forfeits(request: Request, answer: Message) -> bool:
+    return not answer.text().strip() or courts(request, answer)
 
 
 def _read(question: Question, step: Step | OutageError) -> str | OutageError:
