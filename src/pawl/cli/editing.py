@@ -1,13 +1,18 @@
 """Pairs that come from a person, and pairs that leave."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from pawl.cli.options import AsJson, Commands, Ref, workspace
-from pawl.cli.terminal import say, say_json
+from pawl.cli.terminal import progress, say, say_json
 from pawl.core.digests import short
+from pawl.core.errors import InputError
+
+if TYPE_CHECKING:
+    from pawl.workspace.workspace import Workspace
 
 
 def commit(
@@ -42,6 +47,46 @@ def commit(
         model=model,
         key_env=key_env,
     )
+    _say_candidate(opened, pair, as_json)
+
+
+def import_hcp(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="An HCP file, or a folder with an hcp.toml.")],
+    as_json: AsJson = False,
+) -> None:
+    """Make a candidate of an HCP file. Nothing in it runs until you trust it."""
+    opened = workspace(context)
+    _say_candidate(opened, opened.import_hcp(file), as_json)
+
+
+def trust(
+    context: typer.Context,
+    ref: Ref = "live",
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    revoke: Annotated[bool, typer.Option("--revoke", help="Take the trust back.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Let a pair's functions, MCP servers and hooks run. Shows them first."""
+
+    def confirm(lines: list[str]) -> bool:
+        for line in lines:
+            progress.note(line)
+        if not yes and not sys.stdin.isatty():
+            mend = f"Read the above, then run `pawl trust {short(pair)} --yes`."
+            raise InputError("nothing was trusted: there is no terminal to ask on", mend=mend)
+        return yes or typer.confirm("\nAll this would run with your rights. Trust it?", err=True)
+
+    opened = workspace(context)
+    pair = opened.resolve(ref)
+    trusted = opened.trust(pair, confirm=confirm, revoke=revoke)
+    if as_json:
+        say_json({"pair": pair, "trusted": trusted})
+    else:
+        say(f"{short(pair)} {'may run' if trusted else 'is not trusted'}.")
+
+
+def _say_candidate(opened: "Workspace", pair: str, as_json: bool) -> None:
     if as_json:
         say_json({"pair": pair})
     elif pair == opened.status().live:
@@ -65,4 +110,4 @@ def export(
         say(f"Wrote {folder}. Its README.md says how to run it.")
 
 
-COMMANDS: Commands = {"commit": commit, "export": export}
+COMMANDS: Commands = {"commit": commit, "import": import_hcp, "trust": trust, "export": export}

@@ -2,8 +2,9 @@
 
 from dataclasses import asdict
 
+from pawl.core.equipment import Equipment
 from pawl.core.executors import Dialect
-from pawl.core.harness import Examples, Specialist
+from pawl.core.harness import Examples, Harness, Specialist
 from pawl.core.messages import Request, user
 from pawl.core.record import Json
 from pawl.harness import neighbours, quotes
@@ -11,8 +12,36 @@ from pawl.harness.agent import Agent
 from pawl.harness.schemas import arguments_of, is_text
 from pawl.harness.spelling import Framed, spell_json, speller_for
 
+_CARRIED: tuple[str, ...] = (
+    "name",
+    "description",
+    "prompt",
+    "tools",
+    "listing",
+    "spelling",
+    "examples",
+)
+_CARRIED += ("constraint", "sampling")
+_NAMES = {"python": "Python tools", "servers": "MCP servers", "provider": "provider options"}
+
+
+def not_carried(harness: Harness) -> list[str]:
+    """The parts that bear on an answer, and that `flatten` leaves out."""
+    plain = _carried(harness.default)
+    parts = [name for name, value in harness.default if value != getattr(plain, name)]
+    given = harness.equipment
+    # The tools that the script knows have already been through the policy.
+    blank = Equipment(allow=given.allow, safe=given.safe, files=given.files, env=given.env)
+    parts += [_NAMES.get(name, name) for name, value in given if value != getattr(blank, name)]
+    return parts + ["other specialists"] * (len(harness.specialists) > 1)
+
+
+def _carried(specialist: Specialist) -> Specialist:
+    return Specialist(**{name: getattr(specialist, name) for name in _CARRIED})
+
 
 def flatten(specialist: Specialist, dialect: Dialect) -> Json:
+    specialist = _carried(specialist)
     constraint, examples = specialist.constraint, specialist.examples
     agent = Agent(specialist.model_copy(update={"examples": Examples()}), None, dialect, None)
     # An empty request has nothing to quote. In the grammar of the other, "x" marks the place.

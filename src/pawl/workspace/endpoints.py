@@ -13,6 +13,8 @@ from pawl.engine.endpoint.settings import EndpointSettings
 Endpoints = Mapping[str, EndpointSettings]
 
 _MARK = "endpoint:"
+_OWN = "harness"
+"""Stands for a server that the harness names by a variable, and `pawl.toml` does not list."""
 
 
 def base_of(name: str) -> str:
@@ -27,6 +29,8 @@ def endpoint_of(base: str) -> str | None:
 def base_for(harness: Harness, before: str, known: Endpoints) -> str:
     """The endpoint that `model.provider` names, and else the base that was run `before`."""
     name = harness.equipment.provider.name
+    if harness.equipment.provider.base_url_env:
+        return base_of(name if name in known else _OWN)
     if name in known or (name and endpoint_of(before)):
         settings_of(name, known)
         return base_of(name)
@@ -39,7 +43,9 @@ def on_endpoint(harness: Harness, name: str, model: str) -> Harness:
         mend = "Give --model NAME, as the server knows it."
         raise InputError("an endpoint needs the name of a model", mend=mend)
     free = tuple(s.model_copy(update={"constraint": Constraint()}) for s in harness.specialists)
-    provider = harness.equipment.provider.model_copy(update={"name": name})
+    provider = harness.equipment.provider.model_copy(
+        update={"name": name, "base_url_env": "", "api_key_env": ""}
+    )
     equipment = harness.equipment.model_copy(update={"provider": provider})
     return harness.model_copy(update={"model": model, "specialists": free, "equipment": equipment})
 
@@ -62,6 +68,16 @@ def find_or_name(given: str, key_env: str | None, known: Endpoints) -> tuple[str
     names = ["default"] if not known else []
     names += [host or "endpoint", *(f"{host}-{n}" for n in range(2, len(known) + 2))]
     return next(name for name in names if name not in known), settings
+
+
+def at_url(name: str, url: str, known: Endpoints) -> EndpointSettings:
+    """For a harness's own URL. The limits under its name hold, but that key is not for this URL."""
+    limits = known[name].model_dump(exclude={"url", "key_env"}) if name in known else {}
+    try:
+        return EndpointSettings(url=url, **limits)
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise InputError(f"the harness's model.base_url: {cause}") from None
 
 
 def settings_of(name: str, known: Endpoints) -> EndpointSettings:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+import textwrap
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from pawl.core.harness import Examples
 from pawl.core.pairs import Adapter
 from pawl.core.record import Json
 from pawl.engine import peft_layout
-from pawl.harness.flatten import flatten
+from pawl.harness.flatten import flatten, not_carried
+from pawl.workspace.endpoints import endpoint_of
 from pawl.workspace.runtime import Runtime
 
 _README = """\
@@ -26,12 +28,23 @@ Exported from Pawl. It runs on `{base}`, and needs nothing of Pawl.
 |---|---|
 | `hcp.toml` | The whole harness, as one portable HCP file |
 | `adapters/` | The LoRA weights in PEFT's layout, if the pair has any |
-| `example.py` | Runs the pair with plain `peft`, and gives the answers of `pawl ask` |
+| `example.py` | Runs the pair with plain `peft`, {likeness} |
 | `example.json`, `examples.safetensors` | The harness, worked out for that script |
 
 The verdict was on the whole pair. The adapter under another prompt, or without the examples and
 the output constraint, is something else and may score lower. A harness with examples holds rows
 of your data.
+{partly}"""
+_PARTLY = (
+    "example.py makes one call of the model. It does not carry the pair's {parts}, so its answers "
+    "may differ from those that were judged. hcp.toml holds them all, and `pawl import` runs it."
+)
+_SERVED = """\
+# Pair {pair}
+
+Exported from Pawl. It runs on `{model}` behind a server, so there are no weights to export.
+`hcp.toml` is the whole harness, as one portable HCP file, with no URL or key. A harness with
+examples holds rows of your data.
 """
 
 
@@ -48,10 +61,17 @@ def export(runtime: Runtime, pair: str, folder: Path) -> None:
 
 
 def _write(runtime: Runtime, pair: str, folder: Path) -> None:
-    parts, specialist = runtime.pairs.get(pair), runtime.pairs.harness(pair).default
+    parts, harness = runtime.pairs.get(pair), runtime.pairs.harness(pair)
+    (folder / "hcp.toml").write_bytes(runtime.store.get(parts.harness))
+    if endpoint_of(parts.base):
+        readme = _SERVED.format(pair=pair, model=harness.model)
+        (folder / "README.md").write_text(readme, encoding="utf-8")
+        return
+    specialist, left_out = harness.default, not_carried(harness)
+    if partly := _PARTLY.format(parts=", ".join(left_out)) if left_out else "":
+        runtime.progress.note(partly)
     engine, revision = runtime.engine, runtime.base.revision
     base = runtime.config.base.model if revision else str(runtime.base.folder.resolve())
-    (folder / "hcp.toml").write_bytes(runtime.store.get(parts.harness))
     for name, digest in parts.adapters.items():
         adapter = runtime.store.get_adapter(digest)
         config = peft_layout.without_rslora(adapter.config) | {"base_model_name_or_path": base}
@@ -71,7 +91,12 @@ def _write(runtime: Runtime, pair: str, folder: Path) -> None:
     texts = {
         "example.json": json.dumps(spec | flat, ensure_ascii=False, indent=1),
         "example.py": (files("pawl.engine.exported") / "example.py").read_text(encoding="utf-8"),
-        "README.md": _README.format(pair=pair, base=base),
+        "README.md": _README.format(
+            pair=pair,
+            base=base,
+            likeness="in part: see below" if partly else "and gives the answers of `pawl ask`",
+            partly=partly and f"\n{textwrap.fill(partly, 100)}\n",
+        ),
     }
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8")

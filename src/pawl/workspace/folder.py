@@ -6,12 +6,14 @@ from pawl.core.digests import short
 from pawl.core.errors import InputError
 from pawl.core.harness import Harness
 from pawl.core.progress import Progress
-from pawl.harness.hcp.folder import read_hcp, write_folder
-from pawl.harness.hcp.portable import not_run
+from pawl.harness.hcp.folder import read_hcp, read_path, write_folder
+from pawl.harness.hcp.kept import not_run
 from pawl.store.store import Store
 from pawl.trial.pairs import Pairs
+from pawl.workspace import trusting
 from pawl.workspace.config import CONFIG, HARNESS, Config, read_toml
-from pawl.workspace.endpoints import base_for, endpoint_of
+from pawl.workspace.endpoints import Endpoints, base_for, endpoint_of
+from pawl.workspace.importing import fitted
 
 
 class Folder:
@@ -26,9 +28,12 @@ class Folder:
         """Whether it holds anything that no pair does."""
         refs = self._store.ledger.refs()
         try:
-            harness = self.read()
+            reading = read_path(self.path)
         except InputError:
             return self.path.exists()
+        harness = reading.harness
+        if not trusting.holds(self._store, harness, reading.private):
+            return True
         return all(harness != self._pairs.harness(refs[name]) for name in ("folder", "live"))
 
     def committed_edit(self) -> str | None:
@@ -52,8 +57,8 @@ class Folder:
 
     def candidate(self) -> tuple[str, Harness]:
         """The base that these files are for, and their harness."""
-        harness, live = self.read(), self._store.ledger.refs()["live"]
-        parts, before = self._pairs.get(live), self._pairs.harness(live)
+        reading, live = read_path(self.path), self._store.ledger.refs()["live"]
+        harness, parts, before = reading.harness, self._pairs.get(live), self._pairs.harness(live)
         names = [specialist.name for specialist in before.specialists]
         if [specialist.name for specialist in harness.specialists] != names:
             raise InputError(
@@ -61,16 +66,14 @@ class Folder:
                 file=self.path,
                 mend=f"Keep {', '.join(map(repr, names))}.",
             )
-        known = read_toml(self.path.parent / CONFIG, Config).endpoints
-        base = base_for(harness, parts.base, known)
+        base = base_for(harness, parts.base, self._endpoints())
         if harness.model != before.model and not endpoint_of(base):
             raise InputError(
                 f"the base is frozen: this workspace runs {before.model}",
                 file=self.path,
                 mend="Restore model.id. For another base, make a workspace with --base.",
             )
-        if idle := not_run(harness):
-            self._progress.note(f"Kept, but not run: {', '.join(idle)}.")
+        self._take_in(harness, reading.private)
         if self._store.ledger.ref("folder") != live and not self.committed_edit():
             self._progress.note(
                 "These files are older than the live pair. `pawl diff` shows all that they would "
@@ -87,3 +90,31 @@ class Folder:
             body, blobs = {"pair": pair, "from": live}, self._pairs.blobs(pair)
             self._store.ledger.append("commit", body, blobs=blobs, refs={"folder": pair})
         return pair
+
+    def import_file(self, file: Path) -> str:
+        """A candidate of an HCP file and the live weights. The folder stays as it is."""
+        reading, live = read_path(file, confined=True), self._store.ledger.refs()["live"]
+        parts, before = self._pairs.get(live), self._pairs.harness(live)
+        harness = fitted(reading.harness, before, self._endpoints(), file)
+        if reading.harness.model not in ("", harness.model):
+            named = reading.harness.model
+            self._progress.note(f"The file names {named}. Here it runs on {harness.model}.")
+        base = base_for(harness, parts.base, self._endpoints())
+        self._take_in(harness, reading.private)
+        pair = self._pairs.put(base, harness, parts.adapters if base == parts.base else {})
+        body = {"pair": pair, "from": live}
+        if pair != live and all(e.body != body for e in self._store.ledger.entries("import")):
+            self._store.ledger.append("import", body, blobs=self._pairs.blobs(pair))
+        return pair
+
+    def _endpoints(self) -> Endpoints:
+        return read_toml(self.path.parent / CONFIG, Config).endpoints
+
+    def _take_in(self, harness: Harness, private: dict[str, str]) -> None:
+        if idle := not_run(harness):
+            self._progress.note(f"Kept, but not run: {', '.join(idle)}.")
+        trusting.offer(self._store, harness, private)
+        if private:
+            self._progress.note(
+                f"A pair holds no URL or secret. In their place it names {', '.join(private)}."
+            )

@@ -14,8 +14,9 @@ from pawl.store.store import Store
 from pawl.trial.embeddings import CachedEmbedder
 from pawl.trial.pairs import Pairs
 from pawl.workspace.config import CONFIG, Config, read_toml
-from pawl.workspace.endpoints import endpoint_of, settings_of
+from pawl.workspace.endpoints import at_url, endpoint_of, settings_of
 from pawl.workspace.plans import TRAINING
+from pawl.workspace.trusting import model_address
 
 if TYPE_CHECKING:
     from pawl.engine.endpoint.client import Client
@@ -125,19 +126,25 @@ class Models:
 
     def _served_for(self, pair: str) -> "Served | None":
         name = endpoint_of(self.pairs.get(pair).base)
-        return None if name is None else self._served(name, self.pairs.harness(pair).model)
+        if name is None:
+            return None
+        harness = self.pairs.harness(pair)
+        address = model_address(self.root, self.store, harness, pair)
+        return self._served(name, harness.model, *(address or ()))
 
-    def _serve(self, name: str, model: str) -> "Served":
+    def _serve(self, name: str, model: str, url: str = "", key: str = "") -> "Served":
         from pawl.workspace.served import Served
 
-        return Served(self._clients(name), model, self.store, self.progress)
+        return Served(self._clients(name, url, key), model, self.store, self.progress)
 
-    def _client(self, name: str) -> "Client":
+    def _client(self, name: str, url: str, key: str) -> "Client":
+        """`url` and `key` are the harness's own, where it names them."""
         from pawl.engine.endpoint.client import Client
         from pawl.workspace.spending import Spending
 
-        settings = settings_of(name, self.config.endpoints)
-        return Client(name, settings, Spending(self.spending_in, name))
+        known = self.config.endpoints
+        settings = at_url(name, url, known) if url else settings_of(name, known)
+        return Client(name, settings, Spending(self.spending_in, name), key)
 
     def _embedder(self, model: Model) -> Embedder:
         load = partial(self._load_embedder, model)

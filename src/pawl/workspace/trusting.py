@@ -37,6 +37,12 @@ def values_for(store: Store, harness: Harness) -> Values:
     return _needed(harness, {name: v for values in sources for name, v in values.items()})
 
 
+def holds(store: Store, harness: Harness, values: Values) -> bool:
+    """Whether nothing that the harness needs is lost if the file that gave `values` is."""
+    needed = _needed(harness, values) if values and program_of(harness) else {}
+    return not needed or needed.items() <= values_for(store, harness).items()
+
+
 def grant(store: Store, harness: Harness, values: Values | None = None) -> None:
     """`values` are those that the person was shown."""
     values = values_for(store, harness) if values is None else values

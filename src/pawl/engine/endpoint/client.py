@@ -28,10 +28,10 @@ class RefusedError(OutageError):
 
 
 class Client:
-    def __init__(self, name: str, settings: EndpointSettings, meter: Meter) -> None:
+    def __init__(self, name: str, settings: EndpointSettings, meter: Meter, key: str = "") -> None:
         self.name, self.settings = name, settings
         self.budget = Budget(name, settings, meter)
-        self._key = read_key(name, settings)
+        self._key = read_key(name, settings, key)
         self._sdk = connect(settings, self._key)
         self._slots = threading.Semaphore(settings.concurrency)
         self._pace = pacing.Pace(settings.requests_per_minute)

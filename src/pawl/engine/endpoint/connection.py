@@ -12,7 +12,13 @@ _HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length
 _OPENAI_HEADERS = {"openai-organization", "openai-project"}
 
 
-def read_key(name: str, settings: EndpointSettings) -> str:
+def read_key(name: str, settings: EndpointSettings, given: str = "") -> str:
+    if given:
+        if not (given.isascii() and given.isprintable()):
+            raise InputError(
+                "the harness's key holds characters that no key has", mend="Correct it."
+            )
+        return given
     variable = settings.key_variable
     key = os.environ.get(variable, "").strip() if variable else ""
     if variable and not (key and key.isascii() and key.isprintable()):

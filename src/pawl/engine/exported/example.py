@@ -91,7 +91,8 @@ class Pair:
             bias = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8)
             return logits.masked_fill(bias[: logits.shape[1]] == 0, -math.inf)
 
-        sampling, stops = self.spec["sampling"], self.spec["stops"]
+        sampling = {"temperature": 0, "top_p": 1, "max_tokens": 256} | self.spec["sampling"]
+        stops = self.spec["stops"]
         chance = {"temperature": sampling["temperature"], "top_p": sampling["top_p"], "top_k": 0}
         written = self.model.generate(
             input_ids=torch.tensor([prompt]),

@@ -3,7 +3,6 @@
 from pawl.core.harness import Harness
 from pawl.harness.hcp.document import Document
 from pawl.harness.hcp.files import embed
-from pawl.harness.hcp.kept import not_run as not_run
 from pawl.harness.hcp.layout import Layout
 from pawl.harness.hcp.reading import read_harness
 from pawl.harness.hcp.text import check_size, encoding

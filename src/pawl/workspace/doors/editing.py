@@ -1,13 +1,13 @@
 """Pairs that come from a person, and pairs that leave."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from pawl.core.digests import short
 from pawl.core.errors import InputError
+from pawl.harness.program import describe, program_of
+from pawl.workspace import trusting
 from pawl.workspace.doors.opened import File, Opened, optional_path
-
-if TYPE_CHECKING:
-    pass
 
 
 class Editing(Opened):
@@ -33,12 +33,52 @@ class Editing(Opened):
             raise InputError("--trained-on goes with an adapter", mend="Give --adapter DIR.")
         with self._store.writer("commit"):
             if given == Brought():
-                return self._folder.commit()
+                return self._made(self._folder.commit())
             learnt = [] if trained_on is None else self._read(trained_on, None, None)
-            return commit_brought(self._runtime, *self._folder.candidate(), given, learnt)
+            pair = commit_brought(self._runtime, *self._folder.candidate(), given, learnt)
+            return self._made(pair)
+
+    def import_hcp(self, file: File) -> str:
+        """Makes a candidate of an HCP file and the live weights. It runs nothing."""
+        with self._store.writer("import"):
+            return self._made(self._folder.import_file(Path(file)))
+
+    def trust(
+        self,
+        ref: str = "live",
+        *,
+        confirm: Callable[[list[str]], bool] | None = None,
+        revoke: bool = False,
+    ) -> bool:
+        """Lets the pair's functions, servers and hooks run as you, and says whether they now may.
+
+        `confirm` is given what would run, in lines, and may decline.
+        """
+        harness = self._pairs.harness(self.resolve(ref))
+        if program_of(harness) is None:
+            self._progress.note("This pair runs no program and names no server.")
+            return True
+        if revoke:
+            with self._store.writer("trust"):
+                trusting.revoke(self._store, harness)
+            return False
+        values = trusting.values_for(self._store, harness)
+        if confirm is not None and not confirm(list(describe(harness.equipment, values))):
+            return not trusting.awaits_trust(self._store, harness)
+        with self._store.writer("trust"):
+            trusting.grant(self._store, harness, values)
+        return True
 
     def export(self, ref: str, folder: File) -> None:
         """Writes the pair in a form that runs without Pawl."""
         from pawl.workspace.exporting import export
 
         export(self._runtime, self.resolve(ref), Path(folder))
+
+    def _made(self, pair: str) -> str:
+        if trusting.awaits_trust(self._store, self._pairs.harness(pair)):
+            self._progress.note(
+                "It runs programs or names a server, and that has changed or is new. "
+                f"`pawl trust {short(pair)}` shows what, and asks."
+            )
+        return pair
