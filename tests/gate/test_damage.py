@@ -47,6 +47,12 @@ def test_an_altered_fact_is_found_with_its_place(old, new, kind, was, now):
     assert (TEXT[slice(*change.expected)], answer[slice(*change.answer)]) == (was, now)
 
 
+def test_a_name_that_opens_a_sentence():
+    text = "Alice paid the bill. However, it came late."
+    assert damage(text, text, text.replace("Alice", "Alicia")).altered
+    assert not damage(text, text, text.replace("However", "Sadly").replace("Alice", "She")).altered
+
+
 def test_numbers_that_change_places_are_altered():
     answer = TEXT.replace("1,200", "X").replace("35", "1,200").replace("X", "35")
     assert [change.kind for change in damage(TEXT, TEXT, answer).changes] == ["number"] * 2

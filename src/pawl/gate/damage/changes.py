@@ -117,6 +117,8 @@ def _not_among(gone: Sequence[Token], found: Counter[str]) -> Iterator[Token]:
 def _swapped(gone: Sequence[Token], new: Sequence[Token]) -> list[Token]:
     """Facts with another in their place. Two that changed places are both still in the text."""
     kinds, keys = {token.fact for token in new}, {token.key for token in new}
+    if len(gone) == len(new) == 1 and gone[0].may_be_name and new[0].may_be_name:
+        return [gone[0]._replace(fact="name")]
     return [t for t in gone if t.fact and t.key not in keys and t.fact in kinds]
 
 

@@ -24,6 +24,11 @@ _SAME = {"n't": "not", "n’t": "not", "ca": "can", "wo": "will"} | {
     word: str(number) for word, number in NUMBER_WORDS.items()
 }
 _SENTENCE_ENDS = re.compile(r"[.!?:\n\"“*#>|•-]")
+_OPENERS = """he she they his her their who what when where why how which if as but or because while
+    after before since until although though however therefore thus moreover besides meanwhile
+    each every all both many most much few several other another on by from during over under
+    now next first last later today here yes let dear"""
+_USUAL = SMALL_WORDS | frozenset(_OPENERS.split())
 _TITLES = frozenset(("mr", "mrs", "ms", "dr", "prof", "st"))
 
 
@@ -33,6 +38,8 @@ class Token(NamedTuple):
     start: int
     end: int
     fact: Fact | None
+    may_be_name: bool
+    """It has a capital that may be only the sentence's, and is no usual opening word."""
 
 
 def tokens(text: str) -> list[Token]:
@@ -46,6 +53,7 @@ def tokens(text: str) -> list[Token]:
         if keys[at - 1] in _TITLES
         or not _SENTENCE_ENDS.search(text, matches[at - 1].end(), match.start())
     }
+    lower = {key for key, match in zip(keys, matches, strict=True) if match[0].islower()}
     found = []
     for match, plain in zip(matches, keys, strict=True):
         key = _SAME.get(plain, plain)
@@ -56,7 +64,8 @@ def tokens(text: str) -> list[Token]:
             key, fact = "not", "negation"
         elif plain in names and match[0][0].isupper():
             fact = "name"
-        found.append(Token(key, match.start(), match.end(), fact))
+        odd = not fact and match[0].istitle() and plain not in lower and plain not in _USUAL
+        found.append(Token(key, match.start(), match.end(), fact, odd or fact == "name"))
     return found
 
 
