@@ -1,6 +1,8 @@
 import pytest
 
+from pawl import Workspace
 from pawl.engine.endpoint import pacing
+from tests import scripted
 from tests.servers import Server
 
 
@@ -16,3 +18,21 @@ def serve(monkeypatch):
     yield start
     for server in started:
         server.close()
+
+
+@pytest.fixture
+def on(tmp_path, notes):
+    """Makes a workspace of `scripted.sorting_rows` whose `g0` runs on a server."""
+    opened = []
+
+    def make(server, *, rows=150, name="work", settings="", **options):
+        data = scripted.write_csv(tmp_path / "data.csv", scripted.sorting_rows(rows))
+        options |= {"endpoint": server.url, "model": "m", "progress": notes}
+        opened.append(Workspace.init(tmp_path / name, data, **options))
+        with (tmp_path / name / "pawl.toml").open("a") as config:
+            config.write(settings + "\n")
+        return opened[-1]
+
+    yield make
+    for workspace in opened:
+        workspace.close()

@@ -20,11 +20,6 @@ def sorter(body):
     return dict(ROWS).get(question(body), "probe") if knows else "fruit"
 
 
-@pytest.fixture
-def on(start):
-    return lambda server, **more: start(ROWS, base=None, endpoint=server.url, model="m", **more)
-
-
 def test_g0_sends_exactly_the_users_request(serve, on, tmp_path, notes):
     server = serve(sorter)
     (tmp_path / "prompt.txt").write_text("Know it.\n")
@@ -109,7 +104,7 @@ def talker(voice, noise, chance):
 def test_probes_tolerate_noise_and_notice_another_model(serve, on, notes, noise):
     chance = random.Random(0)
     server = serve(talker("a", noise, chance))
-    workspace = on(server, settings="")
+    workspace = on(server)
     runtime, pair = workspace._runtime, workspace.resolve("live")
     first = runtime.check_executor(pair)
     assert all(runtime.check_executor(pair) == first for _ in range(4))

@@ -63,12 +63,12 @@ def _judge(
     body |= {"pair": baseline} | rulebook.terms(store, *contracts.read(base.root))
     store.ledger.append("init", body, blobs=blobs, refs={"live": baseline, "g0": baseline})
 
-    runtime = Runtime(base.root, store, pairs, progress)
-    runtime.config = sides.config
-    if (root / STORE).is_dir():
-        runtime.spending_in = root / STORE
-    tasks = [] if pair == baseline else _tasks(root, base, contract, runtime)
-    verdict = open_gate(runtime).regression(pair, baseline, tasks, margin)
+    # A store that came with the branch would be the pull request's word.
+    own = root / STORE if (root / STORE).is_dir() and not base.tracks(STORE) else None
+    with closing(Runtime(base.root, store, pairs, progress)) as runtime:
+        runtime.config, runtime.spending_in = sides.config, own or store.path
+        tasks = [] if pair == baseline else _tasks(base, contract, runtime, own)
+        verdict = open_gate(runtime).regression(pair, baseline, tasks, margin)
     excused = verdict.verdict == "inconclusive" and not contract.regression.inconclusive_blocks
     return PullRequestResult(verdict, blocks=verdict.verdict != "pass" and not excused)
 
@@ -87,8 +87,7 @@ def _take_rules(base: Revision, progress: Progress) -> tuple[Config, Contract]:
     programs = [file for file in specs if file.endswith(".py")]
     for file in programs:
         base.take(str(Path(file).parent))  # It may import what stands beside it.
-    cases = [judge.cases for judge in contract.judges.values() if judge.cases]
-    rules = [CONFIG, CONTRACT, *programs, *cases, *contract.safety.files, contract.regression.file]
+    rules = [CONFIG, CONTRACT, *programs, *contract.files, contract.regression.file]
     for name in rules:
         base.take(name)
     progress.note(f"The baseline and the rules are those of {base.name} ({short(base.commit)}).")
@@ -99,7 +98,7 @@ def _take_rules(base: Revision, progress: Progress) -> tuple[Config, Contract]:
     return config, contract
 
 
-def _tasks(root: Path, base: Revision, contract: Contract, runtime: Runtime) -> list[Task]:
+def _tasks(base: Revision, contract: Contract, runtime: Runtime, own: Path | None) -> list[Task]:
     file = base.take(contract.regression.file)
     if not file.is_file():
         raise InputError(
@@ -108,10 +107,10 @@ def _tasks(root: Path, base: Revision, contract: Contract, runtime: Runtime) -> 
             f"{CONTRACT}, and merge that first.",
         )
     tasks = regression.read_regression(file, runtime.config.data, runtime.progress)
-    if not (root / STORE / "ledger.db").is_file():
+    if own is None:
         return tasks
-    with closing(Store.open(root / STORE)) as own:
-        sealed = {task.id for task in sets.load_set(own, "sealed")}
+    with closing(Store.open(own)) as store:
+        sealed = {task.id for task in sets.load_set(store, "sealed")}
     if found := sum(task.id in sealed for task in tasks):
         runtime.progress.note(
             f"Warning: {found:,} regression tasks are sealed in this workspace, and are left out. "

@@ -10,6 +10,7 @@ from pawl.core.tasks import Task
 from pawl.store import task_lists
 from pawl.store.disk import too_new, writing
 from pawl.store.store import Store
+from pawl.tasks.checkers.load import check_references
 from pawl.tasks.reading.text import read_text
 from pawl.workspace import intake
 from pawl.workspace.config import Data
@@ -32,6 +33,7 @@ def read_regression(file: Path, data: Data, progress: Progress) -> list[Task]:
     """A file from `write_regression`, or any file that `init` reads."""
     if not _is_ours(file):
         tasks = intake.read(file, None, None, progress, like=data).tasks
+        check_references(data.checker, tasks)
         # As at `init`, a system message or tools that the rows share are the harness's to give.
         return intake.Shared.find(tasks)[0].strip(tasks)
     lines, at = read_text(file).split("\n"), 1

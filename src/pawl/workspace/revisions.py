@@ -57,8 +57,12 @@ class Revision:
         path = str(self._workspace / name)
         return self._run("diff", "--quiet", self.commit, "--", path).returncode == 1
 
+    def tracks(self, name: str) -> bool:
+        """Whether the working tree's branch holds anything at this path."""
+        return bool(self._git("ls-files", "--", str(self._workspace / name)))
+
     def ignores(self, name: str) -> bool:
-        path = (self._workspace / name).relative_to(self._top).as_posix()
+        path = str(self._workspace / name)
         return bool(self._git("ls-files", "-oi", "--exclude-standard", "--", path))
 
     def is_ahead(self) -> bool:

@@ -8,12 +8,14 @@ from pawl.core.progress import Progress
 from pawl.engine.files import locate
 from pawl.engine.installed import require_engine
 from pawl.engine.peft_layout import read_adapter
+from pawl.harness.program import program_of
 from pawl.store.store import Store
 from pawl.trial.pairs import Pairs
 from pawl.workspace.candidates import NO_ADAPTERS, admitted
 from pawl.workspace.config import CONFIG, HARNESS, Config
-from pawl.workspace.endpoints import base_of
+from pawl.workspace.endpoints import base_for
 from pawl.workspace.revisions import Revision
+from pawl.workspace.trusting import grant
 
 ADAPTERS = "adapters"
 """Holds a PEFT folder for each specialist that has an adapter, as `export` writes them."""
@@ -53,6 +55,13 @@ class Sides:
                 file=self._root / HARNESS,
                 mend="Restore model.id.",
             )
+        if program_of(after) not in (None, program_of(before)):
+            raise InputError(
+                f"this harness runs programs or names a server that {self._base.name} does not",
+                file=self._root / HARNESS,
+                mend="A person must review that. Merge it apart from the rest of the change.",
+            )
+        grant(self._store, before)
         return self._pair(before, old, theirs), self._pair(after, new, ours)
 
     def _pair(self, harness: Harness, adapters: dict[str, str], folder: Path) -> str:
@@ -70,9 +79,10 @@ class Sides:
             self._progress.note(f"There is no {ADAPTERS}/, so the harness runs on the bare base.")
         return self._pairs.put(files.digest, harness, adapters)
 
-    def _endpoint(self, harness: Harness) -> str | None:
-        name = harness.equipment.provider.name
-        if name not in self.config.endpoints and not self.config.base.model:
+    def _endpoint(self, harness: Harness) -> str:
+        """Empty for a pair on the embedded engine."""
+        name, base = harness.equipment.provider.name, base_for(harness, "", self.config.endpoints)
+        if not base and not self.config.base.model:
             raise InputError(
                 f"model.provider is {name!r}, and {CONFIG} on {self._base.name} has no such "
                 "endpoint",
@@ -80,7 +90,7 @@ class Sides:
                 mend="A pull request cannot send data or keys to a new place. Merge the endpoint's "
                 "table first.",
             )
-        return base_of(name) if name in self.config.endpoints else None
+        return base
 
     def _adapters(self, folder: Path, harness: Harness) -> dict[str, str]:
         names = [specialist.name for specialist in harness.specialists]

@@ -36,13 +36,13 @@ class Budget:
         self._open = 0
         self._settled = threading.Condition()
 
-    def worst_case(self, body: Json) -> float:
+    def _worst_case(self, body: Json) -> float:
         reply = _limit(body) or self._settings.longest_reply
         return self._settings.cost(len(canonical(body)) + _TEMPLATE_TOKENS, reply)
 
     @contextmanager
     def bill(self, body: Json) -> Iterator[Bill]:
-        bill = Bill(held := self.worst_case(body))
+        bill = Bill(held := self._worst_case(body))
         if not self._settings.priced:
             yield bill
             return
