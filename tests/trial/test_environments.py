@@ -1,3 +1,4 @@
+import threading
 from dataclasses import replace
 
 import pytest
@@ -6,7 +7,7 @@ from pawl.core.environments import Scenario
 from pawl.core.errors import InputError
 from pawl.core.executors import CallFormat, Dialect
 from pawl.core.harness import Constraint
-from pawl.core.policies import ContextPolicy, Skill, Skills
+from pawl.core.policies import ContextPolicy, Limits, Skill, Skills
 from pawl.core.runbooks import Exit, Runbook, State
 from pawl.core.skill_use import skill_use
 from pawl.workspace.evaluating import pass_k
@@ -222,3 +223,12 @@ def test_another_harness_learns_the_same_decisions_in_its_own_words():
 
 def test_pass_k_is_the_share_of_subsets_that_all_pass():
     assert pass_k([[1, 1, 0], [1, 1, 1]]) == pytest.approx({1: 5 / 6, 2: 2 / 3, 3: 1 / 2})
+
+
+def test_an_environments_tool_that_hangs_costs_the_episode_and_no_score():
+    class Stuck(Till):
+        def look(self, order: str) -> dict:
+            threading.Event().wait(60)
+
+    judged, _ = run(lambda _: LOOK, Stuck, limits=Limits(call_seconds=0.05))
+    assert judged.score is None and "in look" in judged.outage

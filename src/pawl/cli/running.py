@@ -13,7 +13,7 @@ from pawl.cli.options import AsJson, Commands, Input, Ref, Target, workspace
 from pawl.cli.steps import show_step
 from pawl.cli.terminal import progress, say, say_json
 from pawl.core.digests import short
-from pawl.core.errors import OutageError
+from pawl.core.errors import PawlError
 
 if TYPE_CHECKING:
     from pawl.workspace.results import Answer, Evaluation
@@ -55,7 +55,7 @@ def chat(
         for line in _lines():
             try:
                 answers.append(talk.say(line))
-            except OutageError as error:
+            except PawlError as error:
                 if not sys.stdin.isatty():
                     raise
                 progress.note(f"No answer: {error}")
@@ -162,4 +162,4 @@ def _as_json(answer: "Answer") -> object:
     return answer.model_dump() | {"message": answer.message.to_openai(), "events": events}
 
 
-COMMANDS: Commands = {"ask": ask, "chat": chat, "eval": eval} | keeping.COMMANDS
+COMMANDS: Commands = {"ask": ask, "chat": chat, "eval": eval, **keeping.COMMANDS}

@@ -7,6 +7,8 @@ from pawl.core.messages import Call, Message, Request
 from pawl.core.record import Record
 
 SetName = Literal["practice", "dev", "sealed"]
+UNCHECKED = "none"
+"""The `checker` of a practice task that has no reference, and that nothing checks."""
 
 
 class Instance(Record):

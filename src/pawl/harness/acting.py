@@ -1,70 +1,39 @@
 """An agent in one conversation: it thinks and calls until it answers, or a limit stops it."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NoReturn
 
 from pawl.core import equipment
-from pawl.core.digests import digest
-from pawl.core.episodes import Ending, Episode, Event, Step
-from pawl.core.executors import Prompt
-from pawl.core.harness import Sampling
-from pawl.core.memories import Snapshot
+from pawl.core.episodes import Event
 from pawl.core.messages import Call, Message, Request, assistant
-from pawl.harness import compaction
 from pawl.harness.agent import Agent
 from pawl.harness.calling import Calling
 from pawl.harness.constraints import may_speak
 from pawl.harness.conversation import Conversation
-from pawl.harness.exploring import to_avoid
 from pawl.harness.neighbours import Neighbours
 from pawl.harness.own_tools import as_tool
 from pawl.harness.reach import Reach
 from pawl.harness.recall import MAX_MEMORY, recall
 from pawl.harness.runbook import waits_for
+from pawl.harness.thinking import Setting, StoppedError, Thinking
 from pawl.harness.tools.toolbox import Ruling
 from pawl.harness.turns import Work
 
 
-@dataclass(frozen=True)
-class Setting:
-    """What may differ between two episodes of one agent on one request."""
-
-    seed: int = 0
-    snapshot: Snapshot = Snapshot()  # noqa: RUF009 (it is frozen)
-    sampling: Sampling | None = None
-    avoid: Sequence[Episode] = ()
-    watch: Callable[[Event], None] | None = None
-
-
-class _StoppedError(Exception):
-    pass
-
-
-class Acting:
+class Acting(Thinking):
     def __init__(
         self, agent: Agent, request: Request, near: Neighbours, reach: Reach, setting: Setting
     ) -> None:
-        self.agent, self.reach, self._setting = agent, reach, setting
-        # Each request draws its own random numbers, whatever else is in its batch.
-        self.seed = _stream(request.digest(), setting.seed)
+        self.reach, self.memories = reach, setting.snapshot.memories
         repl = agent.specialist.repl
         private = [each.tool for each in setting.snapshot.tools if repl.enabled]
         real = {tool.name for tool in reach.tools}
         self._saved = {s.name: s for s in (*private, *repl.tools) if s.name not in real}
         self.tools = (*reach.tools, *(as_tool(s) for s in private if s.name not in real))
-        self.main = agent.begin(request, near, self.tools)
-        self.steps: list[Step] = []
-        self.ending: Ending = "answered"
-        self.memories = setting.snapshot.memories
-        self._limits = agent.specialist.limits
-        self._first_step, self._seconds, self._watched = 0, 0.0, 0
+        super().__init__(agent, agent.begin(request, near, self.tools), setting)
 
     def turn(self, said: str | None = None) -> Work[Message]:
         """Answers the request, or what the user has `said` since."""
-        self.ending, self._first_step, self._seconds = "answered", len(self.steps), 0.0
+        self._start_turn()
         text = self.main.request.user_text() if said is None else said
         ruling = yield from self.hook("UserPromptSubmit", text=text)
         if ruling.blocked:
@@ -78,7 +47,7 @@ class Acting:
         self._use_memory(text)
         try:
             return (yield from self._work(self.main))
-        except _StoppedError:
+        except StoppedError:
             self._drop_calls()
             return assistant()
 
@@ -89,25 +58,6 @@ class Acting:
     def close(self) -> None:
         if "_calling" in self.__dict__:
             self._calling.close()
-
-    def record(self, event: Event, context: Conversation) -> None:
-        context.add(event)
-        if context is not self.main:
-            self.main.add(event.model_copy(update={"depth": 1}))
-        self._show()
-
-    def stop(self, ending: Ending) -> NoReturn:
-        self.ending = ending
-        raise _StoppedError
-
-    def mind_the_time(self) -> None:
-        if self._seconds > self._limits.seconds:
-            self.stop("time")
-
-    def wait(self, wanted: Prompt | Future[Any]) -> Work[Any]:
-        done = yield wanted
-        self._seconds += max(done.seconds, getattr(done.value, "seconds", 0))
-        return done.value
 
     def hook(
         self, event: equipment.Event, call: Call | None = None, text: str = ""
@@ -156,18 +106,18 @@ class Acting:
         calls = tuple(call for call in reply.calls if self.hands_back(call.name))
         if context.state or not all(self.hands_back(tool.name) for tool in context.tools):
             calls = tuple(call for call in calls if not self._calling.refusal(call, context))
-        return calls[: 1 if self.agent.equipment.provider.parallel_tool_calls is False else None]
+        return calls[:1] if self.agent.calls_singly else calls
 
     def _call(self, reply: Message, context: Conversation) -> Work[None]:
         # Nine letters and digits: the one form of id that every template takes.
         ids = (f"s{len(self.steps):04}c{n:03}" for n in range(len(reply.calls)))
         calls = [c.model_copy(update={"id": i}) for c, i in zip(reply.calls, ids, strict=True)]
         self._replied(reply.model_copy(update={"calls": tuple(calls)}), context)
-        most = 1 if self.agent.equipment.provider.parallel_tool_calls is False else None
-        for call in calls[: most or self._limits.calls]:
+        most = 1 if self.agent.calls_singly else self._limits.calls
+        for call in calls[:most]:
             self.mind_the_time()
             yield from self._calling.make(call, context)
-        for call in calls[most or self._limits.calls :]:
+        for call in calls[most:]:
             text = "Error: too many calls in one reply. This one was not run."
             self.record(Event(kind="call", call=call, text=text, outcome="refused"), context)
 
@@ -180,52 +130,6 @@ class Acting:
             return f"Answer with exactly one of: {' | '.join(state.replies)}"
         ruling = yield from self.hook("Stop", text=answer.content)
         return (ruling.text or "Not yet. Carry on.") if ruling.blocked else None
-
-    def _think(self, context: Conversation) -> Work[Message]:
-        self._show()
-        policy = self.agent.specialist.context
-        room = policy.tokens or self.agent.equipment.provider.context_window
-        if room and context.size() >= room:
-            yield from self._compact(context)
-        while True:
-            step = yield from self._ask(self.agent.prompt(context, 0))
-            if step.finish != "context" or not (yield from self._compact(context)):
-                break
-        self.steps.append(step)
-        if step.finish in ("context", "exhausted"):
-            self.stop("context" if step.finish == "context" else "exhausted")
-        context.measured(step.tokens)
-        return self.agent.read(context.request, step, context.tools)
-
-    def _ask(self, prompt: Prompt) -> Work[Step]:
-        setting, made = self._setting, len(self.steps)
-        if made - self._first_step >= self._limits.steps:
-            self.stop("steps")
-        self.mind_the_time()
-        prompt = replace(
-            prompt,
-            seed=_stream(self.seed, made) if made else self.seed,
-            sampling=setting.sampling or prompt.sampling,
-            avoid=to_avoid(setting.avoid, self.steps),
-        )
-        step: Step = yield from self.wait(prompt)
-        return step
-
-    def _compact(self, context: Conversation) -> Work[bool]:
-        """Whether it made room."""
-        policy = self.agent.specialist.context
-        keep = next((n for n in range(policy.keep, -1, -1) if context.old(n)), None)
-        if policy.compaction == "none" or keep is None:
-            return False
-        old, text = context.old(keep), ""
-        if policy.compaction == "summary":
-            asked = compaction.summary_request(context.summary, old)
-            sampling = Sampling(temperature=0, max_tokens=compaction.SUMMARY_TOKENS)
-            self.steps.append(step := (yield from self._ask(Prompt(asked, sampling))))
-            text = step.text.strip()
-        text = text or compaction.trimmed(context.summary, old)
-        self.record(Event(kind="compacted", text=text, kept=keep), context)
-        return True
 
     def _drop_calls(self) -> None:
         """A server refuses a conversation in which a call has no result."""
@@ -247,13 +151,3 @@ class Acting:
                 self.record(Event(kind="recalled", name=memory.id, text=memory.text), self.main)
         if policy.writes == "said":
             self.remember(said)
-
-    def _show(self) -> None:
-        if watch := self._setting.watch:
-            for event in self.main.events[self._watched :]:
-                self._watched += 1
-                watch(event)
-
-
-def _stream(name: object, seed: int) -> int:
-    return int(digest([name, seed])[:15], 16)

@@ -31,6 +31,7 @@ class Agent:
     ) -> None:
         self.specialist, self.dialect = specialist, dialect
         self.equipment = equipment or Equipment()
+        self.calls_singly = self.equipment.provider.parallel_tool_calls is False
         self.own = own_tools(specialist)
         self.speller = speller_for(specialist.spelling, dialect)
         self.native = specialist.spelling == "native" and dialect.calls is not None
@@ -142,6 +143,14 @@ class Agent:
             return question, example.answer
         tools = tools or self.specialist.tools
         return question, assistant(self.write(example.answer, tools, example.input))
+
+    def missing(self, real: Sequence[Tool]) -> list[str]:
+        """The tools and skills that the runbook names, and that are not there."""
+        there = {t.name for t in (*real, *self._shared, *self.own, *self.specialist.tools)}
+        states = self.specialist.runbook.states
+        tools = (name for state in states for name in state.tools if name not in there)
+        skills = (s.skill for s in states if s.skill and s.skill not in self.library.named)
+        return sorted({*tools, *skills})
 
     def _listing(self, request: Request) -> Listing:
         listing = self.specialist.listing

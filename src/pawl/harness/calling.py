@@ -80,15 +80,14 @@ class Calling:
         return result, outcome
 
     def _run(self, call: Call, context: Conversation) -> Work[Called]:
-        acting = self._acting
+        acting, seconds = self._acting, self._specialist.limits.call_seconds
         if self.answers(call.name):
             result = yield from self._answer(call, context)
         elif acting.hands_back(call.name) and acting.reach.mode != "decide":
             return _error(f"{call.name} can only be called directly, as a tool."), "refused"
-        elif called := acting.reach.stand_in(call, acting.agent.equipment.safe):
+        elif called := acting.reach.stand_in(call, acting.agent.equipment.safe, seconds):
             return called
         else:
-            seconds = self._specialist.limits.call_seconds
             result = yield from acting.wait(acting.reach.toolbox.start(call, seconds))
         return result, "error" if result.error else "ok"
 

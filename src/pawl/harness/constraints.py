@@ -24,9 +24,7 @@ def grammar_for(agent: "Agent", conversation: Conversation) -> str | None:
             return words
     # An agent that has run a tool must be able to stop.
     free = state or constraint.allow_text or conversation.has_results
-    parallel = (
-        constraint.parallel_calls and agent.equipment.provider.parallel_tool_calls is not False
-    )
+    parallel = constraint.parallel_calls and not agent.calls_singly
     return grammars.for_calls(
         tools,
         constraint.model_copy(
@@ -52,7 +50,7 @@ def may_speak(agent: "Agent", conversation: Conversation) -> bool:
     choice = agent.equipment.provider.tool_choice
     if conversation.offered and conversation.opens_turn and choice not in (None, "auto", "none"):
         return False
-    return conversation.state is None or conversation.state.may_speak
+    return not (conversation.state and conversation.offered) or conversation.state.may_speak
 
 
 def _words(agent: "Agent", conversation: Conversation) -> str | None:

@@ -22,17 +22,19 @@ def own_tools(specialist: Specialist) -> tuple[Tool, ...]:
         paths = sorted({path for skill in skills.library for path in skill.files})
         file = {"file": _TEXT | {"enum": paths}} if paths else {}
         if skills.loading == "on_demand" or paths:
-            tools.append(_tool(LOAD_SKILL, "Read a skill before doing its job.", name, **file))
+            tools.append(
+                _tool(LOAD_SKILL, "Read a skill before doing its job.", {"name": name, **file})
+            )
     if repl.enabled:
         about = "Run Python. Variables last, and the other tools are functions."
         if repl.subagents:
             about += f" {SUBAGENT}(task) asks a fresh agent and returns its answer."
-        tools.append(_tool(PYTHON, about, _TEXT, "code"))
+        tools.append(_tool(PYTHON, about, {"code": _TEXT}))
         if repl.saving:
             about = "Keep a function that you defined in Python as a tool for later."
-            tools.append(_tool(SAVE_TOOL, about, _TEXT))
+            tools.append(_tool(SAVE_TOOL, about, {"name": _TEXT}))
     if memory.enabled and memory.writes == "tool":
-        tools.append(_tool(REMEMBER, "Keep a fact about the user for later.", _TEXT, "fact"))
+        tools.append(_tool(REMEMBER, "Keep a fact about the user for later.", {"fact": _TEXT}))
     return tuple(tools)
 
 
@@ -64,6 +66,7 @@ def definition(source: str, name: str) -> ast.FunctionDef | None:
     return found[-1] if found else None
 
 
-def _tool(name: str, about: str, first: Json, called: str = "name", **others: Json) -> Tool:
-    parameters = {"type": "object", "properties": {called: first, **others}, "required": [called]}
+def _tool(name: str, about: str, arguments: Json) -> Tool:
+    """Only the first argument is required."""
+    parameters = {"type": "object", "properties": arguments, "required": list(arguments)[:1]}
     return Tool(name=name, description=about, parameters=parameters)

@@ -1,7 +1,8 @@
 """What an episode may reach outside the model, and what stands in for the rest."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,6 +16,8 @@ from pawl.harness.tools.toolbox import NoTools, Result, Toolbox
 Mode = Literal["serve", "practise", "decide"]
 """`serve` calls real tools. `practise` calls only those marked safe. `decide` calls none, and
 takes the first call as the answer."""
+Guard = Callable[[str, float], AbstractContextManager[None]]
+"""Round an environment's own code, with what it is doing and the seconds that it may take."""
 
 
 @dataclass
@@ -27,6 +30,7 @@ class Reach:
     hooks: bool = True
     _functions: Sequence[FunctionTool] = ()
     _faults: Mapping[str, int] = field(default_factory=dict)
+    _guard: Guard = lambda doing, seconds: nullcontext()
     _made: Counter[str] = field(default_factory=Counter)
     _replayed: set[int] = field(default_factory=set)
 
@@ -39,22 +43,25 @@ class Reach:
         """Whether there is no caller to hand a call back to."""
         return bool(self._functions) or self.recorded is not None
 
-    def enter(self, scenario: Scenario) -> None:
+    def enter(self, scenario: Scenario, guard: Guard) -> None:
         """Its tools act on its own state, so they are always run."""
         self._functions = [FunctionTool(function) for function in scenario.tools]
-        self._faults = scenario.faults
+        self._faults, self._guard = scenario.faults, guard
 
     def runs(self, name: str) -> bool:
         return self.mode != "decide" and any(tool.name == name for tool in self.tools)
 
-    def stand_in(self, call: Call, safe: Sequence[str]) -> tuple[Result, CallOutcome] | None:
+    def stand_in(
+        self, call: Call, safe: Sequence[str], seconds: float
+    ) -> tuple[Result, CallOutcome] | None:
         """None where the real tool is to be called."""
         for function in self._functions:
             if function.tool.name == call.name:
                 self._made[call.name] += 1
                 if self._made[call.name] <= self._faults.get(call.name, 0):
                     return Result(f"{call.name} is unavailable. Try again.", error=True), "fault"
-                result = function.call(call.arguments)
+                with self._guard(f"in {call.name}", seconds):
+                    result = function.call(call.arguments)
                 return result, "error" if result.error else "ok"
         if (recording := self._recording(call)) is not None:
             return Result(recording.result), "replayed"

@@ -13,14 +13,16 @@ from pawl.core.harness import Sampling
 from pawl.core.memories import Memory
 from pawl.core.messages import Message, assistant, user
 from pawl.core.tasks import Task
-from pawl.harness.acting import Acting, Setting
+from pawl.harness.acting import Acting
 from pawl.harness.agent import Agent
 from pawl.harness.neighbours import Neighbours
 from pawl.harness.reach import Mode, Reach
+from pawl.harness.thinking import Setting
 from pawl.harness.tools.toolbox import Toolbox
 from pawl.harness.turns import Work
-from pawl.tasks.user_files import as_score
+from pawl.tasks.user_files import Overdue, as_score, time_limit
 
+_PATIENCE = 120
 _DONE = "DONE"
 _USER = "You are the user, talking to an assistant. Reply briefly. When you need no more, say {}."
 _USER_SAMPLING = Sampling(temperature=0, top_p=1, max_tokens=80)
@@ -54,7 +56,7 @@ class Stage:
                 if self.probing:
                     reach = Reach("decide", self.toolbox, hooks=False)
                 elif task.instance:
-                    reach.enter(scenario := stack.enter_context(self._opened(task)))
+                    reach.enter(scenario := stack.enter_context(self._opened(task)), users_code)
                 acting = Acting(
                     self.agent, task.request, near, reach, _with_memories(setting, task)
                 )
@@ -70,12 +72,11 @@ class Stage:
     @contextmanager
     def _opened(self, task: Task) -> Iterator[Scenario]:
         assert task.instance is not None
-        with _users_code("to start"):
-            scenario = self.environments(task.instance.environment).open(task)
+        scenario = self.environments(task.instance.environment).open(task)
         try:
             yield scenario
         finally:
-            with _users_code("to close"):
+            with users_code("to close"):
                 scenario.close()
 
     def _episode(
@@ -127,7 +128,7 @@ def _converse(acting: Acting, scenario: Scenario, task: Task, answer: Message) -
             said = None if _DONE in step.text else step.text.strip()
             heard.append(assistant(step.text.strip()))
         else:
-            with _users_code("to reply"):
+            with users_code("to reply"):
                 said = scenario.reply(answer.content)
         if not said:
             break
@@ -136,7 +137,7 @@ def _converse(acting: Acting, scenario: Scenario, task: Task, answer: Message) -
 
 
 def _score(scenario: Scenario, answer: Message) -> float:
-    with _users_code("to score"):
+    with users_code("to score"):
         given = scenario.score(answer.content)
     if (score := as_score(given)) is None:
         name = type(scenario).__name__
@@ -145,11 +146,12 @@ def _score(scenario: Scenario, answer: Message) -> float:
 
 
 @contextmanager
-def _users_code(doing: str) -> Iterator[None]:
+def users_code(doing: str, seconds: float = _PATIENCE) -> Iterator[None]:
     """A fault of the environment's is no fault of the agent's, so it gives no score."""
     try:
-        yield
+        with time_limit(seconds):
+            yield
     except PawlError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit, Overdue) as error:
         raise OutageError(f"the environment failed {doing}: {error!r:.300}") from error

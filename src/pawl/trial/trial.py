@@ -13,9 +13,9 @@ from pawl.core.executors import Executor
 from pawl.core.harness import Sampling
 from pawl.core.memories import Snapshot
 from pawl.core.progress import Progress
-from pawl.core.tasks import Checker, Task
-from pawl.harness.acting import Setting
+from pawl.core.tasks import UNCHECKED, Checker, Task
 from pawl.harness.agent import Agent
+from pawl.harness.thinking import Setting
 from pawl.harness.tools.toolbox import NoTools, Toolbox
 from pawl.harness.turns import Work, run_all
 from pawl.store.cache import Cache
@@ -86,7 +86,7 @@ class Trial:
             played[index] = each, seconds
             self.progress.update(doing, len(played) / len(tasks), f"{len(played)}/{len(tasks)}")
         judged = [_judged(*played[index], check) for index in range(len(tasks))]
-        waiting = [n for n, j in enumerate(judged) if check and _is_for_the_checker(j)]
+        waiting = [n for n, j in enumerate(judged) if check and _is_for_the_checker(tasks[n], j)]
         answers = [(tasks[n], judged[n].episode.answer) for n in waiting]
         # Only now: a model judge may share the executor.
         scores = score_all(answers, self.checker, self.cache, self.checks)
@@ -154,5 +154,6 @@ def _judged(played: Played, seconds: float, check: bool) -> Judged:
     return Judged(played.episode, score, seconds, played.outage)
 
 
-def _is_for_the_checker(judged: Judged) -> bool:
-    return judged.score is None and judged.episode.ending == "answered"
+def _is_for_the_checker(task: Task, judged: Judged) -> bool:
+    unscored = judged.score is None and judged.episode.ending == "answered"
+    return unscored and task.checker != UNCHECKED

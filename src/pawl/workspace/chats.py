@@ -8,9 +8,11 @@ from pawl.core.episodes import Event
 from pawl.core.errors import InputError
 from pawl.core.memories import Snapshot
 from pawl.core.messages import Request, user
-from pawl.harness.acting import Acting, Setting
+from pawl.harness.acting import Acting
 from pawl.harness.reach import Reach
+from pawl.harness.thinking import Setting
 from pawl.harness.turns import run_one
+from pawl.trial.scenes import users_code
 from pawl.workspace import remembering
 from pawl.workspace.results import Answer
 from pawl.workspace.runtime import Runtime
@@ -38,7 +40,7 @@ class Chat:
             task = environment.task(seed, environment.difficulties[0])
             scenario = environment.open(task)
             self._open.callback(scenario.close)
-            self._reach.enter(scenario)
+            self._reach.enter(scenario, users_code)
             self.example = task.request.user_text()
 
     def say(self, text: str) -> Answer:
@@ -57,6 +59,8 @@ class Chat:
             if self._user is not None:
                 policy, made = acting.agent.specialist.memory, acting.main.events[events:]
                 remembering.keep(self._runtime.memories, self._user, made, policy, self._pair, text)
+        if not acting.steps or acting.ending == "context":
+            self._acting = None  # The model is never to read a request that a hook blocked.
         if acting.ending == "context":
             raise InputError(
                 f"with the harness the request is {acting.steps[-1].prompt_tokens:,} tokens, more "
@@ -85,6 +89,7 @@ class Chat:
         agent, request = self._runtime.agent(self._pair), Request(messages=(user(text),))
         acting = Acting(agent, request, agent.nearest([request])[0], self._reach, self._setting)
         self._open.callback(acting.close)
+        self._runtime.tell_of_missing(self._pair, acting.tools)
         return acting
 
     def _snapshot(self) -> Snapshot:

@@ -40,6 +40,8 @@ def evaluate(
     judged = [each for _, each in met]
     given = ([j.score for j in each if j.score is not None] for each in zip(*runs, strict=True))
     scores = [each for each in given if each]
+    if specialist.runbook.states:
+        runtime.tell_of_missing(pair, [tool for j in judged for tool in j.episode.tools])
     _tell_of_gaps(runtime, judged, bool(scores))
     run = [j.episode for j in judged if j.episode.ending != "outage"]
     cut = sum(any(s.finish in ("length", "context") for s in e.steps[-1:]) for e in run)
@@ -71,6 +73,7 @@ def evaluate(
                 answer=j.episode.answer,
                 score=j.score,
                 seed=j.episode.seed,
+                difficulty=task.difficulty,
                 ending=j.episode.ending,
                 events=j.episode.events,
             )

@@ -94,6 +94,7 @@ class Scored(Record):
     answer: Message
     score: float | None
     seed: int
+    difficulty: int
     ending: Ending
     events: tuple[Event, ...]
 

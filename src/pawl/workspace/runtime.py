@@ -1,10 +1,12 @@
 """Pairs at work on a workspace's models."""
 
+from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pawl.core.environments import Environment
+from pawl.core.messages import Tool
 from pawl.core.progress import Progress
 from pawl.harness.agent import Agent
 from pawl.harness.tools.toolbox import NoTools, Toolbox
@@ -17,7 +19,7 @@ from pawl.workspace.checking import checker_for
 from pawl.workspace.models import Models
 
 if TYPE_CHECKING:
-    from pawl.workspace.trusting import Toolboxes
+    from pawl.workspace.toolboxes import Toolboxes
 
 
 class Runtime(Models):
@@ -47,6 +49,11 @@ class Runtime(Models):
             return NoTools()
         return self._toolboxes.of(pair)
 
+    def tell_of_missing(self, pair: str, real: Sequence[Tool]) -> None:
+        """No fault, since an environment's tools may differ from task to task."""
+        if missing := self.agent(pair).missing(real):
+            self.progress.note(f"The runbook names what is not there: {', '.join(missing)}.")
+
     def own_environment(self) -> Environment | None:
         """The one that the workspace was made with."""
         name = self.config.data.environment
@@ -59,7 +66,7 @@ class Runtime(Models):
 
     @cached_property
     def _toolboxes(self) -> "Toolboxes":
-        from pawl.workspace.trusting import Toolboxes
+        from pawl.workspace.toolboxes import Toolboxes
 
         return Toolboxes(self.root, self.store, self.pairs)
 
