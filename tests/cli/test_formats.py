@@ -51,6 +51,12 @@ def test_a_regression_set_is_labelled_in_every_format():
         assert "Regression set" in text
 
 
+def test_names_can_be_searched_for_and_links_are_not_made():
+    markdown = as_markdown(verdict(guard("damage:altered", "fail", "http://a.b :tada: #12")))
+    assert "| damage:altered |" in markdown
+    assert not any(live in markdown for live in ("://", ":tada:", "#12"))
+
+
 def test_a_comment_fits_a_pull_request():
     clauses = [guard(f"safety:{n}", o, "<" * 5000) for n in range(200) for o in ("fail", "pass")]
     idle = [IDLE.model_copy(update={"name": "<" * 100})] * 100

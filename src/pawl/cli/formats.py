@@ -23,7 +23,7 @@ _CELL_CHARACTERS = 800
 _COMMAND = re.compile(r"(`\w[\w ./=:-]*`)(?!`)")
 _MARKUP = re.compile(r"[\\`*_~\[\]<>&|$]")
 # GitHub makes mentions, references, links and emoji even of escaped text. A word joiner stops it.
-_LINKING = re.compile(r"(?:[@:#]|www(?=\.)|GH(?=-\d))(?=\S)", re.IGNORECASE)
+_LINKING = re.compile(r"@|(?:#|GH-)(?=\d)|:(?=//|[\w+-]+:)|www(?=\.)", re.IGNORECASE)
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 

@@ -110,6 +110,8 @@ def _is_false(value: Any) -> bool:
 
 
 def _notes(columns: Columns, layout: Layout, input: str | None, target: str | None) -> list[str]:
+    if len(columns.all) == 1:
+        return []
     guessed = {}
     if input is None:
         guessed["--input"] = f"{' + '.join(map(quoted, layout.inputs))} as the input"
