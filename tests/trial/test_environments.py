@@ -1,12 +1,16 @@
+import itertools
 import threading
 from dataclasses import replace
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from pawl.core.environments import Scenario
 from pawl.core.errors import InputError
 from pawl.core.executors import CallFormat, Dialect
 from pawl.core.harness import Constraint
+from pawl.core.messages import Tool
 from pawl.core.policies import ContextPolicy, Limits, Skill, Skills
 from pawl.core.runbooks import Exit, Runbook, State
 from pawl.core.skill_use import skill_use
@@ -232,3 +236,37 @@ def test_an_environments_tool_that_hangs_costs_the_episode_and_no_score():
 
     judged, _ = run(lambda _: LOOK, Stuck, limits=Limits(call_seconds=0.05))
     assert judged.score is None and "in look" in judged.outage
+
+
+MOVES = [LOOK, REFUND, LOAD, f"{LOOK}\n\n{REFUND}\n\n{REFUND}", "look\nnumber: 7", "Well?", "ok"]
+GUARDED = (
+    State(
+        name="a", tools=("look", "load_skill"), speaks=True, exits=(Exit(to="b", called="look"),)
+    ),
+    State(name="b", instructions="Pay.", tools=("refund",), exits=(Exit(to="c", called="refund"),)),
+    State(name="c", tools=("look",)),
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(st.lists(st.sampled_from(MOVES), min_size=1, max_size=30), st.integers(0, 3))
+def test_whatever_the_model_writes_the_runbook_holds_and_the_prompts_can_be_made_again(moves, keep):
+    talker = type("Talker", (Till,), {"turns": 5, "reply": lambda *_: "Go on."})
+    context, skills = ContextPolicy(keep=keep), Skills(library=LIBRARY)
+    made = agent(runbook=Runbook(states=GUARDED), skills=skills, context=context)
+    replies = itertools.cycle(moves)
+    judged, asked = run(Player(lambda _: next(replies), window=400), talker, made=made)
+    done = [name for name, outcome in outcomes(judged) if outcome == "ok" and name != "load_skill"]
+    assert done.count("refund") <= 1 and done[:1] != ["refund"]
+    for prompt in asked:
+        roles = [message.role for message in prompt.messages[1:]]
+        assert roles == [["user", "assistant"][n % 2] for n in range(len(roles))]
+    lessons = made.lessons_from(World(Till).task().request, judged.episode)
+    assert [lesson.prompt for lesson in lessons] == [replace(p, seed=0) for p in asked]
+
+
+def test_calls_that_are_handed_back_stop_where_the_state_may_end():
+    tools = (Tool(name="look"), Tool(name="refund"))
+    judged, _ = play(["refund", "look\n\nlook"], tools=tools, runbook=Runbook(states=GUARDED))
+    assert outcomes(judged) == [("refund", "refused")]
+    assert judged.episode.answer.text() == "look({})"

@@ -87,6 +87,11 @@ def assistant(content: str = "", calls: tuple[Call, ...] = ()) -> Message:
     return Message(role="assistant", content=content, calls=calls)
 
 
+def valid_text(text: str) -> str:
+    """Bytes that are not UTF-8 arrive as lone surrogates, which cannot be stored or tokenised."""
+    return text.encode(errors="replace").decode()
+
+
 def answered(waiting: list[Call], result: Message) -> Call | None:
     """Takes from `waiting` the call that a result answers: by its id, or else the first."""
     ids = [call.id for call in waiting]

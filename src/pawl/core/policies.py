@@ -42,7 +42,7 @@ class Repl(Record):
     inline: int = Field(default=600, ge=40)
     """A longer result is kept as a variable, and the model is shown this many characters."""
     subagents: int = Field(default=4, ge=0)
-    """How many an episode may call."""
+    """How many may be called in one turn."""
     saving: bool = False
     """Whether the agent may save a function as a private tool."""
     tools: tuple[SavedTool, ...] = ()

@@ -1,7 +1,5 @@
 """An agent in one conversation: it thinks and calls until it answers, or a limit stops it."""
 
-from functools import cached_property
-
 from pawl.core import equipment
 from pawl.core.episodes import Event
 from pawl.core.messages import Call, Message, Request, assistant
@@ -13,7 +11,7 @@ from pawl.harness.neighbours import Neighbours
 from pawl.harness.own_tools import as_tool
 from pawl.harness.reach import Reach
 from pawl.harness.recall import MAX_MEMORY, recall
-from pawl.harness.runbook import waits_for
+from pawl.harness.runbook import up_to_a_way_out, waits_for
 from pawl.harness.thinking import Setting, StoppedError, Thinking
 from pawl.harness.tools.toolbox import Ruling
 from pawl.harness.turns import Work
@@ -27,13 +25,15 @@ class Acting(Thinking):
         repl = agent.specialist.repl
         private = [each.tool for each in setting.snapshot.tools if repl.enabled]
         real = {tool.name for tool in reach.tools}
-        self._saved = {s.name: s for s in (*private, *repl.tools) if s.name not in real}
+        saved = {s.name: s for s in (*private, *repl.tools) if s.name not in real}
         self.tools = (*reach.tools, *(as_tool(s) for s in private if s.name not in real))
         super().__init__(agent, agent.begin(request, near, self.tools), setting)
+        self._calling = Calling(self, saved)
 
     def turn(self, said: str | None = None) -> Work[Message]:
         """Answers the request, or what the user has `said` since."""
         self._start_turn()
+        self._calling.start_turn()
         text = self.main.request.user_text() if said is None else said
         ruling = yield from self.hook("UserPromptSubmit", text=text)
         if ruling.blocked:
@@ -56,8 +56,7 @@ class Acting(Thinking):
         return (yield from self._work(self.agent.delegate(task, self.main))).content
 
     def close(self) -> None:
-        if "_calling" in self.__dict__:
-            self._calling.close()
+        self._calling.close()
 
     def hook(
         self, event: equipment.Event, call: Call | None = None, text: str = ""
@@ -77,10 +76,6 @@ class Acting(Thinking):
         if self._calling.answers(name) or self.reach.is_closed:
             return False
         return bool(self.main.request.tools) or not self.reach.runs(name)
-
-    @cached_property
-    def _calling(self) -> Calling:
-        return Calling(self, self._saved)
 
     def _work(self, context: Conversation) -> Work[Message]:
         while True:
@@ -106,6 +101,8 @@ class Acting(Thinking):
         calls = tuple(call for call in reply.calls if self.hands_back(call.name))
         if context.state or not all(self.hands_back(tool.name) for tool in context.tools):
             calls = tuple(call for call in calls if not self._calling.refusal(call, context))
+        if context.state:
+            calls = up_to_a_way_out(context.state, calls)
         return calls[:1] if self.agent.calls_singly else calls
 
     def _call(self, reply: Message, context: Conversation) -> Work[None]:

@@ -2,6 +2,7 @@
 
 import json
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from pawl.core.messages import Call, Tool
@@ -17,10 +18,16 @@ def fault_in(call: Call, tool: Tool) -> str | None:
         return f"{tool.name} has no argument {other[0]!r}. It takes: {', '.join(known) or 'none'}."
     if (validator := _validator(json.dumps(tool.parameters))) is None:
         return None
-    faults = [
+    from referencing.exceptions import Unresolvable
+
+    try:
+        errors = list(islice(validator.iter_errors(call.arguments), _TOLD))
+    except (Unresolvable, RecursionError):
+        return None
+    faults = (
         f"{'.'.join(map(str, error.absolute_path)) or tool.name}: {error.message[:200]}"
-        for _, error in zip(range(_TOLD), validator.iter_errors(call.arguments), strict=False)
-    ]
+        for error in errors
+    )
     return "; ".join(faults) or None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from pawl.core.episodes import CallOutcome, Event
-from pawl.core.messages import Call, Tool
+from pawl.core.messages import Call, Tool, valid_text
 from pawl.core.policies import SavedTool
 from pawl.harness import own_tools as own
 from pawl.harness.arguments import fault_in
@@ -33,6 +33,9 @@ class Calling:
         self._interpreter: Interpreter | None = None
         self._from_code = self._subagents = self._nested = 0
 
+    def start_turn(self) -> None:
+        self._from_code = self._subagents = 0
+
     def answers(self, name: str) -> bool:
         """Whether the harness itself runs the tool of this name."""
         return name in self._own or (name in self._saved and not self._acting.main.request.tools)
@@ -52,6 +55,7 @@ class Calling:
         acting = self._acting
         result, outcome = self.refusal(call, context) or (yield from self._hooked(call, context))
         text = f"Error: {result.text}" if result.error else result.text
+        text = valid_text(text)
         shown, variable = self._shown(call, result, text, context, from_code)
         event = Event(kind="call", call=call, text=shown, outcome=outcome, from_code=from_code)
         if shown != text and acting.main.state:
@@ -157,7 +161,7 @@ class Calling:
         if self._subagents > self._specialist.repl.subagents:
             return _error("No more subagents may be called.")
         task = "\n\n".join(map(str, (*made.args, *made.kwargs.values())))
-        answer = yield from self._acting.delegate(task.encode(errors="replace").decode())
+        answer = yield from self._acting.delegate(valid_text(task))
         return Result(answer, value=answer)
 
     def _repl(self) -> Interpreter:

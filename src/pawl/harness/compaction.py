@@ -18,7 +18,7 @@ def split(messages: Sequence[Message], keep: int) -> tuple[list[Message], ...]:
     replies = [n for n, message in enumerate(messages) if message.role == "assistant"]
     if len(replies) <= keep:
         return list(messages), [], []
-    start, end = replies[0], replies[-keep] if keep else len(messages)
+    start, end = min(1, replies[0]), replies[-keep] if keep else len(messages)
     old, rest = list(messages[start:end]), list(messages[end:])
     if not any(message.role == "user" for message in rest):
         rest = [message for message in old if message.role == "user"][-1:] + rest

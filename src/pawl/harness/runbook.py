@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from pawl.core.episodes import Event
+from pawl.core.messages import Call
 from pawl.core.record import Json
 from pawl.core.runbooks import Exit, State
 
@@ -15,6 +16,14 @@ def way_out(state: State, event: Event, said: str) -> str | None:
     if event.outcome in ("invalid", "refused", "unrecorded"):
         return None
     return next((way.to for way in state.exits if _opens(way, event, said)), None)
+
+
+def up_to_a_way_out(state: State, calls: tuple[Call, ...]) -> tuple[Call, ...]:
+    """For calls that someone else will run: after one that may end the state, none is sure."""
+    for n, call in enumerate(calls):
+        if any(w.called == call.name if w.called else w.result or not w.said for w in state.exits):
+            return calls[: n + 1]
+    return calls
 
 
 def waits_for(state: State) -> str:

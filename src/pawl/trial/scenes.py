@@ -11,7 +11,7 @@ from pawl.core.errors import InputError, OutageError, PawlError
 from pawl.core.executors import Prompt
 from pawl.core.harness import Sampling
 from pawl.core.memories import Memory
-from pawl.core.messages import Message, assistant, user
+from pawl.core.messages import Message, assistant, user, valid_text
 from pawl.core.tasks import Task
 from pawl.harness.acting import Acting
 from pawl.harness.agent import Agent
@@ -132,7 +132,7 @@ def _converse(acting: Acting, scenario: Scenario, task: Task, answer: Message) -
                 said = scenario.reply(answer.content)
         if not said:
             break
-        answer = yield from acting.turn(str(said))
+        answer = yield from acting.turn(valid_text(str(said)))
     return answer
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pawl.core.digests import digest
 from pawl.core.errors import OutageError
 from pawl.core.messages import Message
+from pawl.core.progress import Progress
 from pawl.core.tasks import Checker, Task
 from pawl.store.cache import Cache
 
@@ -19,7 +20,11 @@ class Checks:
 
 
 def score_all(
-    answers: Sequence[tuple[Task, Message]], checker: Checker, cache: Cache, checks: Checks
+    answers: Sequence[tuple[Task, Message]],
+    checker: Checker,
+    cache: Cache,
+    checks: Checks,
+    progress: Progress,
 ) -> list[float | OutageError]:
     keys = [digest(["score", checker.identity, t.digest(), a.digest()]) for t, a in answers]
     found: dict[str, float | OutageError] = {
@@ -30,7 +35,8 @@ def score_all(
         scores = score_many(list(new.values()))
     else:
         scores = (_score(checker, *each) for each in new.values())
-    for key, score in zip(new, scores, strict=True):
+    for n, (key, score) in enumerate(zip(new, scores, strict=True), 1):
+        progress.update("Checking the answers", n / len(new), f"{n}/{len(new)}")
         found[key] = score
         if not isinstance(score, OutageError):
             checks.calls += 1

@@ -89,7 +89,7 @@ class Trial:
         waiting = [n for n, j in enumerate(judged) if check and _is_for_the_checker(tasks[n], j)]
         answers = [(tasks[n], judged[n].episode.answer) for n in waiting]
         # Only now: a model judge may share the executor.
-        scores = score_all(answers, self.checker, self.cache, self.checks)
+        scores = score_all(answers, self.checker, self.cache, self.checks, self.progress)
         for n, score in zip(waiting, scores, strict=True):
             if isinstance(score, OutageError):
                 judged[n] = replace(judged[n], outage=str(score))

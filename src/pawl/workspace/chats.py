@@ -7,7 +7,7 @@ from typing import Self
 from pawl.core.episodes import Event
 from pawl.core.errors import InputError
 from pawl.core.memories import Snapshot
-from pawl.core.messages import Request, user
+from pawl.core.messages import Request, user, valid_text
 from pawl.harness.acting import Acting
 from pawl.harness.reach import Reach
 from pawl.harness.thinking import Setting
@@ -44,8 +44,7 @@ class Chat:
             self.example = task.request.user_text()
 
     def say(self, text: str) -> Answer:
-        # Bytes that are not UTF-8 reach a program's arguments as lone surrogates.
-        text = text.encode(errors="replace").decode().strip()
+        text = valid_text(text).strip()
         if not text:
             raise InputError("there is nothing to ask", mend='Give some text: pawl ask "..."')
         first = self._acting is None

@@ -10,6 +10,7 @@ from pawl.core.digests import digest, short
 from pawl.core.episodes import Event
 from pawl.core.errors import InputError
 from pawl.core.memories import Memory, PrivateTool, Provenance, Snapshot
+from pawl.core.messages import valid_text
 from pawl.core.policies import MemoryPolicy, SavedTool
 from pawl.harness.own_tools import definition
 from pawl.harness.recall import MAX_MEMORY
@@ -44,7 +45,7 @@ def keep(
 
 
 def add(memories: Memories, user: str, text: str, policy: MemoryPolicy) -> Memory:
-    text = " ".join(text.encode(errors="replace").decode().split())
+    text = " ".join(valid_text(text).split())
     if not 0 < len(text) <= MAX_MEMORY:
         mend = f"Give 1 to {MAX_MEMORY:,}."
         raise InputError(f"a memory cannot have {len(text):,} characters", mend=mend)
