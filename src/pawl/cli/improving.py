@@ -15,15 +15,34 @@ def improve(
     budget: Annotated[
         str | None, typer.Option(metavar="TIME", help="For all of them, as in 20m or 1h30m.")
     ] = None,
+    tokens: Annotated[
+        str | None, typer.Option(metavar="N", help="A budget in tokens instead, as in 500k.")
+    ] = None,
+    checks: Annotated[
+        str | None, typer.Option(metavar="N", help="The most calls of the checker.")
+    ] = None,
+    skip: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="STAGE", help="discover, attempt, audit, search, select, train or gate."
+        ),
+    ] = None,
     restart: Annotated[
         bool, typer.Option("--restart", help="Drop an interrupted run instead of finishing it.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Search for a better harness, train, and release what passes the gate."""
+    """Practise, search for a better harness, train, and release what passes the gate."""
     opened = workspace(context)
     try:
-        rows = opened.improve(generations, budget=budget, restart=restart)
+        rows = opened.improve(
+            generations,
+            budget=budget,
+            tokens=tokens,
+            checks=checks,
+            skip=skip or (),
+            restart=restart,
+        )
     except KeyboardInterrupt:
         progress.note("Interrupted. The work so far is kept, and the same command resumes it.")
         raise

@@ -1,13 +1,25 @@
-"""Time: how much is left, and how a generation shares it out."""
+"""A generation's budget, in seconds or in tokens, and how its stages share it."""
 
 import math
-import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
-# Shares of a generation's time. Training gets whatever these leave.
+from pawl.improve.records import Measured
+
+Unit = Literal["seconds", "tokens"]
+
+# The most that each stage takes. Training gets whatever they leave.
+DISCOVER = 0.08
+ATTEMPT = 0.35
+SURVEY = 0.06  # In place of ATTEMPT, where every answer is known.
+AUDIT = 0.03
 SEARCH = 0.10
+SELECT = 0.03
 FIT = 0.05
-GATE = 0.10
+# Of the calls of the checker. The races get the rest.
+CHECKS_ON_ATTEMPTS = 0.8
+GATE = 0.11
 
 # The gate gets time for this many tasks at least. On fewer, only a huge gain can be proven.
 FEWEST_SEALED = 30
@@ -20,39 +32,66 @@ UNLIMITED = math.inf
 
 @dataclass(frozen=True)
 class Deadline:
-    at: float
+    """A reading of a meter, which counts seconds, tokens or calls of the checker."""
 
-    @classmethod
-    def after(cls, seconds: float) -> "Deadline":
-        return cls(time.monotonic() + seconds)
+    meter: Callable[[], float]
+    at: float
 
     @property
     def left(self) -> float:
-        return max(0.0, self.at - time.monotonic())
+        return max(0.0, self.at - self.meter())
 
-    def within(self, seconds: float) -> "Deadline":
-        """`seconds` from now, or this deadline if that is sooner."""
-        return Deadline(min(self.at, time.monotonic() + seconds))
+    def within(self, amount: float) -> "Deadline":
+        """`amount` from now, or this deadline if that is sooner."""
+        return Deadline(self.meter, min(self.at, self.meter() + amount))
+
+
+@dataclass(frozen=True)
+class Sealed:
+    """What the loop may know of the gate."""
+
+    tasks: int
+    fewest: int
+    alpha: float
+    rewards_cheaper: bool
+    run_by_live: int
+    """How many of the tasks the live pair ran when it was released."""
 
 
 @dataclass(frozen=True)
 class Allowance:
-    """One generation's time, and the size of the gate that it must leave room for."""
-
-    seconds: float
+    total: float
+    unit: Unit
     deadline: Deadline
-    sealed: int
-    fewest_sealed: int
+    checks: Deadline
+    """For calls of the checker."""
+    sealed: Sealed
 
-    def for_gate(self, seconds_per_task: float) -> float:
-        whole, least = self.sealed * seconds_per_task, self.fewest_sealed * seconds_per_task
-        wanted = min(WANTED_SEALED * seconds_per_task, GATE_AT_MOST * self.seconds)
-        return min(whole, max(least, wanted, GATE * self.seconds))
+    def share(self, share: float) -> Deadline:
+        return self.deadline.within(share * self.total)
 
-    def affords(self, seconds_per_task: float) -> bool:
+    def cost(self, measured: Measured) -> float:
+        """Of one task."""
+        return measured.seconds if self.unit == "seconds" else measured.tokens
+
+    def for_gate(self, cost: Callable[[int], float]) -> float:
+        """A budget in tokens is for learning: the gate is not charged, and reads every task."""
+        if self.unit == "tokens":
+            return 0
+        wanted = min(cost(WANTED_SEALED), GATE_AT_MOST * self.total)
+        return min(cost(self.sealed.tasks), max(cost(self._fewest), wanted, GATE * self.total))
+
+    def affords(self, measured: Measured) -> bool:
         """Whether a pair this slow could be gated at all."""
-        return self.fewest_sealed * seconds_per_task <= GATE_AT_MOST * self.seconds
+        return self.unit == "tokens" or self._fewest * measured.seconds <= GATE_AT_MOST * self.total
 
-    def gate_tasks(self, seconds_per_task: float) -> int:
-        fitting = self.deadline.left / max(seconds_per_task, 1e-9)
-        return int(min(self.sealed, max(self.fewest_sealed, fitting)))
+    def gate_tasks(self, cost: Callable[[int], float]) -> int:
+        """The most sealed tasks whose `cost` fits what is left."""
+        count, left = self.sealed.tasks, self.deadline.left
+        while self.unit == "seconds" and count > self._fewest and cost(count) > left:
+            count -= 1
+        return count
+
+    @property
+    def _fewest(self) -> int:
+        return min(self.sealed.tasks, max(FEWEST_SEALED, self.sealed.fewest))

@@ -1,36 +1,63 @@
-"""What a generation will take, from a short trial on this machine."""
+"""What a generation will take with no budget, from a short trial on this machine."""
 
 from dataclasses import dataclass
 
-from pawl.improve import proposers
-from pawl.improve.generation import lessons_for, time_on_dev
 from pawl.improve.lab import Lab
+from pawl.improve.search.forms import for_training
+from pawl.improve.search.race import FIRST_ROUND
+from pawl.improve.settings import ENOUGH_ROWS
 
 # In units of the live pair's time. A race runs several pairs, most of them on a few tasks only,
 # and one that shows examples costs about two plain ones. The gate runs three pairs.
 _RACES_PER_DEV_TASK = 5
 _GATE_PER_SEALED_TASK = 4
+# A further try shares its prompt with the first.
+_FURTHER_TRY = 0.5
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """In seconds, with no budget."""
+    """In seconds."""
 
+    attempts: float
     search: float
     training: float
     gate: float
 
     @property
     def total(self) -> float:
-        return self.search + self.training + self.gate
+        return self.attempts + self.search + self.training + self.gate
 
 
 def estimate(lab: Lab, live: str, sealed: int) -> Estimate:
-    per_task = time_on_dev(lab, live)
-    lean = proposers.for_training(lab.pairs.harness(live).default, lab.taught, lab.dialect)
-    lessons = lessons_for(lab, lean)
+    timed, settings, taught = (
+        lab.dev.measure(live, FIRST_ROUND, "Timing the live pair"),
+        lab.settings,
+        lab.practice.taught,
+    )
+    hidden = (
+        settings.tasks
+        if lab.generator
+        else min(settings.tasks, len(lab.practice.given) - len(taught))
+    )
+    tries = 1 + (1 - timed.score) * (settings.tries - 1) / 2 * _FURTHER_TRY
+    training = 0.0
+    if lab.trainer and (rows := len(taught) + min(hidden, ENOUGH_ROWS)):
+        agent = lab.agent(for_training(lab.specialist(live), taught, lab.dialect))
+        lessons = [
+            each for t in taught[:ENOUGH_ROWS] for each in agent.lessons(t.request, t.references)
+        ]
+        recipe = settings.recipe(rows, 0)
+        # With no reference to time it on, a row is taken to cost as much as two answers.
+        each = (
+            lab.trainer.estimate(lessons, recipe) / len(lessons)
+            if lessons
+            else 2 * timed.seconds * recipe.epochs
+        )
+        training = each * rows
     return Estimate(
-        search=_RACES_PER_DEV_TASK * len(lab.dev) * per_task,
-        training=lab.trainer.estimate(lessons, lab.settings.recipe(len(lessons), 0)),
-        gate=_GATE_PER_SEALED_TASK * sealed * per_task,
+        attempts=hidden * tries * timed.seconds,
+        search=_RACES_PER_DEV_TASK * len(lab.dev) * timed.seconds,
+        training=training,
+        gate=_GATE_PER_SEALED_TASK * sealed * timed.seconds,
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from pawl.core.record import Record
+from pawl.improve.records import Choice
 from pawl.store.store import Store
 
 R = TypeVar("R", bound=Record)
@@ -28,6 +29,10 @@ class Journal:
             if place.items() <= entry.body.items():
                 return self._store.get_record(entry.body["result"], kind)
         return None
+
+    def races(self) -> list[Choice]:
+        ran = (self.recall(stage, Choice) for stage in ("search", "harness-only", "fit"))
+        return [race for race in ran if race]
 
 
 def journals(store: Store) -> list[Journal]:

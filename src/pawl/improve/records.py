@@ -127,6 +127,8 @@ class Selected(Record):
     trajectories: tuple[Trajectory, ...] = ()
     left_out: dict[str, int] = {}
     """How many, by reason."""
+    made: tuple[Made, ...] = ()
+    """This generation's hard tasks, with new values."""
 
 
 class Training(Record):
@@ -134,8 +136,8 @@ class Training(Record):
 
     result: Trained | None = None
     pair: str | None = None
-    parent: str = ""
-    """The pair whose adapter it started from."""
+    start: str | None = None
+    """The adapter that it went on from."""
     method: str = ""
     skipped: str = ""
     """Why there are no new weights."""
@@ -152,3 +154,7 @@ class Candidates(Record):
     """How many the gate has time for."""
     best: str = ""
     """What the next generation builds on, released or not."""
+    held_back: str = ""
+    """Why a better pair is not offered yet."""
+    stop: str = ""
+    """Why another generation would be in vain."""

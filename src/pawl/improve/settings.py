@@ -1,31 +1,61 @@
 """What a user may set of the loop."""
 
 import math
+from typing import Literal, get_args
 
 from pydantic import Field
 
 from pawl.core.executors import Recipe
 from pawl.core.record import Record
 
+Stage = Literal["discover", "attempt", "audit", "search", "select", "train", "gate"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+Transform = Literal["values", "distractor", "joined"]
+
 # A small set needs smaller batches and more passes, to reach enough steps.
-_ENOUGH_ROWS = 2000
+ENOUGH_ROWS = 2000
 
 
 class ImproveSettings(Record):
+    tasks: int = Field(default=2000, ge=1, le=100_000)
+    tries: int = Field(default=8, ge=1, le=256)
+    pass_mark: float = Field(default=1, gt=0, le=1)
+    transforms: tuple[Transform, ...] = get_args(Transform)
+    generator: str = ""
+    writer: str = ""
+    proposers: tuple[str, ...] = ()
+    reflector: str = ""
+    embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    method: Literal["passing", "grpo", "distil"] = "passing"
     rank: int = Field(default=16, ge=1, le=512)
     learning_rate: float = Field(default=1e-3, gt=0, le=1)
     batch_size: int = Field(default=0, ge=0)
-    """0: 8, or 4 for a small set."""
     epochs: float = Field(default=0, ge=0, le=1000)
-    """0: from 2 for a large set to 8 for a small one."""
-    embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
-    """Empty: examples are found by words alone."""
 
     def recipe(self, lessons: int, seed: int) -> Recipe:
         return Recipe(
             rank=self.rank,
             learning_rate=self.learning_rate,
-            batch_size=self.batch_size or (8 if lessons >= _ENOUGH_ROWS else 4),
-            epochs=self.epochs or min(8, max(2, math.ceil(_ENOUGH_ROWS / max(1, lessons)))),
+            batch_size=self.batch_size or (8 if lessons > ENOUGH_ROWS else 4),
+            epochs=self.epochs or min(8, max(2, math.ceil(ENOUGH_ROWS / max(1, lessons)))),
             seed=seed,
         )
+
+
+TEMPLATE = """\
+[improve]
+# tasks = 2000  # the most that a generation attempts, and the most that it makes
+# tries = 8  # the most at one task in a generation
+# pass_mark = 1.0  # the score at which an attempt may be learnt from
+# transforms = ["values", "distractor", "joined"]  # ways to vary a task whose answer is known
+# generator = ""  # FILE.py:NAME, which makes a task of a given difficulty
+# writer = ""  # a model that writes tasks: "self", an endpoint's name, or as under [base]
+# proposers = []  # each FILE.py:NAME, which proposes changes to the harness
+# reflector = ""  # a model that reads failures and rewrites the prompt, named as the writer is
+# embedder = "sentence-transformers/all-MiniLM-L6-v2"  # "": find examples by words alone
+# method = "passing"  # or "grpo", or "distil"
+# rank = 16
+# learning_rate = 0.001
+# batch_size = 0  # 0: 8, or 4 for a small set
+# epochs = 0  # 0: from 2 for a large set to 8 for a small one
+"""

@@ -1,26 +1,60 @@
 """Hands the loop all that it may touch."""
 
-from functools import cache
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
 
-from pawl.core.progress import Progress
-from pawl.improve.lab import Dev, Lab
+from pawl.core.episodes import Step
+from pawl.core.executors import Prompt
+from pawl.core.harness import Sampling
+from pawl.core.messages import user
+from pawl.improve.journal import journals
+from pawl.improve.lab import Lab
+from pawl.improve.sets import Dev, Practice
+from pawl.trial.judging.asking import ask
+from pawl.workspace import extensions
+from pawl.workspace.meter import Meter
 from pawl.workspace.runtime import Runtime
+from pawl.workspace.self_checks import self_checks
 from pawl.workspace.sets import load_set
 
-if TYPE_CHECKING:
-    pass
+SELF = "self"
+_WRITING = Sampling(temperature=1, top_p=0.95, max_tokens=128)
 
 
-def make_lab(runtime: Runtime, progress: Progress) -> Lab:
+def make_lab(runtime: Runtime, meter: Meter) -> Lab:
+    store, settings = runtime.store, runtime.config.improve
+    trial, signals = meter.trial(runtime.trial("episodes", meter)), self_checks(runtime, meter)
+    practice = load_set(store, "practice")
     return Lab(
-        taught=[task for task in load_set(runtime.store, "practice") if task.taught],
-        dev=Dev(runtime.trial("episodes", progress), load_set(runtime.store, "dev")),
+        practice=Practice(trial, practice, settings.pass_mark),
+        dev=Dev(trial, load_set(store, "dev"), journals(store)),
         pairs=runtime.pairs,
-        trainer=runtime.trainer(),
+        trainer=meter.trainer(runtime.trainer()) if runtime.can_train else None,
         dialect=runtime.executor.dialect,
         embedders=runtime.embedder,
         embedder=cache(runtime.preferred_embedder),
-        settings=runtime.config.improve,
-        progress=progress,
+        generator=extensions.generator(runtime, settings.generator, like=practice[0]),
+        writer=partial(_write, runtime, meter, settings.writer) if settings.writer else None,
+        proposers=[extensions.proposer(runtime.root, name) for name in settings.proposers],
+        signals=replace(signals, trial=trial),
+        settings=settings,
+        progress=meter,
     )
+
+
+def _write(
+    runtime: Runtime, meter: Meter, name: str, pair: str, asked: Sequence[str], seed: int
+) -> Iterator[str]:
+    """A reply that was cut short, or that never came, is empty."""
+    executor = runtime.executor_for(pair) if name == SELF else runtime.model(name)
+    specialist = runtime.pairs.harness(pair).default
+    # An adapter that has learnt to answer in labels or calls can no longer write a request.
+    speaks = name == SELF and specialist.constraint.kind == "none"
+    adapter = runtime.pairs.get(pair).adapters.get(specialist.name) if speaks else None
+    prompts = (
+        Prompt((user(text),), _WRITING, adapter=adapter, seed=seed + n)
+        for n, text in enumerate(asked)
+    )
+    for _, reply in sorted(ask(meter.executor(executor), prompts), key=lambda each: each[0]):
+        yield reply.text if isinstance(reply, Step) and reply.finish == "stop" else ""

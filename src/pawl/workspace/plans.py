@@ -1,12 +1,13 @@
 """A call of `improve`, stored so that it can be finished after an interruption."""
 
+import math
 import re
-import time
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 from pawl.core.errors import InputError
 from pawl.core.progress import Progress
-from pawl.improve.budget import UNLIMITED
+from pawl.core.record import Json, Record
+from pawl.improve.settings import STAGES, Stage
 from pawl.store.store import Store
 
 TRAINING = "training"
@@ -14,34 +15,69 @@ TRAINING = "training"
 
 _UNITS = {"h": 3600, "m": 60, "s": 1}
 _PART = r"(\d{1,6}(?:\.\d+)?)\s*(h|m|s)(?:ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)?\s*"
+_COUNT = r"(\d{1,15}(?:\.\d+)?)\s*([km]?)"
+_MULTIPLES = {"": 1, "k": 10**3, "m": 10**6}
 
 
-@dataclass(frozen=True)
-class Plan:
+class Order(Record):
+    """What a person asked for. The limits are for all its generations together."""
+
+    generations: int
+    seconds: float | None = None
+    tokens: int | None = None
+    checks: int | None = None
+    skip: tuple[Stage, ...] = ()
+
+
+class Plan(Order):
     number: int
     last_generation: int
-    budget: float | None
+
+
+def order(
+    generations: int,
+    budget: str | float | None,
+    tokens: str | int | None,
+    checks: str | int | None,
+    skip: str | Iterable[str],
+) -> Order:
+    if generations < 1:
+        raise InputError(f"cannot run {generations} generations", mend="Ask for 1 or more.")
+    if budget is not None and tokens is not None:
+        raise InputError("a budget is in time or in tokens", mend="Give --budget or --tokens.")
+    names = {
+        n.strip() for each in ([skip] if isinstance(skip, str) else skip) for n in each.split(",")
+    }
+    if unknown := sorted(names - {*STAGES, ""}):
+        raise InputError(
+            f"there is no stage {unknown[0]!r}", mend=f"Skip any of: {', '.join(STAGES)}."
+        )
+    return Order(
+        generations=generations,
+        seconds=parse_budget(budget),
+        tokens=_count(tokens, "tokens"),
+        checks=_count(checks, "checker calls"),
+        skip=tuple(stage for stage in STAGES if stage in names),
+    )
 
 
 def unfinished(store: Store) -> Plan | None:
-    """A plan ends with its last generation, or when a person moves `live` under it."""
-    plan, done = None, 0
+    """A plan ends with its last generation, when it stops, or when a person moves `live`."""
+    plan = None
     for entry in store.ledger.entries("plan", "generation", "abandon"):
         if entry.kind == "plan":
-            plan = Plan(entry.seq, entry.body["last_generation"], entry.body["budget"])
-        elif entry.kind == "abandon":
+            plan = Plan(number=entry.seq, **entry.body)
+        elif plan and (entry.kind == "abandon" or _ends(plan, entry.body)):
             plan = None
-        else:
-            done = entry.body["generation"]
-    return plan if plan and done < plan.last_generation else None
+    return plan
 
 
-def begin(store: Store, generations: int, budget: float | None) -> Plan:
+def begin(store: Store, asked: Order) -> Plan:
     for stale in store.scratch(TRAINING).iterdir():
         stale.unlink()  # A new plan never resumes an old one's training.
-    last = len(store.ledger.entries("generation")) + generations
-    entry = store.ledger.append("plan", {"last_generation": last, "budget": budget})
-    return Plan(entry.seq, last, budget)
+    last = len(store.ledger.entries("generation")) + asked.generations
+    entry = store.ledger.append("plan", asked.to_json() | {"last_generation": last})
+    return Plan(number=entry.seq, **entry.body)
 
 
 def abandon(store: Store, progress: Progress) -> None:
@@ -55,41 +91,23 @@ def parse_budget(budget: str | float | None) -> float | None:
     seconds = budget
     if isinstance(budget, str) and re.fullmatch(f"(?:{_PART})+", text := budget.strip().lower()):
         seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
-    if seconds is not None and (isinstance(seconds, str) or not 0 < seconds < UNLIMITED):
+    if seconds is not None and (isinstance(seconds, str) or not 0 < seconds < math.inf):
         raise InputError(
             f"{budget!r} is not a budget", mend="Give a time, as in 90s, 20m or 1h30m."
         )
     return seconds
 
 
-class Stopwatch:
-    """The time that a plan has taken, over all its runs. It beats with the work's progress."""
+def _ends(plan: Plan, generation: Json) -> bool:
+    return bool(generation["stopped"] or generation["generation"] >= plan.last_generation)
 
-    def __init__(self, store: Store, progress: Progress, started: float) -> None:
-        self._cache, self._key = store.cache("plans"), ""
-        self._budget = UNLIMITED
-        self._progress = progress
-        self._started = started
-        self._saved = 0.0
 
-    def follow(self, plan: Plan) -> None:
-        self._key = str(plan.number)
-        self._budget = UNLIMITED if plan.budget is None else plan.budget
-        self._started -= float(self._cache.get(self._key) or 0)
-
-    @property
-    def spent(self) -> float:
-        return time.monotonic() - self._started
-
-    @property
-    def left(self) -> float:
-        return max(0.0, self._budget - self.spent)
-
-    def note(self, text: str) -> None:
-        self._progress.note(text)
-
-    def update(self, doing: str, done: float, detail: str = "") -> None:
-        if self._key and self.spent - self._saved > 1:
-            self._saved = self.spent
-            self._cache.put(self._key, repr(self._saved).encode())
-        self._progress.update(doing, done, detail)
+def _count(given: str | int | None, what: str) -> int | None:
+    if given is None:
+        return None
+    found = re.fullmatch(_COUNT, re.sub(r"[,_](?=\d{3})", "", str(given).strip().lower()))
+    if not found or (count := round(float(found[1]) * _MULTIPLES[found[2]])) < 1:
+        raise InputError(
+            f"{given!r} is not a number of {what}", mend="Give one as in 5000, 500k or 2M."
+        )
+    return count

@@ -1,23 +1,24 @@
-"""The example pool: taught tasks, ready to be found again."""
+"""The example pool: worked tasks, ready to be found again."""
+
+from collections.abc import Sequence
 
 from pawl.core.harness import Example, Examples
+from pawl.core.tasks import Task
 from pawl.improve.budget import Deadline
 from pawl.improve.lab import Lab
+from pawl.tasks import personal
 
 MAX_POOL = 20_000
 _MAX_CHARACTERS = 4000
 _AT_ONCE = 256
 
 
-def gather(lab: Lab, deadline: Deadline) -> Examples:
+def gather(lab: Lab, worked: Sequence[Task], deadline: Deadline) -> Examples:
     """With the embedder, unless the time allows too little of the pool to be embedded."""
     pool = tuple(
         Example(input=task.request.user_text(), answer=task.references[0])
-        for task in lab.taught[:MAX_POOL]
-        # An example is one question and its answer, so it must need no other context.
-        if [m.role for m in task.request.messages if m.role != "system"] == ["user"]
-        and not task.request.tools
-        and len(task.request.user_text()) + len(task.references[0].text()) <= _MAX_CHARACTERS
+        for task in worked[:MAX_POOL]
+        if _can_be_shown(task)
     )
     if not pool or (model := lab.embedder()) is None:
         return Examples(pool=pool)
@@ -29,3 +30,14 @@ def gather(lab: Lab, deadline: Deadline) -> Examples:
     if done < len(pool) / 2:
         return Examples(pool=pool)
     return Examples(pool=pool[:done], embedder=model)
+
+
+def _can_be_shown(task: Task) -> bool:
+    """An example is one question and its answer, and other users will have it in their prompt."""
+    text = f"{task.request.user_text()}\n{task.references[0].text()}"
+    return (
+        [m.role for m in task.request.messages if m.role != "system"] == ["user"]
+        and not task.request.tools
+        and len(text) <= _MAX_CHARACTERS
+        and not personal.find(text)
+    )

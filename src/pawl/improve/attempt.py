@@ -1,0 +1,135 @@
+"""Attempt: each task once as it would be served, and again where that pays."""
+
+import random
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pawl.core.harness import Sampling
+from pawl.core.tasks import Task
+from pawl.improve import budget
+from pawl.improve.budget import Allowance, Deadline
+from pawl.improve.experience import Experience
+from pawl.improve.journal import Journal
+from pawl.improve.lab import Lab
+from pawl.improve.records import Attempt, Attempted, Discovered
+from pawl.improve.signals.self_checks import Trust
+
+# A round starts narrow, so that a slow pair cannot overrun the budget, and widens to a full batch.
+_NARROWEST, _WIDEST = 8, 128
+_UNCHECKED_AT_ONCE = 32
+_EXPLORING = 0.8
+# Tries past some number stop once so many of them have solved fewer than this share.
+_EVIDENCE, _PAYS = 100, 0.01
+# Where there are references to learn first, a pair that solves nothing is not kept at it.
+_HOPELESS_AFTER, _HOPELESS = 24, 0.05
+
+
+def attempt(
+    lab: Lab,
+    experience: Experience,
+    journal: Journal,
+    pair: str,
+    discovered: Discovered,
+    allowance: Allowance,
+    seed: int,
+) -> Attempted:
+    practice, deadline, attempts = lab.practice, allowance.share(budget.ATTEMPT), list[Attempt]()
+    if practice.unchecked:
+        trust = journal.once("trust", Trust, lambda: lab.signals.trust(pair, seed))
+        tasks = random.Random(seed).sample(practice.unchecked, len(practice.unchecked))
+        half = deadline.within(deadline.left / 2) if discovered.queue else deadline
+        for start in range(0, min(len(tasks), lab.settings.tasks), _UNCHECKED_AT_ONCE):
+            if trust.signal and half.left:
+                some = tasks[start : start + _UNCHECKED_AT_ONCE]
+                attempts += lab.signals.attempt(pair, some, trust.signal, seed)
+    seen = experience.trained_on(lab.adapter(pair))
+    untaught = any(task.references and not seen[name] for name, task in practice.given.items())
+    checks = allowance.checks.within(budget.CHECKS_ON_ATTEMPTS * allowance.checks.left)
+    queue = [practice.tasks[name] for name in discovered.queue]
+    if all(task.references for task in queue):
+        # No answer is to be found, so training has more use for the budget.
+        deadline = allowance.share(budget.SURVEY)
+    attempts += _Attempter(lab, pair, deadline, checks, seed).run(queue, patient=not untaught)
+    return Attempted(attempts=tuple(attempts), checker=practice.checker)
+
+
+@dataclass(frozen=True)
+class _Attempter:
+    lab: Lab
+    pair: str
+    deadline: Deadline
+    checks: Deadline
+    seed: int
+
+    def run(self, queue: Sequence[Task], *, patient: bool) -> Iterator[Attempt]:
+        """Tries each task until it passes. No try repeats an answer that has failed."""
+        waiting, unsolved = deque(queue), list[tuple[Task, list[Attempt]]]()
+        tried, solved = Counter[int](), Counter[int]()
+        for number, (width, ending) in enumerate(self._rounds()):
+            if not (ending and unsolved):
+                room = min(len(waiting), width - len(unsolved))
+                unsolved += [(waiting.popleft(), []) for _ in range(room)]
+            batch, unsolved = unsolved[:width], unsolved[width:]
+            if not batch:
+                return
+            doing = f"Attempting ({solved.total():,} of {tried[1]:,} tasks solved)"
+            for (task, earlier), made in zip(batch, self._try(batch, number, doing), strict=True):
+                yield made
+                earlier.append(made)
+                tried[len(earlier)] += 1
+                solved[len(earlier)] += made.passed
+                if self._goes_on(task, earlier) and _pays(len(earlier) + 1, tried, solved):
+                    unsolved.append((task, earlier))
+            hopeless = solved.total() < _HOPELESS * tried[1] and tried.total() >= _HOPELESS_AFTER
+            if hopeless and not patient:
+                return
+
+    def _rounds(self) -> Iterator[tuple[int, bool]]:
+        """How many tries the next round may have, and whether few more rounds will fit."""
+        width, cost = _NARROWEST, 0.0
+        while self.deadline.left and self.checks.left:
+            fitting = self.deadline.left / cost if cost else width * _WIDEST
+            count = int(min(width, self.checks.left, max(_NARROWEST, fitting)))
+            before = self.deadline.meter()
+            yield count, fitting < 2 * width
+            cost, width = (self.deadline.meter() - before) / count, min(2 * width, _WIDEST)
+
+    def _try(
+        self, batch: Sequence[tuple[Task, list[Attempt]]], number: int, doing: str
+    ) -> list[Attempt]:
+        """A reply of one step is left where the model was least sure. Any other is sampled."""
+        results: dict[int, Attempt] = {}
+        for samples in (False, True):
+            places = [n for n, (_, past) in enumerate(batch) if _must_sample(past) == samples]
+            if places:
+                attempts = self.lab.practice.attempt(
+                    self.pair,
+                    [batch[n][0] for n in places],
+                    doing,
+                    seed=self.seed + number if samples else 0,
+                    sampling=self._exploring() if samples else None,
+                    avoid=[[attempt.episode for attempt in batch[n][1]] for n in places],
+                )
+                results.update(zip(places, attempts, strict=True))
+        return [results[n] for n in range(len(batch))]
+
+    def _goes_on(self, task: Task, attempts: Sequence[Attempt]) -> bool:
+        last = attempts[-1]
+        stuck = any(step.finish in ("exhausted", "context") for step in last.episode.steps)
+        ended = last.passed or last.score is None or stuck or bool(task.references)
+        return not ended and len(attempts) < self.lab.settings.tries
+
+    def _exploring(self) -> Sampling:
+        own = self.lab.specialist(self.pair).sampling
+        return own.model_copy(update={"temperature": _EXPLORING, "top_p": 1.0})
+
+
+def _must_sample(earlier: Sequence[Attempt]) -> bool:
+    return any(len(a.episode.steps) != 1 or not a.episode.steps[0].rivals for a in earlier)
+
+
+def _pays(number: int, tried: Counter[int], solved: Counter[int]) -> bool:
+    later = [n for n in tried if n >= number]
+    count = sum(tried[n] for n in later)
+    return count < _EVIDENCE or sum(solved[n] for n in later) >= _PAYS * count

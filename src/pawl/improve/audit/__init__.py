@@ -1,0 +1,1 @@
+"""Why attempts failed, and which successes and references not to trust."""

@@ -1,0 +1,158 @@
+"""What the generations so far have made, tried, flagged and trained on."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from pawl.core.tasks import Task
+from pawl.improve.audit.records import Audited
+from pawl.improve.journal import Journal
+from pawl.improve.records import (
+    Attempt,
+    Attempted,
+    Discovered,
+    Flag,
+    Made,
+    Origin,
+    Selected,
+    Training,
+)
+from pawl.improve.sets import Practice
+
+Outcome = Literal["easy", "hard", "unsolved"]
+
+
+@dataclass(frozen=True)
+class Tries:
+    """At one task, in one generation."""
+
+    generation: int
+    attempts: list[Attempt]
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.attempts[0].passed:
+            return "easy"
+        return "hard" if any(attempt.passed for attempt in self.attempts) else "unsolved"
+
+
+@dataclass(frozen=True)
+class Solution:
+    attempt: Attempt
+    generation: int
+    hard: bool
+
+
+class Experience:
+    def __init__(self, practice: Practice, past: Iterable[Journal]) -> None:
+        self.practice = practice
+        self.made: dict[str, Made] = {}
+        self.fresh: set[str] = set()
+        """The made tasks of the latest generation."""
+        self.uncheckable: set[Origin] = set()
+        """Ways of making tasks, most of whose tasks the checker could not score of late."""
+        self.difficulty = 0
+        self.tries: dict[str, Tries] = {}
+        """The latest at each task."""
+        self._passes: defaultdict[str, list[Solution]] = defaultdict(list)
+        self._flags: set[tuple[str, str]] = set()
+        self._lessons: dict[str, tuple[str, Selected]] = {}
+        self._losses: dict[str, list[int]] = {}
+        for journal in past:
+            self._read(journal)
+
+    def add_tasks(self, discovered: Discovered) -> None:
+        self.add_made(discovered.made)
+        self.fresh = {each.task.id for each in discovered.made}
+        self.difficulty = discovered.difficulty or self.difficulty
+
+    def add_made(self, made: Iterable[Made]) -> None:
+        new = {each.task.id: each for each in made}
+        self.practice.adopt(each.task for each in new.values())
+        self.made = new | self.made
+
+    def add_attempts(self, attempted: Attempted, generation: int) -> None:
+        if attempted.checker != self.practice.checker:
+            return
+        by_task, unscored = defaultdict(list), Counter[Origin]()
+        for attempt in attempted.attempts:
+            if made := self.made.get(attempt.task):
+                unscored[made.origin] += 1 if attempt.score is None else -1
+            if attempt.score is not None and attempt.task in self.practice.tasks:
+                by_task[attempt.task].append(attempt)
+        self.uncheckable = set(+unscored)
+        for task, attempts in by_task.items():
+            self.tries[task] = Tries(generation, attempts)
+            hard = not attempts[0].passed
+            self._passes[task] += [Solution(a, generation, hard) for a in attempts if a.passed]
+
+    def add_flags(self, flags: Iterable[Flag]) -> None:
+        self._flags |= {(flag.task, flag.episode) for flag in flags}
+
+    def is_flagged(self, task: str, attempt: Attempt | None = None) -> bool:
+        """A task that was made from a flagged one is flagged too."""
+        if not self._flags:
+            return False
+        sources = self.made[task].sources if task in self.made else ()
+        return (
+            (task, "") in self._flags
+            or (attempt is not None and (task, attempt.episode.digest()) in self._flags)
+            or any(map(self.is_flagged, sources))
+        )
+
+    def solutions(self, *, flagged: bool = False) -> dict[str, Solution]:
+        """The first pass at each task whose reference is hidden, or that has none."""
+        found: dict[str, Solution] = {}
+        for task, passes in self._passes.items():
+            sound = (s for s in passes if flagged or not self.is_flagged(task, s.attempt))
+            if not self.practice.tasks[task].references and (first := next(sound, None)):
+                found[task] = first
+        return found
+
+    def known(self) -> list[Task]:
+        """The tasks that a new one must differ from."""
+        return [*self.practice.given.values(), *(each.task for each in self.made.values())]
+
+    def worked(self) -> list[Task]:
+        """The user's tasks whose answer is known: taught, or found in one step by a pair."""
+        solved = [
+            self.practice.given[task].model_copy(
+                update={"references": (found.attempt.episode.answer,), "taught": True}
+            )
+            for task, found in self.solutions().items()
+            if task in self.practice.given
+            and len(found.attempt.episode.steps) == 1
+            and not found.attempt.signal
+        ]
+        return [t for t in self.practice.taught if not self.is_flagged(t.id)] + solved
+
+    def trained_on(self, adapter: str | None) -> Counter[str]:
+        """How often each task has been selected for this adapter and those that it came from."""
+        seen: Counter[str] = Counter()
+        lessons = dict(self._lessons)
+        while adapter in lessons:
+            adapter, selected = lessons.pop(adapter)
+            seen.update(trajectory.task for trajectory in selected.trajectories)
+        return seen
+
+    def is_resting(self, proposal: str, generation: int) -> bool:
+        """A proposal sits out one generation for each that it has lost in a row."""
+        losses = self._losses.get(proposal, [])
+        return bool(losses) and generation <= losses[-1] + len(set(losses))
+
+    def _read(self, journal: Journal) -> None:
+        self.add_tasks(journal.recall("discover", Discovered) or Discovered())
+        attempted = journal.recall("attempt", Attempted) or Attempted()
+        # Trust in a self-check is measured again in each generation, so its scores do not last.
+        checked = tuple(attempt for attempt in attempted.attempts if not attempt.signal)
+        self.add_attempts(attempted.model_copy(update={"attempts": checked}), journal.generation)
+        self.add_flags((journal.recall("audit", Audited) or Audited()).flags)
+        selected = journal.recall("select", Selected) or Selected()
+        self.add_made(selected.made)
+        if (training := journal.recall("train", Training)) and training.result:
+            self._lessons[training.result.adapter] = (training.start, selected)
+        for field in (race.field for race in journal.races()):
+            for entrant in field[1:]:
+                self._losses.setdefault(entrant.description, []).append(journal.generation)
+            self._losses.pop(field[0].description, None)

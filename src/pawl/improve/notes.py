@@ -1,0 +1,95 @@
+"""What a person is told of each stage."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from pawl.core.progress import duration
+from pawl.improve.audit.records import Audited
+from pawl.improve.records import (
+    Attempted,
+    Candidates,
+    Choice,
+    Discovered,
+    Origin,
+    Selected,
+    Training,
+)
+
+_ORIGINS: dict[Origin, str] = {
+    "generator": "from the generator",
+    "values": "with new values",
+    "distractor": "with a distractor",
+    "joined": "joined from two",
+    "model": "by a model",
+}
+_NARROW = 0.5
+
+
+def discovered(found: Discovered) -> str:
+    text = f"Discover: {len(found.queue):,} tasks to attempt."
+    if found.difficulty:
+        text += f" The edge is at difficulty {found.difficulty}."
+    if found.made:
+        text += f" Made {_counts(Counter(_ORIGINS[each.origin] for each in found.made))}."
+    if found.rejected:
+        text += f" Turned away {_counts(found.rejected)}."
+    if found.made and found.diversity < _NARROW:
+        text += f" The made tasks have only {found.diversity:.0%} of the variety of yours."
+    return text
+
+
+def attempted(tried: Attempted) -> str:
+    passes = defaultdict(list)
+    for attempt in tried.attempts:
+        passes[attempt.task].append(attempt.passed)
+    first = sum(each[0] for each in passes.values())
+    later = sum(any(each) for each in passes.values()) - first
+    unscored = sum(attempt.score is None for attempt in tried.attempts)
+    return (
+        f"Attempt: {len(tried.attempts):,} tries at {len(passes):,} tasks. "
+        f"{first:,} passed at once, and {later:,} on a later try."
+        + (f" {unscored:,} tries got no score." if unscored else "")
+    )
+
+
+def audited(found: Audited) -> str:
+    kinds = Counter(flag.kind for flag in found.flags)
+    return f"Audit: flagged {_counts(kinds)}. `pawl audit` shows them." if kinds else ""
+
+
+def searched(choice: Choice) -> str:
+    return _raced("Search", choice)
+
+
+def fitted(choice: Choice) -> str:
+    return _raced("Fit", choice)
+
+
+def offered(offer: Candidates) -> str:
+    return offer.held_back and f"The new weights wait for the next generation: {offer.held_back}."
+
+
+def selected(chosen: Selected) -> str:
+    kinds = Counter("replayed" if each.replayed else each.kind for each in chosen.trajectories)
+    left_out = f" Left out {_counts(chosen.left_out)}." if chosen.left_out else ""
+    return f"Select: {_counts(kinds) or 'nothing'}.{left_out}"
+
+
+def trained(training: Training) -> str:
+    if (result := training.result) is None:
+        return f"No new weights: {training.skipped}"
+    dropped = f" {result.dropped:,} rows were too long." if result.dropped else ""
+    return f"Train: {result.rows:,} rows in {duration(result.seconds)}.{dropped}"
+
+
+def _raced(stage: str, choice: Choice) -> str:
+    winner = choice.winner
+    return (
+        f"{stage}: {choice.field[0].description} is the best of {len(choice.field)}, "
+        f"with {winner.score:.1%} on {len(winner.scores):,} dev tasks."
+        + (f" The budget left {choice.untried} untried." if choice.untried else "")
+    )
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {what}" for what, count in Counter(counts).most_common())

@@ -1,0 +1,95 @@
+"""What a generation builds on next, and what it offers to the gate."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from statistics import NormalDist, fmean, pstdev
+
+from pawl.improve.budget import Allowance
+from pawl.improve.lab import Lab
+from pawl.improve.records import Candidates, Choice, Measured
+from pawl.improve.search.race import BEHIND, FIRST_ROUND, gains, is_behind, is_cheaper
+
+# The gate asks so many dev tasks before it spends a look.
+_ASKED_BY_THE_GATE = 64
+_MOST_ON_DEV = 256
+# Dev is small, and new weights have seen more than the old: in doubt they are built on.
+_DOUBT = 1.0
+
+
+@dataclass(frozen=True)
+class Offer:
+    lab: Lab
+    allowance: Allowance
+    live: str
+
+    def gate_cost(self, costs: Mapping[str, float]) -> Callable[[int], float]:
+        """Seconds for so many sealed tasks, given those for one task by each pair."""
+        run_by, asked = self.lab.dev.run_by, min(_ASKED_BY_THE_GATE, len(self.lab.dev))
+        costs = {self.live: self.timed(self.live).seconds, **costs}
+        done = {self.live: self.allowance.sealed.run_by_live}
+        return lambda count: sum(
+            cost * (max(0, count - done.get(pair, 0)) + max(0, min(asked, count) - run_by[pair]))
+            for pair, cost in costs.items()
+        )
+
+    def timed(self, pair: str) -> Measured:
+        count = max(FIRST_ROUND, self.lab.dev.run_by[pair])
+        return self.lab.dev.measure(pair, count, "Timing the live pair")
+
+    def make(
+        self, fitted: Choice, alone: Measured, trained: str | None, *, last: bool
+    ) -> Candidates:
+        """`alone`: the best harness with the live weights. `last`: no generation follows."""
+        best, held_back = self._best(fitted, trained), ""
+        offered = self.lab.adapter(best.pair) != self.lab.adapter(self.live)
+        cost = self.gate_cost({m.pair: m.seconds for m in ([alone, best] if offered else [alone])})
+        if offered and not (self.allowance.sealed.rewards_cheaper and is_cheaper(best, alone)):
+            differences = self._compared(alone, best, self.allowance.for_gate(cost))
+            offered = fmean(differences) > 0
+            if offered and not last:
+                held_back = self._too_small(differences, self.allowance.gate_tasks(cost))
+        return Candidates(
+            harness_only=alone.pair,
+            trained=best.pair if offered and not held_back else None,
+            sealed_tasks=self.allowance.gate_tasks(cost),
+            best=best.pair,
+            held_back=held_back,
+        )
+
+    def _best(self, fitted: Choice, trained: str | None) -> Measured:
+        if trained is not None:
+            adapter = self.lab.adapter(trained)
+            ran = (entrant.measured for entrant in fitted.field)
+            new = next(m for m in ran if self.lab.adapter(m.pair) == adapter)
+            rewarded = self.allowance.sealed.rewards_cheaper and is_cheaper(new, fitted.winner)
+            if not is_behind(new, fitted.winner, BEHIND if rewarded else _DOUBT):
+                return new
+        return fitted.winner
+
+    def _compared(self, before: Measured, after: Measured, reserve: float) -> list[float]:
+        """On as much of dev as the gate's reserve leaves room for. A race may have ended early."""
+        dev, both = self.lab.dev, (before, after)
+        count = max(FIRST_ROUND, min(dev.run_by[m.pair] for m in both))
+        spare = self.allowance.deadline.left - reserve
+
+        def cost(tasks: int) -> float:
+            return sum(self.allowance.cost(m) * max(0, tasks - dev.run_by[m.pair]) for m in both)
+
+        while count < min(len(dev), _MOST_ON_DEV) and cost(count + FIRST_ROUND) <= spare:
+            if self.allowance.checks.left - 2 * count < 2 * FIRST_ROUND:
+                break
+            count += FIRST_ROUND
+        return gains(*(dev.measure(m.pair, count, "Weighing the gain on dev") for m in both))
+
+    def _too_small(self, differences: list[float], tasks: int) -> str:
+        """A refusal spends more of the sealed set's error budget than a pass does."""
+        if not (alpha := self.allowance.sealed.alpha):
+            return ""
+        needed = NormalDist().inv_cdf(1 - alpha) * pstdev(differences) / math.sqrt(tasks)
+        if (gain := fmean(differences)) >= needed:
+            return ""
+        return (
+            f"they gain {100 * gain:.1f} points on {len(differences):,} dev tasks, and the gate "
+            f"would need about {100 * needed:.1f}"
+        )

@@ -1,0 +1,1 @@
+"""Searching the harness with the weights fixed."""

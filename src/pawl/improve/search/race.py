@@ -1,0 +1,71 @@
+"""Candidates race on dev, so that poor ones cost little."""
+
+import math
+from collections.abc import Mapping
+from statistics import fmean, pstdev
+
+from pawl.improve.budget import Allowance, Deadline
+from pawl.improve.records import Choice, Entrant, Measured
+from pawl.improve.sets import Dev
+
+FIRST_ROUND = 16
+# In standard errors: so far behind, a candidate drops out; less than so, it is the leader's equal.
+BEHIND = 1.5
+_EQUAL = 0.5
+_SEEDED = 2
+
+
+def race(dev: Dev, entrants: Mapping[str, str], deadline: Deadline, allowance: Allowance) -> Choice:
+    """`entrants` maps pairs to their descriptions, the most promising first.
+
+    The first two run whatever the budget. Of equals the clearly cheaper wins, or else the earlier.
+    """
+    count, cost = min(FIRST_ROUND, len(dev)), allowance.cost
+    field: list[Measured] = []
+    out: list[Measured] = []
+    for place, (pair, description) in enumerate(entrants.items()):
+        if place >= _SEEDED and deadline.left <= count * max(map(cost, field)):
+            break
+        measured = dev.measure(pair, count, f"Trying {description}")
+        (field if place < _SEEDED or allowance.affords(measured) else out).append(measured)
+    while True:
+        field.sort(key=lambda m: -m.score)
+        more = min(2 * count, len(dev)) - count
+        staying = [m for m in field if not is_behind(m, field[0])]
+        while (
+            len(staying) > 1 and sum(_dues(dev, m, more) * cost(m) for m in staying) > deadline.left
+        ):
+            staying.pop()
+        if len(staying) == 1 or not more or more * len(staying) > allowance.checks.left:
+            break
+        out = [m for m in field if m not in staying] + out
+        count += more
+        field = [dev.measure(m.pair, count, f"Trying {entrants[m.pair]}") for m in staying]
+    equals = [m for m in field if not is_behind(m, field[0], _EQUAL, luck=0)]
+    winner = next(m for m in equals if not any(is_cheaper(other, m) for other in equals))
+    ran = [winner, *(m for m in field + out if m is not winner)]
+    return Choice(
+        field=tuple(Entrant(description=entrants[m.pair], measured=m) for m in ran),
+        untried=len(entrants) - len(ran),
+    )
+
+
+def is_behind(other: Measured, leader: Measured, errors: float = BEHIND, luck: float = 0.5) -> bool:
+    """On the tasks that both have run. `luck`, in tasks, keeps one answer from deciding."""
+    gaps = gains(other, leader)
+    return fmean(gaps) > errors * pstdev(gaps) / math.sqrt(len(gaps)) + luck / len(gaps)
+
+
+def is_cheaper(one: Measured, other: Measured) -> bool:
+    return one.tokens * math.sqrt(2) < other.tokens
+
+
+def gains(before: Measured, after: Measured) -> list[float]:
+    return [b - a for a, b in zip(before.scores, after.scores, strict=False)]
+
+
+def _dues(dev: Dev, measured: Measured, more: int) -> int:
+    """The tasks of the next round that this pair has not already run."""
+    return max(
+        0, len(measured.scores) + more - max(len(measured.scores), dev.run_by[measured.pair])
+    )

@@ -1,0 +1,144 @@
+"""Search the harness: proposals race, and the winner is proposed on again."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from pawl.core.harness import Examples, Specialist
+from pawl.harness.first import cover
+from pawl.improve import budget
+from pawl.improve.audit.records import Audited
+from pawl.improve.budget import Allowance, Deadline
+from pawl.improve.experience import Experience
+from pawl.improve.lab import Lab
+from pawl.improve.records import Choice
+from pawl.improve.search import forms, mends, pool
+from pawl.improve.search.casebook import Case, Casebook, Proposer
+from pawl.improve.search.race import race
+from pawl.improve.search.runbook import runbook
+from pawl.improve.search.skills import skills
+from pawl.tasks import personal
+from pawl.tasks.words import leaves
+
+_IN_CODE: tuple[Proposer, ...] = (
+    forms.forms,
+    mends.sampling,
+    runbook,
+    skills,
+    mends.prompts,
+    mends.exposure,
+)
+_PASSES = 3
+
+
+@dataclass
+class Searcher:
+    lab: Lab
+    experience: Experience
+    allowance: Allowance
+    generation: int
+
+    def search(self, known: Mapping[str, str], base: str, audited: Audited) -> Choice:
+        """`known`: the pairs to race anyway, with their descriptions. Proposals change `base`."""
+        deadline = self.allowance.share(budget.SEARCH)
+        proposers = (*self.lab.proposers, *_IN_CODE)
+        covered = {self.lab.vary(base, self.covered(base)): "room for the added tasks"}
+        choice = self._race(
+            known, self._proposed(base, proposers, deadline, audited) | covered, deadline
+        )
+        for _ in range(_PASSES - 1):
+            best = choice.field[0]
+            if best.measured.pair in (base, *known) or choice.untried or not deadline.left:
+                break
+            base = best.measured.pair
+            more = self._proposed(base, proposers, deadline, audited, but=best.description)
+            again = self._race({base: best.description}, more, deadline)
+            choice = _joined(choice, again)
+        return choice
+
+    def fit(self, known: Mapping[str, str], trained: str) -> Choice:
+        deadline = self.allowance.share(budget.FIT)
+        proposed = self._proposed(trained, [forms.for_trained_weights], deadline, Audited())
+        return self._race(known, proposed, deadline)
+
+    def covered(self, pair: str) -> Specialist:
+        return cover(self.lab.specialist(pair), self.lab.practice.taught)
+
+    def _race(self, known: Mapping[str, str], new: Mapping[str, str], deadline: Deadline) -> Choice:
+        return race(self.lab.dev, {**known, **new, **known}, deadline, self.allowance)
+
+    def _proposed(
+        self,
+        base: str,
+        proposers: Sequence[Proposer],
+        deadline: Deadline,
+        audited: Audited,
+        but: str = "",
+    ) -> dict[str, str]:
+        book, found = self._casebook(base, deadline, audited), dict[str, str]()
+        limited = self.allowance.total != budget.UNLIMITED
+        for description, proposal in (p for proposer in proposers for p in proposer(book)):
+            if limited and self.experience.is_resting(description, self.generation):
+                continue
+            if (
+                description != but
+                and proposal != book.now
+                and self._is_safe(book, description, proposal)
+            ):
+                found.setdefault(self.lab.vary(base, proposal), description)
+        return found
+
+    def _is_safe(self, book: Casebook, description: str, proposal: Specialist) -> bool:
+        """A harness is shown to every user, so no proposal may bring personal data into it."""
+        shown = {id(example) for example in (*book.examples.pool, *book.now.examples.pool)}
+        brought = _personal(proposal, shown) - _personal(book.now, shown)
+        if kinds := sorted({kind for kind, _ in brought}):
+            self.lab.progress.note(
+                f"Left out {description}: it holds personal data ({', '.join(kinds)})."
+            )
+        return not kinds
+
+    def _casebook(self, pair: str, deadline: Deadline, audited: Audited) -> Casebook:
+        experience, tasks = self.experience, self.lab.practice.tasks
+        passes = {task: found.attempt for task, found in experience.solutions().items()}
+        cases = []
+        for name, tries in experience.tries.items():
+            if tries.generation == self.generation and not experience.is_flagged(name):
+                found = (passes[name].episode.answer,) if name in passes else ()
+                right = next(iter(tasks[name].references or found), None)
+                cases.append(Case(tasks[name], tries.attempts[0], right))
+        return Casebook(
+            now=self.covered(pair),
+            dialect=self.lab.dialect,
+            worked=experience.worked(),
+            examples=self._examples,
+            cases=cases,
+            successes=[(tasks[name], attempt) for name, attempt in passes.items()],
+            audited=audited,
+            deadline=deadline,
+        )
+
+    @cached_property
+    def _examples(self) -> Examples:
+        return pool.gather(self.lab, self.experience.worked(), self.allowance.share(budget.SEARCH))
+
+
+def _joined(first: Choice, second: Choice) -> Choice:
+    """The second race was run on top of the first one's winner."""
+    base = first.field[0]
+    field = [
+        entrant
+        if entrant.measured.pair == base.measured.pair
+        else entrant.model_copy(
+            update={"description": f"{base.description}, and {entrant.description}"}
+        )
+        for entrant in second.field
+    ]
+    return Choice(field=(*field, *first.field[1:]), untried=second.untried)
+
+
+def _personal(specialist: Specialist, shown: set[int]) -> set[tuple[str, str]]:
+    fields = specialist.model_dump(mode="json", exclude={"examples"})
+    examples = [each.to_json() for each in specialist.examples.pool if id(each) not in shown]
+    texts = (text for _, text in leaves([fields, examples]) if isinstance(text, str))
+    return {(found.kind, found.key) for text in texts for found in personal.find(text)}

@@ -1,0 +1,119 @@
+"""Select: what to learn from, the newest and hardest first, with replay of the earlier."""
+
+import random
+from collections import Counter
+from dataclasses import dataclass, field
+
+from pawl.core.harness import Constraint
+from pawl.improve.budget import Deadline
+from pawl.improve.discover.discover import variants
+from pawl.improve.experience import Experience
+from pawl.improve.lab import Lab
+from pawl.improve.records import Selected, Trajectory
+from pawl.tasks.duplicates import duplicate_pairs, request_text
+
+# Shares of the rows. Replay gets its share if it has the rows, and whatever the others leave.
+_REPLAY = 0.15
+_EASY = 0.25
+_AT_ONCE = 32
+
+
+@dataclass
+class Sorted:
+    """Everything that could be learnt from, by how much it has to teach."""
+
+    new: list[Trajectory] = field(default_factory=list)
+    """Failed at first, or never trained on."""
+    easy: list[Trajectory] = field(default_factory=list)
+    replay: list[Trajectory] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)
+
+
+def sort(experience: Experience, adapter: str | None, generation: int, *, judging: bool) -> Sorted:
+    """Without `judging`, as when the stage is skipped, nothing that passed is left out."""
+    found, seen = Sorted(), experience.trained_on(adapter)
+    tried = {task: t.outcome for task, t in experience.tries.items() if t.generation == generation}
+    solutions = experience.solutions(flagged=not judging)
+    found.left_out["flagged"] = len(experience.solutions(flagged=True)) - len(solutions)
+    for task, solution in solutions.items():
+        episode, earlier = solution.attempt.episode, solution.generation != generation
+        trajectory = Trajectory(
+            task=task,
+            kind="hard" if solution.hard else "easy",
+            episode=episode.digest(),
+            pair=episode.pair,
+            replayed=earlier,
+        )
+        if solution.hard:
+            (found.replay if seen[task] else found.new).append(trajectory)
+        elif not earlier or not judging:
+            found.easy.append(trajectory)
+    for name, task in experience.practice.tasks.items():
+        made = experience.made.get(name)
+        if not task.references or not (made or name in experience.practice.given):
+            continue
+        trajectory = Trajectory(task=name, kind="made" if made else "taught", replayed=name in seen)
+        if judging and experience.is_flagged(name):
+            found.left_out["flagged"] += 1
+        elif made and made.origin in experience.uncheckable:
+            found.left_out["not checkable"] += 1
+        elif made and name in experience.tries and experience.tries[name].outcome == "easy":
+            found.left_out["already solved"] += name in tried
+        elif tried.get(name, "easy") != "easy" or not (seen[name] or (made and made.sources)):
+            found.new.append(trajectory)
+        elif not made or name in experience.fresh or not made.sources:
+            found.replay.append(trajectory)
+    return found
+
+
+def select(
+    lab: Lab,
+    experience: Experience,
+    found: Sorted,
+    room: int,
+    constraint: Constraint | None,
+    chance: random.Random,
+) -> Selected:
+    """At most `room` trajectories. With a `constraint` to fit, each hard one brings a variant."""
+    new, easy, replay = (
+        chance.sample(part, len(part)) for part in (found.new, found.easy, found.replay)
+    )
+    # A generator's tasks never run out, so those that were seen to fail go before them.
+    new.sort(key=lambda each: each.kind == "made" and each.task not in experience.tries)
+    limit = room - min(len(replay), int(_REPLAY * room))
+    new = _distinct(lab, new, found.left_out)[:limit]
+    hard = [each.task for each in new if each.kind == "hard"][: limit - len(new)]
+    made = variants(lab, experience, constraint, hard, chance) if constraint else []
+    new += [Trajectory(task=each.task.id, kind="made") for each in made]
+    easy = _distinct(lab, easy, found.left_out)
+    share = max(int(_EASY * room), room - len(new) - len(replay))
+    chosen = new + easy[: min(share, limit - len(new))]
+    chosen += replay[: room - len(chosen)]
+    return Selected(trajectories=tuple(chosen), left_out=dict(+found.left_out), made=tuple(made))
+
+
+def drop_mended(lab: Lab, found: Sorted, pair: str, deadline: Deadline) -> None:
+    """Leaves out the hard tasks that `pair`, which has the changed harness, gets right at once."""
+    hard = [lab.practice.tasks[each.task] for each in found.new if each.kind == "hard"]
+    mended: set[str] = set()
+    for start in range(0, len(hard), _AT_ONCE):
+        if deadline.left:
+            again = lab.practice.attempt(
+                pair, hard[start : start + _AT_ONCE], "Trying failures again"
+            )
+            mended |= {attempt.task for attempt in again if attempt.passed}
+    found.new = [each for each in found.new if each.task not in mended]
+    found.left_out["mended by the harness"] += len(mended)
+
+
+def _distinct(lab: Lab, trajectories: list[Trajectory], left_out: Counter[str]) -> list[Trajectory]:
+    """Of tasks that differ only in how they were typed, and have one answer, the first."""
+    tasks = [lab.practice.tasks[each.task] for each in trajectories]
+    pairs = duplicate_pairs(request_text(task.request) for task in tasks)
+    repeats = {
+        max(a, b)
+        for a, b in pairs
+        if a != b and not tasks[a].instance and tasks[a].references == tasks[b].references
+    }
+    left_out["duplicate"] += len(repeats)
+    return [each for place, each in enumerate(trajectories) if place not in repeats]

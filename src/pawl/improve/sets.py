@@ -1,0 +1,89 @@
+"""Practice and dev as the loop meets them: scores, and nothing of a hidden reference."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from pawl.core.episodes import Episode
+from pawl.core.errors import OutageError
+from pawl.core.harness import Sampling
+from pawl.core.messages import Request
+from pawl.core.tasks import UNCHECKED, Task
+from pawl.improve.journal import Journal
+from pawl.improve.records import Attempt, Measured
+from pawl.trial.trial import Trial
+
+
+class Practice:
+    def __init__(self, trial: Trial, tasks: Iterable[Task], pass_mark: float) -> None:
+        self._trial, self._pass_mark = trial, pass_mark
+        self._whole: dict[str, Task] = {}
+        self.tasks: dict[str, Task] = {}
+        """By id: the user's and those that the loop made, each without what is hidden."""
+        self.adopt(tasks)
+        self.given = {name: task for name, task in self.tasks.items() if task.checker != UNCHECKED}
+        """The user's that can be checked."""
+        self.unchecked = [task for task in self.tasks.values() if task.checker == UNCHECKED]
+        self.taught = [task for task in self.given.values() if task.references]
+        self.checker = trial.checker.identity
+
+    def adopt(self, tasks: Iterable[Task]) -> None:
+        for task in tasks:
+            if (name := task.id) not in self._whole:
+                self._whole[name], self.tasks[name] = task, _veiled(task)
+
+    def attempt(
+        self,
+        pair: str,
+        tasks: Sequence[Task],
+        doing: str,
+        *,
+        seed: int = 0,
+        sampling: Sampling | None = None,
+        avoid: Sequence[Sequence[Episode]] | None = None,
+    ) -> list[Attempt]:
+        """The only way from the loop to the checker, so only a pair's own answers reach it."""
+        whole = [self._whole[task.id] for task in tasks]
+        judged = self._trial.run(pair, whole, doing, seed=seed, sampling=sampling, avoid=avoid)
+        return [
+            Attempt(episode=j.episode, score=j.score, passed=(j.score or 0) >= self._pass_mark)
+            for j in judged
+        ]
+
+
+class Dev:
+    def __init__(self, trial: Trial, tasks: Sequence[Task], past: Iterable[Journal]) -> None:
+        self._trial = trial
+        self._tasks = tasks
+        self.run_by = Counter[str]()
+        """How many tasks each pair is known to have run. Those cost nothing again."""
+        for entrant in (each for j in past for race in j.races() for each in race.field):
+            self.run_by |= Counter({entrant.measured.pair: len(entrant.measured.scores)})
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    @property
+    def requests(self) -> list[Request]:
+        """Only so that no task that the loop makes repeats one."""
+        return [task.request for task in self._tasks]
+
+    def measure(self, pair: str, count: int, doing: str) -> Measured:
+        judged = self._trial.run(pair, self._tasks[:count], doing)
+        if all(j.score is None and not j.diverged for j in judged):
+            raise OutageError(f"the checker scored none of {len(judged)} tasks. {judged[0].outage}")
+        self.run_by[pair] = max(self.run_by[pair], len(judged))
+        return Measured(
+            pair=pair,
+            # For choosing, an answer that breaks the checker is no better than a wrong one.
+            scores=tuple(j.score or 0.0 for j in judged),
+            seconds=sum(j.seconds for j in judged) / len(judged),
+            tokens=sum(j.episode.tokens for j in judged) / len(judged),
+        )
+
+
+def _veiled(task: Task) -> Task:
+    """A row's other cells and a task's own checker can spell the answer out too."""
+    if task.taught or task.checker == UNCHECKED:
+        return task
+    hidden = {"references": (), "fields": {}, "checker": task.checker and "hidden"}
+    return task.model_copy(update=hidden)

@@ -1,0 +1,84 @@
+"""What a plan has used, over all its runs: time, tokens and calls of the checker."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+from pawl.core.episodes import Step
+from pawl.core.errors import OutageError
+from pawl.core.executors import Executor, Trained, Trainer
+from pawl.core.progress import Progress
+from pawl.core.record import Record
+from pawl.store.store import Store
+from pawl.trial.scoring import Checks
+from pawl.trial.trial import Trial
+
+
+class Reading(Record):
+    seconds: float = 0
+    tokens: int = 0
+    checks: int = 0
+
+
+class Meter:
+    """It stands in for the progress that it is given, and saves itself as the work beats."""
+
+    def __init__(self, store: Store, progress: Progress, started: float) -> None:
+        self.tokens = 0
+        self._checks = Checks()
+        self._cache, self._key = store.cache("plans"), ""
+        self._progress = progress
+        self._started = started
+        self._saved = 0.0
+
+    def follow(self, plan: int) -> None:
+        self._key = str(plan)
+        before = Reading.model_validate_json(self._cache.get(self._key) or b"{}")
+        self._started -= before.seconds
+        self.tokens += before.tokens
+        self._checks.calls += before.checks
+
+    def read(self) -> Reading:
+        seconds = time.monotonic() - self._started
+        return Reading(seconds=seconds, tokens=self.tokens, checks=self._checks.calls)
+
+    def save(self) -> None:
+        if self._key:
+            self._saved = time.monotonic()
+            self._cache.put(self._key, self.read().to_bytes())
+
+    def note(self, text: str) -> None:
+        self._progress.note(text)
+
+    def update(self, doing: str, done: float, detail: str = "") -> None:
+        if time.monotonic() - self._saved > 1:
+            self.save()
+        self._progress.update(doing, done, detail)
+
+    def trial(self, trial: Trial) -> Trial:
+        return replace(trial, executor=self.executor(trial.executor), checks=self._checks)
+
+    def executor(self, executor: Executor) -> Executor:
+        return cast(Executor, _Counted(executor, self))
+
+    def trainer(self, trainer: Trainer) -> Trainer:
+        return cast(Trainer, _Counted(trainer, self))
+
+
+class _Counted:
+    def __init__(self, counted: Any, meter: Meter) -> None:
+        self._counted, self._meter = counted, meter
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._counted, name)
+
+    def advance(self) -> Sequence[tuple[int, Step | OutageError]]:
+        finished: Sequence[tuple[int, Step | OutageError]] = self._counted.advance()
+        self._meter.tokens += sum(step.tokens for _, step in finished if isinstance(step, Step))
+        return finished
+
+    def train(self, *arguments: Any, **options: Any) -> Trained:
+        trained: Trained = self._counted.train(*arguments, **options)
+        self._meter.tokens += trained.tokens
+        return trained
