@@ -32,7 +32,7 @@ from pawl.engine.settings import EngineSettings
 from pawl.engine.training import LoraTrainer
 from pawl.gate.statistics import compare
 from pawl.harness.agent import Agent
-from pawl.improve.grpo import Try, weighed
+from pawl.improve.advantages import Try, weighed
 from pawl.tasks.checkers.structured import tool_call
 from pawl.tasks.reading.read import read_tasks
 from pawl.tasks.reading.tools import read_tools

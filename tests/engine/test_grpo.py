@@ -11,7 +11,7 @@ from pawl.core.executors import Lesson, Recipe
 from pawl.engine import lora
 from pawl.engine.gradients import Gradients
 from pawl.engine.training import LoraTrainer
-from pawl.improve.grpo import Try, weighed
+from pawl.improve.advantages import Try, weighed
 from tests import tiny
 from tests.engine.test_avoiding import LABELS
 from tests.engine.test_generation import prompt, run

@@ -1,34 +1,189 @@
-"""GRPO (Shao et al. 2024): tries of one task are weighed against one another."""
+"""GRPO (Shao et al. 2024), in rounds: sample a group of tries at each task, and train on it once."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from statistics import fmean, stdev
+import itertools
+import math
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 
-from pawl.core.executors import Lesson
+from pawl.core.errors import TrainingError
+from pawl.core.executors import Lesson, Trained
+from pawl.core.record import Record
+from pawl.core.tasks import UNCHECKED, Task
+from pawl.improve.advantages import Try, weighed
+from pawl.improve.audit.audit import audit
+from pawl.improve.budget import Deadline
+from pawl.improve.experience import Experience
+from pawl.improve.journal import Journal
+from pawl.improve.lab import Lab
+from pawl.improve.records import Attempt, Flag, Training
+from pawl.improve.signals.self_checks import Trust
+from pawl.improve.tries import draw_tries
 
-# Keeps a group whose rewards hardly differ from counting like one whose rewards do.
-_STEADY = 1e-4
+# Each round stores an adapter, so a long run has larger rounds, not more of them.
+_MOST_ROUNDS = 16
+_FIRST_TASKS, _FEWEST_TASKS = 8, 32
+_GROUPS_IN_A_STEP = 2
+# Of the rate for imitating. A policy gradient is far noisier.
+_GENTLER = 0.5
+# It gives up after so many tasks in a row whose tries all scored alike.
+_PATIENCE = 96
+
+
+class Round(Record):
+    """Stage `round N`."""
+
+    attempts: tuple[Attempt, ...]
+    flags: tuple[Flag, ...] = ()
+    tasks: int
+    telling: int
+    """The tasks whose tries did not all score alike."""
+    cost: float
+    """In the budget's unit."""
+    pair: str
+    """The pair that it ended on."""
+    result: Trained | None = None
+
+
+def rounds(journal: Journal) -> Iterator[Round]:
+    for number in itertools.count(1):
+        if (found := journal.recall(f"round {number}", Round)) is None:
+            return
+        yield found
 
 
 @dataclass(frozen=True)
-class Try:
-    reward: float
-    lessons: Sequence[Lesson]
-    """One for each step, with the tokens that were sampled."""
+class Grpo:
+    lab: Lab
+    experience: Experience
+    journal: Journal
+    deadline: Deadline
+    checks: Deadline
+    seed: int
+
+    def train(self, pair: str) -> Training:
+        lab, start = self.lab, self.lab.adapter(pair)
+        if lab.settings.tries < 2:
+            return Training(skipped="GRPO compares tries, and `tries` under [improve] is 1.")
+        # A shortlist that is one label long leaves nothing to explore.
+        own = lab.specialist(pair)
+        open_ended = own.constraint.model_copy(update={"shortlist": 0})
+        pair = lab.vary(pair, own.model_copy(update={"constraint": open_ended}))
+        signal = ""
+        if lab.practice.unchecked:
+            signal = self.journal.once(
+                "trust", Trust, partial(lab.signals.trust, pair, self.seed)
+            ).signal
+        queue, done = self._queue(signal), list(rounds(self.journal))
+        try:
+            while count := self._next_size(done, len(queue)):
+                tasks = queue[sum(each.tasks for each in done) :][:count]
+                last = done[-1].pair if done else pair
+                run = partial(self._round, last, tasks, signal, len(done) + 1)
+                done.append(self.journal.once(f"round {len(done) + 1}", Round, run))
+        except TrainingError as error:
+            return Training(skipped=str(error))
+        if not (results := [each.result for each in done if each.result]):
+            return Training(skipped=_why_nothing(done))
+        tasks_tried, telling = (sum(getattr(r, n) for r in done) for n in ("tasks", "telling"))
+        lab.progress.note(
+            f"GRPO: {len(done)} rounds on {tasks_tried:,} tasks, of which {telling:,} gave a signal."
+        )
+        sums = {
+            n: sum(getattr(r, n) for r in results) for n in ("rows", "dropped", "tokens", "seconds")
+        }
+        result = results[-1].model_copy(update=sums)
+        return Training(result=result, pair=done[-1].pair, start=start, method="grpo")
+
+    def _queue(self, signal: str) -> list[Task]:
+        """A small set is gone through several times."""
+        lab, chance = self.lab, random.Random(self.seed)
+        known = (lab.practice.tasks[task.id] for task in self.experience.known())
+        tasks = [task for task in known if not self.experience.is_flagged(task.id)]
+        tasks += lab.practice.unchecked if signal else []
+        passes = math.ceil(lab.settings.recipe(len(tasks), self.seed).epochs)
+        queue = [task for _ in range(passes) for task in chance.sample(tasks, len(tasks))]
+        return queue[: lab.settings.tasks]
+
+    def _next_size(self, done: Sequence[Round], queued: int) -> int:
+        tried = sum(each.tasks for each in done)
+        silent = itertools.takewhile(lambda each: not each.telling, reversed(done))
+        if sum(each.tasks for each in silent) >= _PATIENCE or not self.deadline.left:
+            return 0
+        left = min(queued - tried, self.checks.left / self.lab.settings.tries)
+        if not done:
+            return int(min(left, _FIRST_TASKS))
+        left = min(left, self.deadline.left * tried / max(sum(r.cost for r in done), 1e-9))
+        share = math.ceil(left / max(1, _MOST_ROUNDS - len(done)))
+        return int(min(left, max(_FEWEST_TASKS, share)))
+
+    def _round(self, pair: str, queued: Sequence[Task], signal: str, number: int) -> Round:
+        lab, began = self.lab, self.deadline.meter()
+        seed, doing = self.seed * 1000 + number, f"GRPO, round {number}"
+        tasks = {task.id: task for task in queued}
+        checked = [task for task in tasks.values() if task.checker != UNCHECKED]
+        groups = draw_tries(
+            lab.practice.attempt, lab.pairs, pair, checked, lab.settings.tries, seed, doing
+        )
+        attempts = [attempt for group in groups for attempt in group]
+        # With no time for experiments, the audit still flags the successes that must not pay.
+        flags = audit(lab, self.experience, pair, attempts, self.deadline.within(0)).flags
+        self.experience.add_flags(flags)
+        if unchecked := [task for task in tasks.values() if task.checker == UNCHECKED]:
+            attempts += lab.signals.attempt(pair, unchecked, signal, seed)
+        by_task = itertools.groupby(attempts, lambda attempt: attempt.task)
+        taught = [self._lessons(pair, tasks[name], list(group)) for name, group in by_task]
+        result = None
+        if lessons := [lesson for group in taught for lesson in group]:
+            result = self._step(pair, lessons, seed, doing)
+            pair = lab.vary(pair, lab.specialist(pair), result.adapter)
+        return Round(
+            attempts=tuple(attempts),
+            flags=flags,
+            tasks=len(queued),
+            telling=sum(map(bool, taught)),
+            cost=self.deadline.meter() - began,
+            pair=pair,
+            result=result,
+        )
+
+    def _lessons(self, pair: str, task: Task, group: Sequence[Attempt]) -> list[Lesson]:
+        agent = self.lab.agent(self.lab.specialist(pair))
+        return weighed(
+            [
+                Try(
+                    0.0 if self.experience.is_flagged(task.id, attempt) else attempt.score,
+                    agent.lessons_from(task.request, attempt.episode),
+                )
+                for attempt in group
+                if attempt.score is not None
+            ]
+        )
+
+    def _step(self, pair: str, lessons: Sequence[Lesson], seed: int, doing: str) -> Trained:
+        lab, settings = self.lab, self.lab.settings
+        assert lab.trainer is not None
+        changes = {
+            "epochs": 1,
+            "learning_rate": settings.learning_rate * _GENTLER,
+            "batch_size": settings.batch_size or _GROUPS_IN_A_STEP * settings.tries,
+            "group": settings.tries,
+        }
+        return lab.trainer.train(
+            lessons,
+            settings.recipe(len(lessons), seed).model_copy(update=changes),
+            start=lab.adapter(pair),
+            seconds=None,
+            on_progress=lambda done, _: lab.progress.update(f"{doing}, training", done),
+        )
 
 
-def advantages(rewards: Sequence[float]) -> list[float]:
-    if len(set(rewards)) < 2:
-        return [0.0] * len(rewards)
-    mean, spread = fmean(rewards), stdev(rewards)
-    return [(reward - mean) / (spread + _STEADY) for reward in rewards]
-
-
-def weighed(group: Sequence[Try]) -> list[Lesson]:
-    """Nothing where all rewards are equal."""
-    return [
-        replace(lesson, advantage=advantage)
-        for attempt, advantage in zip(group, advantages([t.reward for t in group]), strict=True)
-        for lesson in attempt.lessons
-        if advantage
-    ]
+def _why_nothing(done: Sequence[Round]) -> str:
+    scores = [a.score for each in done for a in each.attempts if a.score is not None]
+    if not scores:
+        return "GRPO had no task with a score, or no budget."
+    return (
+        f"GRPO had no signal: at each of {sum(each.tasks for each in done):,} tasks every try got "
+        f"the same reward. They scored {sum(scores) / len(scores):.0%} in all."
+    )

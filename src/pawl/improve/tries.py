@@ -1,0 +1,35 @@
+"""Independent tries of each task, drawn from the model's own distribution."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from pawl.core.digests import digest
+from pawl.core.tasks import Task
+from pawl.trial.pairs import Pairs
+
+T = TypeVar("T")
+
+# So few tasks at a time that their prompts are still cached for the next try.
+_AT_ONCE = 64
+
+
+def draw_tries(
+    run: Callable[..., Sequence[T]],
+    pairs: Pairs,
+    pair: str,
+    tasks: Sequence[Task],
+    count: int,
+    seed: int,
+    doing: str,
+    **options: Any,
+) -> list[tuple[T, ...]]:
+    """For each task, `count` of what `run` gives. It is called as `Trial.run` is."""
+    own = pairs.harness(pair).default.sampling
+    sampling = own.model_copy(update={"temperature": 1.0, "top_p": 1.0})
+    seeds = [int(digest(["try", seed, n])[:8], 16) for n in range(count)]
+    groups: list[tuple[T, ...]] = []
+    for start in range(0, len(tasks), _AT_ONCE):
+        some = tasks[start : start + _AT_ONCE]
+        runs = [run(pair, some, doing, seed=s, sampling=sampling, **options) for s in seeds]
+        groups += zip(*runs, strict=True)
+    return groups
