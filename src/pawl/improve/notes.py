@@ -39,6 +39,8 @@ def discovered(found: Discovered) -> str:
 
 
 def attempted(tried: Attempted) -> str:
+    if not tried.attempts:
+        return ""
     passes = defaultdict(list)
     for attempt in tried.attempts:
         passes[attempt.task].append(attempt.passed)
@@ -72,7 +74,7 @@ def offered(offer: Candidates) -> str:
 def selected(chosen: Selected) -> str:
     kinds = Counter("replayed" if each.replayed else each.kind for each in chosen.trajectories)
     left_out = f" Left out {_counts(chosen.left_out)}." if chosen.left_out else ""
-    return f"Select: {_counts(kinds) or 'nothing'}.{left_out}"
+    return f"Select: {_counts(kinds) or 'nothing'}.{left_out}" if kinds or left_out else ""
 
 
 def trained(training: Training) -> str:

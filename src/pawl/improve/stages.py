@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pawl.core.record import Record
-from pawl.improve import budget, select
+from pawl.improve import budget, distil, select
 from pawl.improve.attempt import attempt
 from pawl.improve.audit.audit import audit
 from pawl.improve.audit.records import Audited
 from pawl.improve.budget import UNLIMITED, Allowance
 from pawl.improve.discover.discover import discover, undiscovered
 from pawl.improve.experience import Experience
+from pawl.improve.grpo import Grpo
 from pawl.improve.journal import Journal
 from pawl.improve.lab import Lab
 from pawl.improve.offer import Offer
@@ -77,8 +78,13 @@ class Stages:
         return discover(self.lab, self.experience, self.start.best, deadline, chance)
 
     def attempt(self, discovered: Discovered) -> Attempted:
-        if "attempt" in self.skipped:
+        method, start = self.lab.settings.method, self.start
+        # GRPO makes its attempts between its steps of training.
+        if "attempt" in self.skipped or (method == "grpo" and not self._cannot_train()):
             return Attempted()
+        if method == "distil":
+            deadline, checks = self.allowance.share(budget.ATTEMPT), self.allowance.checks
+            return distil.teach(self.lab, start.edit or start.best, deadline, checks, self.seed)
         return attempt(
             self.lab,
             self.experience,
@@ -104,7 +110,7 @@ class Stages:
         return self._searcher.search(known, start.edit or start.best, audited)
 
     def select(self, searched: Choice) -> Selected:
-        if self._cannot_train() or self.lab.settings.method != "passing":
+        if self._cannot_train() or self.lab.settings.method == "grpo":
             return Selected()
         course, judging = self._course(searched), "select" not in self.skipped
         adapter = self.lab.adapter(course.pair)
@@ -112,7 +118,8 @@ class Stages:
         everything = [*found.new, *found.easy, *found.replay]
         if not judging:
             return Selected(trajectories=tuple(everything))
-        if not found.new and adapter and self._all_passed() and not self.start.edit:
+        same = course.specialist == self.lab.specialist(course.pair) and not self.start.edit
+        if not found.new and adapter and self._all_passed() and same:
             return Selected(left_out=dict(+found.left_out))
         if searched.winner.pair != self.start.best:
             served = self.lab.vary(course.pair, course.specialist)
@@ -128,6 +135,18 @@ class Stages:
         if reason := self._cannot_train():
             return Training(skipped=reason)
         course = self._course(searched)
+        if self.lab.settings.method == "grpo":
+            allowance, unit = self.allowance, self.allowance.unit
+            pace = (
+                searched.winner.seconds / _ANSWERING
+                if unit == "seconds"
+                else searched.winner.tokens
+            )
+            kept = self._reserve(searched, lambda: pace).kept
+            deadline = allowance.deadline.within(allowance.deadline.left - kept)
+            checks = allowance.checks.within(budget.CHECKS_ON_ATTEMPTS * allowance.checks.left)
+            grpo = Grpo(self.lab, self.experience, self.journal, deadline, checks, self.seed)
+            return grpo.train(self.lab.vary(course.pair, course.specialist))
         if not (lessons := course.lessons(self.experience, selected.trajectories)):
             return Training(skipped=_NOTHING_NEW if self._all_passed() else _NOTHING_TO_LEARN)
         kept = self._reserve(
@@ -141,7 +160,7 @@ class Stages:
 
     def fit(self, searched: Choice, trained: str) -> Choice:
         known = {trained: "the new weights", searched.winner.pair: "the pair before training"}
-        if "search" in self.skipped:
+        if "search" in self.skipped or self.lab.settings.method == "distil":
             return race(self.lab.dev, known, self.allowance.share(budget.FIT), self.allowance)
         return self._searcher.fit(known, trained)
 
@@ -172,8 +191,10 @@ class Stages:
         """The best weights go on learning, under the best harness or the person's own."""
         lab, pair = self.lab, self.start.edit or searched.winner.pair
         specialist = self._searcher.covered(pair)
-        if "search" not in self.skipped:
+        if "search" not in self.skipped and lab.settings.method != "grpo":
             specialist = for_training(specialist, self.experience.worked(), lab.dialect)
+        if lab.settings.method == "distil":
+            specialist = distil.shorter(specialist, self.experience)
         pair = lab.vary(pair, lab.specialist(pair), lab.adapter(self.start.best))
         return Course(lab, self.allowance, pair, specialist, self.seed)
 
