@@ -76,6 +76,17 @@ def test_an_example_leaks_a_task_whatever_its_system_message():
     assert leaked([sealed], [], harness(examples=examples(SHORT))) == {sealed.id}
 
 
+def test_one_question_about_many_system_messages_is_no_leak():
+    def about(passage, question):
+        system = Message(role="system", content=passage)
+        return Task(request=Request(messages=(system, user(question))))
+
+    sealed = [about(f"Passage {n}", "Summarise it") for n in range(3)]
+    sealed.append(about("Passage 9", LONG.request.user_text()))
+    pool = examples(task("Summarise it", "Of another passage."), LONG)
+    assert leaked(sealed, [], harness(examples=pool)) == {sealed[-1].id}
+
+
 @pytest.mark.skipif(not DATA.exists(), reason="the public data is absent")
 @pytest.mark.parametrize("file", ["banking77/train.csv", "e2e/devset.csv"])
 def test_what_the_split_keeps_apart_is_no_leak(file):

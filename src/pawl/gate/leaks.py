@@ -15,6 +15,7 @@ LONG = 8
 _ANCHOR = 4
 _NEAR = 3
 """Lines, from a short request's own, in which its answer gives it away."""
+_MOST_COPIES = 10
 _MARKS = re.compile(r"""->|=>|→|[|\t"“”`;]|:\s|(?<=[.?!])\s|\s[=—–-]\s|</?\w{1,20}>""")
 _BULLET = re.compile(r"^\W*(?:\d{1,3}[.)]\s|\w{1,12}:\s)?")
 
@@ -33,7 +34,7 @@ def leaked(tasks: Sequence[Task], rows: Iterable[Task], harness: Harness) -> set
         for key, text in leaves(harness.model_dump(mode="json"))
         if isinstance(text, str) and text not in judged
     }
-    asked = [_asked(task) for task in tasks]
+    asked = _telling(tasks, requests)
     found.update(at for at, _ in _copies(asked, [text for key, text in texts if key == "input"]))
     prose = [text for key, text in texts if key != "input"]
     found.update(_inside(asked, prose), _answered(tasks, asked, prose))
@@ -42,6 +43,19 @@ def leaked(tasks: Sequence[Task], rows: Iterable[Task], harness: Harness) -> set
 
 def _asked(task: Task) -> str:
     return "\n".join(m.text() for m in task.request.messages if m.role != "system")
+
+
+def _telling(tasks: Sequence[Task], requests: Sequence[str]) -> list[str]:
+    """Each request without its system message, unless that may be what tells it from others."""
+    asked = [_asked(task) for task in tasks]
+    systems = {tuple(m.content for m in t.request.messages if m.role == "system") for t in tasks}
+    if len(systems) == 1:
+        return asked
+    uses = Counter(text for text, _ in set(zip(asked, requests, strict=True)))
+    return [
+        text if uses[text] == 1 and len(content_words(text)) >= LONG else whole
+        for text, whole in zip(asked, requests, strict=True)
+    ]
 
 
 def _copies(sealed: Sequence[str], others: Sequence[str]) -> Iterator[tuple[int, list[int]]]:
@@ -95,7 +109,7 @@ def _answered(tasks: Sequence[Task], asked: Sequence[str], texts: Sequence[str])
         answers = [f" {' '.join(content_words(written(r)))} " for r in tasks[at].references]
         if len(content_words(asked[at])) >= LONG or any(
             answer.strip() and answer in _after(pieces[place], *surroundings[place])
-            for place in copies[:_NEAR]
+            for place in copies[:_MOST_COPIES]
             for answer in answers
         ):
             yield at
