@@ -39,6 +39,7 @@ class Thinking:
         # Each request draws its own random numbers, whatever else is in its batch.
         self.seed = _stream(main.request.digest(), setting.seed)
         self.steps: list[Step] = []
+        self.ending: Ending = "answered"
         self._limits, self._watched = agent.specialist.limits, 0
         self._start_turn()
 
@@ -62,7 +63,7 @@ class Thinking:
         return done.value
 
     def _start_turn(self) -> None:
-        self.ending: Ending = "answered"
+        self.ending = "answered"
         self._first_step, self._seconds = len(self.steps), 0.0
 
     def _think(self, context: Conversation) -> Work[Message]:
