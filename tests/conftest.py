@@ -7,7 +7,7 @@ import pytest
 from pawl import Workspace
 from pawl.store.store import Store
 from pawl.workspace.runtime import Runtime
-from tests import scripted, tiny
+from tests import scripted
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 # Tiny models gain nothing from threads, and lose much on a busy machine.
@@ -27,7 +27,18 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_model(models):
+    from tests import tiny  # Late: it imports torch, which scripted tests do without.
+
     return functools.partial(tiny.model_folder, models)
+
+
+@pytest.fixture(scope="session")
+def empty_model(models):
+    """A base for a scripted executor, which never loads it."""
+    (folder := models / "empty").mkdir()
+    (folder / "config.json").write_text("{}")
+    (folder / "model.safetensors").touch()
+    return folder
 
 
 @pytest.fixture
@@ -50,13 +61,16 @@ def notes():
 
 
 @pytest.fixture
-def start(tmp_path, tiny_model, notes):
+def start(request, tmp_path, notes):
     """Makes a workspace from rows of text and label, or from a file. It downloads nothing."""
     opened = []
 
     def make(rows, *, name="work", settings='embedder = ""', **options):
         data = rows if isinstance(rows, Path) else scripted.write_csv(tmp_path / "data.csv", rows)
-        options.setdefault("base", tiny_model())
+        if "base" not in options and "script" in request.fixturenames:
+            options["base"] = request.getfixturevalue("empty_model")
+        elif "base" not in options:
+            options["base"] = request.getfixturevalue("tiny_model")()
         opened.append(Workspace.init(tmp_path / name, data, progress=notes, **options))
         with (tmp_path / name / "pawl.toml").open("a") as config:
             config.write(settings + "\n")
