@@ -70,6 +70,13 @@ def test_a_value_that_doubles_sixty_times_is_refused(session):
         result = roomy.run("a = ['x' * 1000]\nfor _ in range(60): a = [a, a]\na")
         assert "too large" in result.error
         assert roomy.run("len(a)").value == 2
+        assert "Box object" in roomy.run("class Box: pass\nb = Box()\nb.a = a\nb").value
+
+
+def test_half_a_surrogate_pair_does_not_break_a_session(session):
+    session.set("text", "a\ud800")
+    session.run("text + look()", ["look"])
+    assert session.resume("\udc00").value == "a??"
 
 
 def test_files_the_environment_and_sockets_are_out_of_reach(session, tmp_path, monkeypatch):

@@ -98,13 +98,14 @@ class Monty:
                 ):
                     self._call = state
                     try:
-                        return HostCall(state.function_name, *plain((state.args, state.kwargs)))
+                        arguments = plain((state.args, state.kwargs), _show)
+                        return HostCall(state.function_name, *arguments)
                     except ValueError as error:
                         state = state.resume({"exc_type": "ValueError", "message": str(error)})
                 else:
                     # With no mount and no handler, this refuses whatever asks for the machine.
                     state = state.resume_auto()
-            result = Result("done", "".join(self._printed), plain(state.output))
+            result = Result("done", "".join(self._printed), plain(state.output, _show))
         except (monty.MontyError, ValueError, RuntimeError) as error:
             result = self._failure(error)
         return stopped("output", self._limits, result.printed) if self._room < 0 else result
@@ -137,6 +138,13 @@ class Monty:
         if self._room < 0 and self._pid is not None:
             with suppress(OSError):
                 os.kill(self._pid, signal.SIGTERM)
+
+
+def _show(value: object) -> str:
+    """An instance's `repr` would spell out its attributes, whatever their size."""
+    from pydantic_monty import MontyClassProxy
+
+    return f"<{value.name} object>" if isinstance(value, MontyClassProxy) else repr(value)
 
 
 def _stand_in(name: str) -> Callable[[], None]:

@@ -8,6 +8,7 @@ from pawl.sandbox.results import HostCall, Limits, Result
 from pawl.sandbox.values import plain
 
 Backend = Literal["auto", "monty", "bubblewrap"]
+_LONGEST_MESSAGE = 100_000
 
 
 class Interpreter(Protocol):
@@ -84,7 +85,7 @@ class Session:
 
     def fail(self, message: str) -> Result | HostCall:
         """The waiting call raises `RuntimeError(message)`, which the code may catch."""
-        return self._answer(None, message)
+        return self._answer(None, plain(message[:_LONGEST_MESSAGE]))
 
     def close(self) -> None:
         """Ends the process, whatever it is doing."""

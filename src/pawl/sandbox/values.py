@@ -1,5 +1,6 @@
 """Plain data: all that enters or leaves a sandbox. It is spelled as JSON, and carries no code."""
 
+from collections.abc import Callable
 from typing import Any
 
 MOST_DEPTH = 100
@@ -9,8 +10,8 @@ MOST_SIZE = 10_000_000
 _COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 
 
-def encode(value: object) -> Any:
-    """Anything that is not plain data becomes its `repr`. Raises `ValueError` past the limits."""
+def encode(value: object, show: Callable[[object], str] = repr) -> Any:
+    """Anything that is not plain data is shown as text. Raises `ValueError` past the limits."""
     room = MOST_SIZE
 
     def spell(item: Any, depth: int) -> Any:
@@ -21,6 +22,10 @@ def encode(value: object) -> Any:
             raise ValueError("the value is too large or too deep to cross the sandbox's wall")
         if isinstance(item, int) and item.bit_length() > 64:
             return ["int", hex(item)]  # Python limits the digits of a decimal.
+        if isinstance(item, str) and not item.isascii():
+            return str.encode(
+                item, errors="replace"
+            ).decode()  # Half a surrogate pair has no UTF-8.
         if item is None or isinstance(item, int | float | str):
             return item
         if isinstance(item, bytes):
@@ -31,8 +36,8 @@ def encode(value: object) -> Any:
             return ["dict", *(spell(part, depth + 1) for pair in item.items() for part in pair)]
         for name, kind in _COLLECTIONS.items():
             if isinstance(item, kind):
-                return [name, *(spell(part, depth + 1) for part in item)]  # type: ignore[attr-defined]
-        return spell(repr(item), depth)
+                return [name, *(spell(part, depth + 1) for part in item)]
+        return spell(show(item), depth)
 
     return spell(value, 0)
 
@@ -45,8 +50,8 @@ def decode(spelled: Any) -> Any:
         raise ValueError(f"not a value: {error}") from None
 
 
-def plain(value: object) -> Any:
-    return decode(encode(value))
+def plain(value: object, show: Callable[[object], str] = repr) -> Any:
+    return decode(encode(value, show))
 
 
 def _read(spelled: Any, depth: int) -> Any:

@@ -8,6 +8,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -63,7 +64,8 @@ class TestsChecker:
                     ended = Result("error", told.printed, error="the code ended before the tests")
                     return ended if told.kind == "done" else told
                 if isinstance(asked := tests.resume(_message(told)), Result):
-                    return asked
+                    # The line is one of the rewritten tests, which nobody can look up.
+                    return replace(asked, error=asked.error.rpartition(" (line ")[0] or asked.error)
                 told = code.resume(_message(asked))
         return Result("error", error=f"the tests and the code made over {MOST_MESSAGES:,} calls")
 
