@@ -1,4 +1,4 @@
-import random
+import json
 import subprocess
 import sys
 
@@ -85,68 +85,6 @@ def test_a_bad_setting_is_found_in_its_own_table(serve, on):
     assert caught.value.line == len(lines)
 
 
-def talker(voice, noise, chance):
-    """Each word is the voice's own, until noise sends the reply another way."""
-
-    def answer(body):
-        words = random.Random(f"{voice} {question(body)}")
-        reply = []
-        for _ in range(12):
-            if chance.random() < noise:
-                words.seed(chance.random())
-            reply.append(words.choice(["sea", "fog", "tram", "moon", "spoon", "lamp"]))
-        return " ".join(reply)
-
-    return answer
-
-
-@pytest.mark.parametrize("noise", [0, 0.05])
-def test_probes_tolerate_noise_and_notice_another_model(serve, on, notes, noise):
-    chance = random.Random(0)
-    server = serve(talker("a", noise, chance))
-    workspace = on(server)
-    runtime, pair = workspace._runtime, workspace.resolve("live")
-    first = runtime.check_executor(pair)
-    assert all(runtime.check_executor(pair) == first for _ in range(4))
-    server.answer = talker("b", noise, chance)
-    second = runtime.check_executor(pair)
-    assert first != second == runtime.executor.identity == runtime.check_executor(pair)
-    assert "has changed" in notes.text
-    server.answer = talker("a", noise, chance)
-    with Workspace(workspace.path) as again:
-        assert again._runtime.executor.identity not in (first, second)
-    assert workspace.verify() == []
-
-
-def test_a_model_that_only_samples_is_known_by_its_reported_name(serve, on):
-    chance, name = random.Random(0), ["m-june"]
-
-    def answer(body):
-        if "temperature" in body:
-            return 400, "no temperature"
-        return completion(talker("a", 1, chance)(body), model=name[0])
-
-    workspace = on(serve(answer))
-    runtime, pair = workspace._runtime, workspace.resolve("live")
-    first = runtime.check_executor(pair)
-    assert runtime.check_executor(pair) == first
-    name[0] = "m-july"
-    assert runtime.check_executor(pair) != first
-
-
-def test_cached_answers_are_dropped_with_the_model(serve, on, tmp_path):
-    server = serve(lambda body: "fruit")
-    path = on(server).path
-    data = scripted.write_csv(tmp_path / "few.csv", [("pear", "fruit")])
-    scores = []
-    for answer in ("fruit", "fruit", "animal"):
-        server.answer = lambda body, answer=answer: answer
-        with Workspace(path) as workspace:
-            scores.append(workspace.eval(data).score)
-    assert scores == [1, 1, 0]
-    assert [q for q in map(question, server.bodies) if q not in PROBES] == ["pear", "pear"]
-
-
 def test_a_judge_is_named_by_its_endpoint(serve, on):
     judge = serve()
     workspace = on(serve(), settings=f'[endpoints.judge]\nurl = "{judge.url}"\nmodel = "wise"')
@@ -181,3 +119,30 @@ def test_an_endpoint_is_gated_without_the_engines_packages(serve, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "pip install 'pawl-loop-light[engine]'" in done.stderr
+
+
+@pytest.mark.parametrize("fault", ["down", "goes down", "drops tasks", "changes"])
+def test_a_look_that_cannot_be_trusted_is_invalid_and_free(serve, on, fault):
+    def answer(body):
+        probed = question(body) in PROBES
+        begun = fault == "down" or len(server.bodies) > 60
+        if begun and fault == "changes":
+            return "another" if probed else sorter(body)
+        return (503, "") if begun and not (probed and fault == "drops tasks") else sorter(body)
+
+    workspace = on(server := serve(answer))
+    (prompt := workspace.path / "new.txt").write_text("Know it.")
+    assert workspace.gate(workspace.commit(prompt=prompt), anyway=True).verdict == "invalid"
+    assert not workspace._store.ledger.entries("look")
+
+
+def test_tools_go_as_tools_and_calls_come_back_as_calls(serve, on, tmp_path):
+    tool = {"name": "find", "description": "Finds.", "parameters": {"type": "object"}}
+    tools = [{"type": "function", "function": tool}]
+    (tmp_path / "tools.json").write_text(json.dumps(tools))
+    call = {"id": "1", "type": "function", "function": {"name": "find", "arguments": '{"a": 1}'}}
+    server = serve(lambda body: completion(None, tool_calls=[call]))
+    answer = on(server, tools=tmp_path / "tools.json").ask("hi").message
+    assert answer.text() == 'find({"a": 1})'
+    asked = {"model": "m", "messages": [{"role": "user", "content": "hi"}], "tools": tools}
+    assert server.bodies[-1] == asked

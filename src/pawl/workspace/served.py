@@ -1,6 +1,7 @@
 """A model behind an endpoint, and which model the probes say it is."""
 
 from pawl.core.digests import digest
+from pawl.core.errors import OutageError
 from pawl.core.executors import Executor, ExecutorIdentity
 from pawl.core.progress import Progress
 from pawl.engine.endpoint import probes
@@ -24,13 +25,24 @@ class Served:
     def identity(self) -> ExecutorIdentity:
         """Probed once in a process. The count of changes only grows, so no identity comes back."""
         if not self._checked:
-            return self.check()
-        engine = f"endpoint-{self._name[:12]}-{len(self._fingerprints())}"
+            self._probe()
+        return self._named(f"endpoint-{self._name[:12]}-{len(self._fingerprints())}")
+
+    def check(self) -> ExecutorIdentity:
+        """Probes now. With no answer the identity names no engine, and the gate says `invalid`."""
+        try:
+            self._probe()
+        except OutageError as error:
+            self._progress.note(str(error))
+            return self._named("")
+        return self.identity()
+
+    def _named(self, engine: str) -> ExecutorIdentity:
         return ExecutorIdentity(
             base=self._model, tokenizer="", template="", dtype=None, engine=engine
         )
 
-    def check(self) -> ExecutorIdentity:
+    def _probe(self) -> None:
         known = self._fingerprints()
         if not self._checked:
             self._announce(1 if known else probes.ROUNDS)
@@ -41,7 +53,6 @@ class Served:
             if not old or probes.has_changed(old, new):
                 self._record(Fingerprint(version=1, rounds=tuple(new)), known)
         self._checked = True
-        return self.identity()
 
     def _fingerprints(self) -> list[str]:
         entries = self._store.ledger.entries("probes")

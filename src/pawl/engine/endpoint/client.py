@@ -49,11 +49,12 @@ class Client:
                 if isinstance(reply, Reply):
                     self._failures = 0
                     return reply
+                fault = reply
                 if tries < self.settings.retries:
                     cancelled.wait(pacing.backoff(tries))
             self._failures += 1
-            self._failed_at, self._fault = time.monotonic(), reply
-            raise self._outage(reply)
+            self._failed_at, self._fault = time.monotonic(), fault
+            raise self._outage(fault)
 
     def _try(self, body: Json, cancelled: threading.Event, tries: int) -> Reply | str:
         """A reply, or what went wrong where another try may help."""

@@ -27,8 +27,12 @@ class EndpointExecutor:
         return self._identify()
 
     def expect(self, count: int) -> None:
-        """A run of this many requests begins. Its cost is told before the first leaves."""
-        self._expected = count
+        """A run of this many requests begins. Its cost is told before the first leaves.
+
+        With no prices, only the first run has news: where the data goes.
+        """
+        if self._expected is not None or self._client.settings.priced:
+            self._expected = count
 
     def submit(self, prompt: Prompt) -> int:
         if prompt.adapter is not None:

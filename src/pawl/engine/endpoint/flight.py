@@ -57,7 +57,8 @@ class Flight:
 
 def complete_all(client: Client, bodies: list[Json]) -> list[Reply]:
     """In order. The first outage ends it."""
-    flight, replies = Flight(client), {}
+    flight = Flight(client)
+    replies: dict[int, Reply] = {}
     tickets = [flight.submit(body) for body in bodies]
     try:
         while len(replies) < len(tickets):
