@@ -99,7 +99,7 @@ class Office:
             note = (
                 f"the depot sent {chance.randrange(100, 999)} {first} and also the {second} on the "
                 f"morning van. the rest of the order for the {third} will follow when the road to "
-                "the yard is open again. please keep the delivery note with the invoice in the office."
+                "the yard is open again. please keep the delivery note with the invoice."
             )
             self.tidy[f"Tidy: um {note.replace('. ', '. um you know ')}"] = note
         rows = (json.dumps({"input": asked, "output": note}) for asked, note in self.tidy.items())

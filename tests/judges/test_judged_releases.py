@@ -16,7 +16,7 @@ from pawl.workspace.checking import is_own_model, panel_for
 from pawl.workspace.runtime import Runtime
 from pawl.workspace.sets import load_set
 from tests.judges.judging import Replier, fair, vain
-from tests.scripted import amend
+from tests.scripted import amend, clause
 from tests.servers import Server, question
 
 BY_MODEL = 'by = "model"\nmodel = "judge"\nrubric = "Be correct."\n#'
@@ -125,6 +125,10 @@ def test_the_gate_calibrates_on_the_cases_that_the_contract_names(judged, tmp_pa
     write_cases(work.path / "cases.csv", [f"q{n}" for n in range(30)])
     amend(work, 'model = "judge"', 'model = "judge"\ncases = "cases.csv"')
     assert offer(work, "right")[0].verdict == "pass"
+    sealed = [task.request.user_text() for task in load_set(work._store, "sealed")]
+    write_cases(work.path / "cases.csv", ["q0", "q1", *sealed])
+    work.accept_contract()
+    assert "tried on 2 cases" in clause(offer(work, "right")[0], "judge").reason
 
 
 def test_cases_add_up_and_are_never_sealed(judged, tmp_path, notes):

@@ -104,8 +104,8 @@ def tasks_needed(comparison: Comparison, margin: float = 0) -> int | None:
         # The bound's distance from the gain falls with the root of the tasks, or faster.
         z_alpha = -NormalDist().inv_cdf(alpha)
         distance = (comparison.gain - comparison.low) / gain
-        spread = comparison.better + comparison.worse > 0
-        needed = n * ((distance * (1 + z_power / z_alpha)) ** 2 if spread else distance)
+        varies = comparison.better + comparison.worse > 0
+        needed = n * ((distance * (1 + z_power / z_alpha)) ** 2 if varies else distance)
         return max(math.ceil(needed), n + 1)
     if comparison.test == "exact":
         differing = (comparison.better + comparison.worse) / n

@@ -50,7 +50,7 @@ def calibrate(
     files = [path for path in (rules.cases and runtime.root / rules.cases, file) if path]
     before = kept_cases(store, domain)
     given = [case for path in files for case in _read(runtime, path)]
-    cases = _unsealed(runtime, distinct(given if fresh else before + given))
+    cases = checking.unsealed(runtime, distinct(given if fresh else before + given))
     judge = checking.judge_for(runtime, rules, sealed=False)
     if more is None:
         wanted, had = max(_ENOUGH, rules.min_cases), len({c.request.digest() for c in cases})
@@ -71,7 +71,7 @@ def calibrate(
     runtime.progress.note(f"Trying the judge on {len(cases):,} cases, in both orders.")
     if checking.is_own_model(runtime, rules, history.resolve(store, "live")):
         runtime.progress.note("It is the live pair's own model: it cannot judge such a pair.")
-    found = checking.record_calibration(store, judge, cases)
+    found = checking.record_calibration(store, rules, judge, cases)
     return Calibrated(domain=domain, calibration=found, shortfall=shortfall(found, rules))
 
 
@@ -90,15 +90,6 @@ def _read(runtime: Runtime, file: Path) -> list[Case]:
     cases, notes = read_cases(file)
     runtime.progress.note("\n".join([f"Read {len(cases):,} cases from {file.name}.", *notes]))
     return cases
-
-
-def _unsealed(runtime: Runtime, cases: list[Case]) -> list[Case]:
-    """A rubric that was tuned on sealed tasks has seen them."""
-    sealed = {task.request.digest() for task in load_set(runtime.store, "sealed")}
-    kept = [case for case in cases if case.request.digest() not in sealed]
-    if dropped := len(cases) - len(kept):
-        runtime.progress.note(f"Cases left out because they are sealed tasks: {dropped:,}.")
-    return kept
 
 
 def _gathered(

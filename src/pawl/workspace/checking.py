@@ -9,7 +9,7 @@ from pawl.gate.judges.calibration import calibrate
 from pawl.gate.judges.panel import Panel
 from pawl.gate.judges.rules import DEFAULT, JudgeRules, complete
 from pawl.gate.judges.standing import Calibration
-from pawl.gate.rulebook import in_force
+from pawl.gate.rulebook import files_in_force, in_force
 from pawl.store.store import Store
 from pawl.tasks.checkers.load import JUDGE, load_checker, runs_tests
 from pawl.tasks.reading.cases import Case, read_cases
@@ -19,6 +19,7 @@ from pawl.trial.judging.likeness import answer_alike
 from pawl.workspace import history
 from pawl.workspace.config import CONTRACT
 from pawl.workspace.models import Models
+from pawl.workspace.sets import load_set
 
 
 def checker_for(models: Models, *, sealed: bool = False) -> Checker:
@@ -86,10 +87,22 @@ def is_own_model(models: Models, rules: JudgeRules, pair: str) -> bool:
     return judge.adapter in (adapters.get(s.name) for s in models.pairs.harness(pair).specialists)
 
 
-def record_calibration(store: Store, judge: ModelJudge, cases: Sequence[Case]) -> Calibration:
+def record_calibration(
+    store: Store, rules: JudgeRules, judge: ModelJudge, cases: Sequence[Case]
+) -> Calibration:
     found = calibrate(judge, cases)
-    store.ledger.append("calibration", found.to_json())
+    body = {"calibration": found.to_json(), "file": files_in_force(store).get(rules.cases)}
+    store.ledger.append("calibration", body)
     return found
+
+
+def unsealed(models: Models, cases: list[Case]) -> list[Case]:
+    """A rubric that was tuned on sealed tasks has seen them."""
+    sealed = {task.request.digest() for task in load_set(models.store, "sealed")}
+    kept = [case for case in cases if case.request.digest() not in sealed]
+    if dropped := len(cases) - len(kept):
+        models.progress.note(f"Cases left out because they are sealed tasks: {dropped:,}.")
+    return kept
 
 
 def naming(domain: str) -> str:
@@ -100,14 +113,14 @@ def naming(domain: str) -> str:
 
 
 def _calibration(models: Models, rules: JudgeRules) -> Calibration | None:
-    """The latest. A fresh checkout has none, and makes one if the contract names the cases."""
-    judge = judge_for(models, rules, sealed=True)
-    for entry in reversed(models.store.ledger.entries("calibration")):
-        if entry.body["judge"] == judge.identity:
-            return Calibration.model_validate(entry.body)
-    if not rules.cases:
-        return None
-    return record_calibration(models.store, judge, read_cases(models.root / rules.cases)[0])
+    """The latest on the contract's cases. Where there is none, it is made from those."""
+    store, judge = models.store, judge_for(models, rules, sealed=True)
+    wanted = judge.identity, files_in_force(store).get(rules.cases)
+    for entry in reversed(store.ledger.entries("calibration")):
+        if (entry.body["calibration"]["judge"], entry.body["file"]) == wanted:
+            return Calibration.model_validate(entry.body["calibration"])
+    cases = unsealed(models, read_cases(models.root / rules.cases)[0]) if rules.cases else []
+    return record_calibration(store, rules, judge, cases) if cases else None
 
 
 def _is_run(spec: str, task: Task) -> bool:

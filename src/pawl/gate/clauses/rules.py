@@ -22,7 +22,9 @@ def executor(evidence: Evidence, facts: Facts, contract: Contract) -> Clause:
     fault = next(_executor_faults(evidence, facts, contract), "")
     ours = facts.executors[evidence.question.pair]
     named = ", ".join(
-        part for part in (ours.engine, ours.dtype, f"base {short(ours.base)}") if part
+        part
+        for part in (ours.engine, ours.dtype, short(ours.base) if ours.dtype else ours.base)
+        if part
     )
     return Clause(
         name="executor", verdict="invalid" if fault else "pass", reason=fault or f"{named}."
@@ -76,6 +78,8 @@ def approval(evidence: Evidence, facts: Facts, contract: Contract) -> Clause:
 
 def _executor_faults(evidence: Evidence, facts: Facts, contract: Contract) -> Iterator[str]:
     question = evidence.question
+    if not all(identity.engine for identity in facts.executors.values()):
+        yield "The endpoint does not answer."
     actual = [
         facts.executors[question.pair].model_dump(),
         *(s.model_dump() for s in facts.sampling),
