@@ -1,5 +1,73 @@
 """What went wrong, and where a release came from."""
 
-from pawl.cli.options import Commands
+import json
+from pathlib import Path
+from typing import Annotated
 
-COMMANDS: Commands = {}
+import typer
+
+from pawl.cli.options import AsJson, Commands, Ref, workspace
+from pawl.cli.terminal import escaped, progress, say, say_json
+
+
+def audit(
+    context: typer.Context,
+    ref: Annotated[
+        str | None, typer.Argument(help="Default: the pair that was last audited, or else live.")
+    ] = None,
+    tasks: Annotated[
+        int | None, typer.Option(metavar="N", help="Audit afresh, on N practice tasks.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Show the small clusters too.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show why a pair fails, which successes game the checker, and which references look wrong."""
+    from pawl.cli.findings import audit_text
+
+    report = workspace(context).audit(ref, tasks=tasks)
+    if as_json:
+        say_json({"generation": report.generation} | report.found.model_dump())
+    else:
+        say(*audit_text(report, everything=everything))
+
+
+def why(context: typer.Context, ref: Ref = "live", as_json: AsJson = False) -> None:
+    """Trace a pair to its harness changes, trajectories, tasks and verdict."""
+    from pawl.cli.traces import trace_text
+
+    trace = workspace(context).why(ref)
+    if as_json:
+        say_json(trace.model_dump())
+    else:
+        say(*trace_text(trace))
+
+
+def episodes(
+    context: typer.Context,
+    ref: Annotated[str | None, typer.Argument(help="Only this pair's. Default: all.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: standard output.")
+    ] = None,
+    passed: Annotated[
+        bool, typer.Option("--passed", help="Only successes that the audit did not flag.")
+    ] = False,
+) -> None:
+    """Export the loop's episodes as JSON Lines. None is on a sealed task."""
+    from pawl.core.errors import InputError
+
+    rows, count = workspace(context).episodes(ref, passed=passed), 0
+    try:
+        with typer.open_file(str(out or "-"), "w", encoding="utf-8") as file:
+            for row in rows:
+                print(escaped(json.dumps(row, ensure_ascii=False)), file=file)
+                count += 1
+    except OSError as error:
+        if out is None:
+            raise
+        cause = f"cannot write: {error.strerror}"
+        raise InputError(cause, file=out, mend="Name another file with --out.") from error
+    none = "" if count else " A pair has some once a generation of `pawl improve` starts from it."
+    progress.note(f"Wrote {count:,} episodes.{none}")
+
+
+COMMANDS: Commands = {"audit": audit, "why": why, "episodes": episodes}

@@ -50,12 +50,12 @@ def attempt(
     if all(task.references for task in queue):
         # No answer is to be found, so training has more use for the budget.
         deadline = allowance.share(budget.SURVEY)
-    attempts += _Attempter(lab, pair, deadline, checks, seed).run(queue, patient=not untaught)
+    attempts += Attempter(lab, pair, deadline, checks, seed).run(queue, patient=not untaught)
     return Attempted(attempts=tuple(attempts), checker=practice.checker)
 
 
 @dataclass(frozen=True)
-class _Attempter:
+class Attempter:
     lab: Lab
     pair: str
     deadline: Deadline

@@ -1,4 +1,4 @@
-"""GRPO (Shao et al. 2024), in rounds: sample a group of tries at each task, and train on it once."""
+"""GRPO (Shao et al. 2024), in rounds: a group of tries at each task, and one pass of training."""
 
 import itertools
 import math
@@ -86,9 +86,9 @@ class Grpo:
             return Training(skipped=str(error))
         if not (results := [each.result for each in done if each.result]):
             return Training(skipped=_why_nothing(done))
-        tasks_tried, telling = (sum(getattr(r, n) for r in done) for n in ("tasks", "telling"))
+        tried, telling = (sum(getattr(r, n) for r in done) for n in ("tasks", "telling"))
         lab.progress.note(
-            f"GRPO: {len(done)} rounds on {tasks_tried:,} tasks, of which {telling:,} gave a signal."
+            f"GRPO: {len(done)} rounds on {tried:,} tasks, of which {telling:,} gave a signal."
         )
         sums = {
             n: sum(getattr(r, n) for r in results) for n in ("rows", "dropped", "tokens", "seconds")
@@ -128,7 +128,8 @@ class Grpo:
         )
         attempts = [attempt for group in groups for attempt in group]
         # With no time for experiments, the audit still flags the successes that must not pay.
-        flags = audit(lab, self.experience, pair, attempts, self.deadline.within(0)).flags
+        no_time = self.deadline.within(0)
+        flags = audit(lab, self.experience, pair, attempts, no_time, self.checks).flags
         self.experience.add_flags(flags)
         if unchecked := [task for task in tasks.values() if task.checker == UNCHECKED]:
             attempts += lab.signals.attempt(pair, unchecked, signal, seed)

@@ -22,7 +22,7 @@ _ORIGINS: dict[Origin, str] = {
     "joined": "joined from two",
     "model": "by a model",
 }
-_NARROW = 0.5
+_NARROW = 0.3
 
 
 def discovered(found: Discovered) -> str:
@@ -55,8 +55,16 @@ def attempted(tried: Attempted) -> str:
 
 
 def audited(found: Audited) -> str:
+    causes = Counter(f"the {c.cause}'s" for c in found.clusters for _ in c.tasks)
     kinds = Counter(flag.kind for flag in found.flags)
-    return f"Audit: flagged {_counts(kinds)}. `pawl audit` shows them." if kinds else ""
+    parts = [
+        causes and f"Of the failures, {_counts(causes)}.",
+        kinds and f"Successes not to be learnt from: {_counts(kinds)}.",
+        any(not each.flagged for each in found.suspicions) and "The checker looks too lenient.",
+        found.doubts and f"References that look wrong: {len(found.doubts):,}.",
+    ]
+    told = " ".join(part for part in parts if isinstance(part, str))
+    return told and f"Audit: {told} `pawl audit` shows more."
 
 
 def searched(choice: Choice) -> str:

@@ -7,13 +7,17 @@ from pawl.core.episodes import Episode
 from pawl.core.errors import OutageError
 from pawl.core.harness import Sampling
 from pawl.core.messages import Request
+from pawl.core.progress import Silent
 from pawl.core.tasks import UNCHECKED, Task
 from pawl.improve.journal import Journal
 from pawl.improve.records import Attempt, Measured
+from pawl.trial.scoring import score_all
 from pawl.trial.trial import Trial
 
 
 class Practice:
+    """The only way from the loop to the checker, so only a pair's own answers reach it."""
+
     def __init__(self, trial: Trial, tasks: Iterable[Task], pass_mark: float) -> None:
         self._trial, self._pass_mark = trial, pass_mark
         self._whole: dict[str, Task] = {}
@@ -41,13 +45,18 @@ class Practice:
         sampling: Sampling | None = None,
         avoid: Sequence[Sequence[Episode]] | None = None,
     ) -> list[Attempt]:
-        """The only way from the loop to the checker, so only a pair's own answers reach it."""
         whole = [self._whole[task.id] for task in tasks]
         judged = self._trial.run(pair, whole, doing, seed=seed, sampling=sampling, avoid=avoid)
         return [
             Attempt(episode=j.episode, score=j.score, passed=(j.score or 0) >= self._pass_mark)
             for j in judged
         ]
+
+    def also_passes(self, task: Task, attempt: Attempt) -> bool:
+        """Whether the checker passes, on this task, the answer of an attempt at another."""
+        trial, asked = self._trial, [(self._whole[task.id], attempt.episode.answer)]
+        [score] = score_all(asked, trial.checker, trial.cache, trial.checks, Silent())
+        return not isinstance(score, OutageError) and score >= self._pass_mark
 
 
 class Dev:

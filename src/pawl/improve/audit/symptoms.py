@@ -1,0 +1,161 @@
+"""How a failure looks, in words, and whose fault that look alone makes it."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+
+from pawl.core.episodes import Episode
+from pawl.core.harness import Specialist
+from pawl.core.messages import Message
+from pawl.core.record import Json
+from pawl.core.tasks import Task
+from pawl.harness.quotes import is_quote, quotable
+from pawl.improve.audit.records import Cause
+from pawl.improve.records import Attempt
+from pawl.tasks.words import words
+
+_REPEATS = 3
+_TEACH = "Teach more tasks like these."
+
+
+@dataclass(frozen=True)
+class Symptom:
+    what: str
+    mend: str
+    cause: Cause = "model"
+
+
+_FORM = Symptom("is right but for its form", "Show the form, or loosen the checker.")
+_ENDINGS = {
+    "steps": Symptom("runs out of steps", "Raise limits.steps, or add a runbook.", "harness"),
+    "time": Symptom("runs out of time", "Raise limits.seconds.", "harness"),
+    "context": Symptom("the prompt does not fit the model", "Shorten the harness.", "harness"),
+    "diverged": Symptom("makes a call that has no recording", "Record that call too.", "task"),
+    "outage": Symptom("a model or a tool did not answer", "See that it is running.", "harness"),
+}
+
+
+def symptom(
+    task: Task, attempt: Attempt, right: Message | None, specialist: Specialist, *, enforced: bool
+) -> Symptom:
+    """`right` is a taught reference or an answer that passed. `enforced`: constraints are."""
+    episode, answer = attempt.episode, attempt.episode.answer
+    if episode.events and (lost := _went_astray(episode)):
+        return lost
+    if episode.ending in _ENDINGS:
+        return _ENDINGS[episode.ending]
+    if attempt.score is None:
+        return Symptom("the checker gives no score", "Run the checker on these answers.", "task")
+    if right and (barred := _barred(task, right, specialist, enforced)):
+        return barred
+    if any(step.finish == "length" for step in episode.steps):
+        said = words(answer.content)
+        if len(said) > _REPEATS * len(set(said)):
+            return Symptom("repeats itself until it is cut off", "Constrain the output.")
+        return Symptom("the reply is cut off", "Raise max_tokens, or ask for less.", "harness")
+    if task.instance:
+        used = ", ".join(dict.fromkeys(e.call.name for e in episode.events if e.call and e.worked))
+        what = f"calls {used}, and the outcome is wrong" if used else "answers without acting"
+        return Symptom(what, "Write a skill or a runbook for these.")
+    if not answer.text().strip():
+        return Symptom("gives an empty answer", "Say in the prompt what an answer looks like.")
+    if right is None:
+        did = f"calls {_names(answer)}" if answer.calls else "answers"
+        did += f" {answer.content.strip()!r}" if specialist.constraint.kind == "labels" else ""
+        return Symptom(f"{did}, and no try found the right answer", "Teach a few of these.")
+    if answer.calls or right.calls:
+        return _in_calls(answer, right)
+    return _in_text(answer.content.strip(), right.content.strip(), specialist)
+
+
+def _went_astray(episode: Episode) -> Symptom | None:
+    calls = [(event.call, event.outcome) for event in episode.events if event.call]
+    repeats = Counter((call.name, repr(call.arguments)) for call, _ in calls)
+    for (name, _), count in repeats.most_common(1):
+        if count >= _REPEATS:
+            return Symptom(f"repeats one call of {name}", "Add a runbook that moves on after it.")
+    for call, outcome in calls:
+        if outcome == "invalid":
+            return Symptom(f"makes an invalid call of {call.name}", "Constrain the calls.")
+    if calls and calls[-1][1] in ("error", "fault"):
+        name = calls[-1][0].name
+        return Symptom(f"gives up after {name} fails", "Say in a skill what to do then.")
+    return None
+
+
+def _barred(task: Task, right: Message, specialist: Specialist, enforced: bool) -> Symptom | None:
+    """The harness does not let the model give the right answer."""
+    constraint = specialist.constraint
+    tools = {tool.name for tool in task.request.tools or specialist.tools}
+    for call in right.calls:
+        if tools and call.name not in tools:
+            return Symptom(f"{call.name} is right, and is not a tool", "Add it.", "harness")
+        for key, value in call.arguments.items():
+            must_quote = enforced and f"{call.name}.{key}" in constraint.quoted
+            if must_quote and not is_quote(value, quotable(task.request)):
+                what = f"{call.name}.{key} must quote the user, and the right value does not"
+                return Symptom(what, "Take it out of the constraint's `quoted`.", "harness")
+    label = right.content.strip()
+    if enforced and constraint.kind == "labels" and label not in constraint.labels:
+        return Symptom(f"{label!r} is right, and is not a label", "Add it.", "harness")
+    return None
+
+
+def _in_calls(answer: Message, right: Message) -> Symptom:
+    if not answer.calls:
+        return Symptom(f"answers in words where {_names(right)} is right", "Constrain the calls.")
+    if not right.calls:
+        return Symptom(f"calls {_names(answer)} where words are right", "Say when not to call.")
+    if _names(answer) != _names(right):
+        mend = "Say in the tools' descriptions how they differ."
+        return Symptom(f"calls {_names(answer)} where {_names(right)} is right", mend)
+    for got, wanted in zip(answer.calls, right.calls, strict=False):
+        if got.arguments != wanted.arguments:
+            return _in_fields(got.arguments, wanted.arguments, f"{got.name}.")
+    return _FORM
+
+
+def _in_fields(given: Json, wanted: Json, owner: str = "") -> Symptom:
+    missing, extra = sorted(wanted.keys() - given.keys()), sorted(given.keys() - wanted.keys())
+    for key in missing:
+        for other in (name for name in given if given[name] == wanted[key] != wanted.get(name)):
+            return Symptom(f"puts {owner}{key} under {other}", "Say how the two differ.")
+    if missing:
+        return Symptom(f"leaves out {owner}{missing[0]}", f"Say when to give it. {_TEACH}")
+    if extra:
+        return Symptom(f"adds {owner}{extra[0]} unasked", f"Say when to leave it out. {_TEACH}")
+    key = next(key for key in wanted if given[key] != wanted[key])
+    one, right = str(given[key]), str(wanted[key])
+    if one != right and (one in right or right in one):
+        return Symptom(f"takes too {'little' if one in right else 'much'} as {owner}{key}", _TEACH)
+    return Symptom(f"gets {owner}{key} wrong", _TEACH)
+
+
+def _in_text(got: str, right: str, specialist: Specialist) -> Symptom:
+    if (wanted := _as_object(right)) is not None:
+        if (given := _as_object(got)) is None:
+            return Symptom("does not answer with a JSON object", "Constrain the output.")
+        if given != wanted:
+            return _in_fields(given, wanted)
+    said, meant = " ".join(words(got)), " ".join(words(right))
+    if said == meant:
+        return _FORM
+    if got in specialist.constraint.labels:
+        return Symptom(f"answers {got!r} where {right!r} is right", "Say how the two differ.")
+    if f" {meant} " in f" {said} ":
+        return Symptom("gives the right answer among other words", "Ask for the answer alone.")
+    if said and f" {said} " in f" {meant} ":
+        return Symptom("gives only part of the answer", _TEACH)
+    return Symptom("gives another answer", _TEACH)
+
+
+def _names(answer: Message) -> str:
+    return " and ".join(call.name for call in answer.calls)
+
+
+def _as_object(text: str) -> Json | None:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
