@@ -14,13 +14,13 @@ SHOP = Path(__file__).parents[2] / "examples" / "shop"
 
 
 @pytest.fixture
-def init(tmp_path, tiny_model, notes, monkeypatch):
+def init(tmp_path, empty_model, script, notes, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(SHOP / "shop.py", tmp_path)
     opened = []
 
     def make(data=None, **options):
-        opened.append(Workspace.init("work", data, base=tiny_model(), progress=notes, **options))
+        opened.append(Workspace.init("work", data, base=empty_model, progress=notes, **options))
         return opened[-1]
 
     yield make
@@ -61,12 +61,13 @@ def test_flags_that_do_not_fit_are_refused_and_nothing_is_written(init, options,
 
 
 def clerk(prompt):
-    """Copies the number, and always takes the first tool that the runbook allows."""
+    """Takes every request for a refund, and gives one wherever the runbook lets it."""
     text = "\n".join(message.content for message in prompt.messages)
-    if '"load_skill' in prompt.grammar:
+    calls = "".join(re.findall("^call: .*", prompt.grammar, re.MULTILINE))
+    if "load_skill" in calls:
         return "load_skill\nname: refund"
     for tool in ("get_order", "refund_order", "escalate"):
-        if f'"{tool}' in prompt.grammar:
+        if tool in calls:
             return f"{tool}\norder: {re.findall(r'order ([0-9]+)', text)[-1]}"
     return re.search('"(.*?)"', prompt.grammar)[1]
 

@@ -81,7 +81,8 @@ def init(
     if as_json:
         say_json({"pair": status.live, "checker": status.checker, "tasks": status.tasks})
     else:
-        say(f"Made {folder}. Next:", f"  pawl -C {shlex.quote(str(folder))} improve --budget 20m")
+        step = "commit --prompt FILE" if endpoint else "improve --budget 20m"
+        say(f"Made {folder}. Next:", f"  pawl -C {shlex.quote(str(folder))} {step}")
 
 
 def add(
@@ -91,6 +92,9 @@ def add(
     sealed: Annotated[bool, typer.Option("--sealed", help="Seal every one of them.")] = False,
     corrections: Annotated[
         bool, typer.Option("--corrections", help="They are answers that a person put right.")
+    ] = False,
+    unchecked: Annotated[
+        bool, typer.Option("--unchecked", help="They are inputs alone, that nothing checks.")
     ] = False,
     input: Input = None,
     target: Target = None,
@@ -105,6 +109,7 @@ def add(
         file,
         draw=draw,
         source="file" if sealed else "correction" if corrections else "split",
+        unchecked=unchecked,
         input=input,
         target=target,
         teach=teach,

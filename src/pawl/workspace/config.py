@@ -12,7 +12,7 @@ from pawl.core.errors import InputError
 from pawl.core.record import Record
 from pawl.engine.endpoint.settings import EndpointSettings
 from pawl.engine.settings import EngineSettings
-from pawl.improve.settings import ImproveSettings
+from pawl.improve.settings import TEMPLATE, ImproveSettings
 from pawl.tasks.reading.text import read_text
 
 R = TypeVar("R", bound=Record)
@@ -21,7 +21,6 @@ CONFIG = "pawl.toml"
 CONTRACT = "contract.toml"
 HARNESS = "harness"
 STORE = ".pawl"
-IMPROVE = "[improve]\n"
 DEFAULT_BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -67,7 +66,7 @@ environment = {quoted(config.data.environment)}  # FILE.py:NAME, to draw tasks f
 """
     local = [_engine_text(config.base, config.engine)] if config.base.model else []
     served = [endpoint_text(name, settings) for name, settings in config.endpoints.items()]
-    return "\n".join([head, *local, *served, IMPROVE])
+    return "\n".join([head, *local, *served, TEMPLATE])
 
 
 def _engine_text(base: Base, engine: EngineSettings) -> str:

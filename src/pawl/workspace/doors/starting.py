@@ -83,19 +83,27 @@ class Starting(Opened):
         target: str | None = None,
         teach: int | None = None,
         specialist: str | None = None,
+        unchecked: bool = False,
     ) -> dict[SetName, int]:
         """Returns how many tasks joined each set. Those that are there already never move.
 
         They come from `file`, or `draw` of them from the environment. With the source `file` all
         are sealed, and with `correction` they are marked as answers that a person put right.
+        `unchecked` tasks are inputs alone, and all go to practice.
         """
         from pawl.workspace import adding, drawing
+        from pawl.workspace.unchecked import add as add_unchecked
 
         name = self._pairs.harness(self.resolve("live")).default.name
         if specialist not in (None, name):
             cause = f"a workspace has one specialist, and this one's is {name!r}"
             raise InputError(cause, mend=f"For {specialist!r}, make another with `pawl init`.")
         with self._store.writer("tasks add"):
+            if unchecked:
+                if file is None or (draw, target, teach, source) != (None, None, None, "split"):
+                    mend = "Give a FILE, and no other flag than --input."
+                    raise InputError("unchecked tasks are inputs from a file", mend=mend)
+                return add_unchecked(self._runtime, Path(file), input)
             if file is not None and draw is None:
                 return adding.add(self._runtime, self._read(file, input, target), teach, source)
             if draw is None or (file, input, target, teach, source) != (*[None] * 4, "split"):
