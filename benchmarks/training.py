@@ -1,7 +1,9 @@
-"""Ways to learn from a checker, at equal tokens: python -m benchmarks.training DATA
+"""Ways to learn from a checker, at equal tokens: python -m benchmarks.training DATA WORK
 
 `intents`: the base model, with no reference at all, learns to name a SNIPS request's tool.
 `calls`: after 140 references, it learns whole calls. Scores are on 500 rows cut from train.
+`sampled` imitates a passing try among those that `grpo` weighs, and `searched` the first that
+passes among greedy tries without replacement. Runs that are in WORK are not made again.
 """
 
 import argparse
@@ -10,7 +12,6 @@ import json
 import multiprocessing
 import random
 import tempfile
-import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import replace
@@ -28,6 +29,7 @@ from pawl.core.pairs import Adapter
 from pawl.core.tasks import Task
 from pawl.engine.engine import Engine
 from pawl.engine.files import locate
+from pawl.engine.peft_layout import read_adapter, write_adapter
 from pawl.engine.settings import EngineSettings
 from pawl.engine.training import LoraTrainer
 from pawl.gate.statistics import compare
@@ -43,7 +45,7 @@ GREEDY = Sampling(temperature=0, top_p=1, max_tokens=96)
 WARM = Sampling(temperature=1, top_p=1, max_tokens=96)
 # For each study: its tokens, the tasks of a round, and each method's learning rates.
 STUDIES = {
-    "intents": (40_000, 32, {"grpo": [5e-4], "sampled": [5e-4]}),
+    "intents": (12_000, 32, {name: [5e-4] for name in ("grpo", "searched", "sampled")}),
     "calls": (100_000, 64, {name: [2e-4, 6e-4] for name in ("grpo", "sampled", "searched")}),
 }
 
@@ -150,20 +152,32 @@ class Learner:
         return passed
 
 
-def begin(data: Path, study: str, seed: int) -> tuple[Adapter | None, list[float]]:
-    learner = Learner(data, study, seed, None)
-    if study == "calls":
-        lessons = [
-            n for t in learner.taught for n in learner.agent.lessons(t.request, t.references)
-        ]
-        learner.train(lessons, 1e-3, batch_size=4, epochs=3)
-    return learner.weights, learner.scores()
+def begin(data: Path, work: Path, study: str, seed: int) -> Path:
+    """A folder with the adapter that the study starts from, if any, and its scores."""
+    folder = work / f"{study}-{seed}"
+    if not (folder / "scores.json").exists():
+        learner = Learner(data, study, seed, None)
+        folder.mkdir(parents=True, exist_ok=True)
+        if study == "calls":
+            agent = learner.agent
+            lessons = [n for t in learner.taught for n in agent.lessons(t.request, t.references)]
+            learner.train(lessons, 1e-3, batch_size=4, epochs=3)
+            write_adapter(learner.weights, folder / "adapter")
+        (folder / "scores.json").write_text(json.dumps(learner.scores()))
+    return folder
 
 
-def learn(
-    data: Path, run: dict[str, Any], start: tuple[Adapter | None, list[float]]
+def learn(data: Path, start: Path, run: dict[str, Any]) -> dict[str, Any]:
+    if not (file := start / "{method}-{rate}-{budget}.json".format_map(run)).exists():
+        adapter = read_adapter(start / "adapter") if run["study"] == "calls" else None
+        before = json.loads((start / "scores.json").read_text())
+        file.write_text(json.dumps(_learn(data, run, adapter, before)))
+    return json.loads(file.read_text())
+
+
+def _learn(
+    data: Path, run: dict[str, Any], adapter: Adapter | None, before: list[float]
 ) -> dict[str, Any]:
-    started, (adapter, before) = time.monotonic(), start
     learner, rounds = Learner(data, run["study"], run["seed"], adapter), 0
     size = STUDIES[run["study"]][1]
     # It stops at the round that ends nearest to the budget.
@@ -192,7 +206,6 @@ def learn(
             "after": fmean(after),
             "comparison": compare(before, after).to_json(),
             "dtype": learner.engine.identity.dtype,
-            "seconds": time.monotonic() - started,
         }
     )
 
@@ -200,6 +213,8 @@ def learn(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds snips/")
+    parser.add_argument("work", type=Path, help="a folder to keep finished runs in")
+    parser.add_argument("--methods", nargs="+", default=["grpo", "searched", "sampled"])
     parser.add_argument("--studies", nargs="+", default=list(STUDIES), choices=STUDIES)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
@@ -207,14 +222,14 @@ def main() -> None:
     given, rows = parser.parse_args(), []
     with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("spawn")) as pool:
         places = itertools.product(given.studies, given.seeds)
-        starts, runs = {pool.submit(begin, given.data, *p): p for p in places}, []
+        starts, runs = {pool.submit(begin, given.data, given.work, *p): p for p in places}, []
         for start in as_completed(starts):
             study, seed = starts[start]
             tokens, _, methods = STUDIES[study]
-            for method, rate in ((m, rate) for m, rates in methods.items() for rate in rates):
+            for method, rate in ((m, rate) for m in given.methods for rate in methods[m]):
                 run = {"study": study, "method": method, "rate": rate, "seed": seed}
                 run["budget"] = int(tokens * given.share)
-                runs.append(pool.submit(learn, given.data, run, start.result()))
+                runs.append(pool.submit(learn, given.data, start.result(), run))
         for finished in as_completed(runs):
             rows.append(finished.result())
             print(json.dumps(rows[-1]), flush=True)

@@ -1,0 +1,80 @@
+"""A long prompt distilled into the weights: python -m benchmarks.distilling DATA WORK
+
+The task is to name the tool for a SNIPS request. Only 14 references are taught, which give the
+constraint its labels. With --unchecked nothing checks most of the teacher's answers, so the student
+learns its mistakes too. With --gaps the long harness's self-checks are measured as well.
+"""
+
+import argparse
+import csv
+import random
+from collections import defaultdict
+from pathlib import Path
+
+from benchmarks.records import save
+from pawl import Workspace
+from pawl.cli.terminal import progress
+from pawl.tasks.reading.read import read_tasks
+from pawl.tasks.reading.tools import read_tools
+
+SHOWN = 3
+COST = "[cost]\ncheaper_by = 0.5\nno_worse_than = 0.05"
+SETTINGS = '\nembedder = ""\nmethod = "distil"\nepochs = 2\n'
+
+
+def prepare(data: Path, work: Path, rows: int, seed: int, unchecked: bool) -> None:
+    tasks = {t.request.user_text(): t for t in read_tasks(data / "snips/train.jsonl").tasks}
+    named = [(text, task.references[0].calls[0].name) for text, task in tasks.items()]
+    random.Random(seed).shuffle(named)
+    by_tool = defaultdict(list)
+    for text, name in named[-200:]:
+        by_tool[name].append(text)
+    tools = read_tools(data / "snips/tools.json")
+    lines = ["Name the tool for the request.", *(f"{t.name}: {t.description}" for t in tools)]
+    lines += [f"\n{by_tool[t.name][n]}\n{t.name}" for n in range(SHOWN) for t in tools]
+    work.mkdir(parents=True)
+    (work / "prompt.txt").write_text("\n".join(lines), encoding="utf-8")
+    # So few checked rows leave practice all but empty.
+    checked = 60 if unchecked else rows
+    parts = {"data": named[:checked], "sealed": named[rows : rows + rows * 2 // 3]}
+    for name, part in parts.items():
+        with (work / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([("text", "label"), *part])
+    files = {"prompt": work / "prompt.txt", "sealed": work / "sealed.csv"}
+    with Workspace.init(work / "pawl", work / "data.csv", teach=14, seed=seed, **files) as made:
+        contract, config = made.path / "contract.toml", made.path / "pawl.toml"
+        contract.write_text(contract.read_text().replace("[cost]", COST))
+        config.write_text(config.read_text() + SETTINGS)
+        made.accept_contract()
+        if unchecked:
+            inputs = "\n".join(" ".join(text.split()) for text, _ in named[checked:rows])
+            (work / "inputs.txt").write_text(inputs, encoding="utf-8")
+            made.add_tasks(work / "inputs.txt", unchecked=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds snips/")
+    parser.add_argument("work", type=Path, help="a folder to work in; a run in it is resumed")
+    parser.add_argument("--rows", type=int, default=300, help="for practice and dev")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--unchecked", action="store_true")
+    parser.add_argument("--gaps", action="store_true")
+    given = parser.parse_args()
+    if not given.work.exists():
+        prepare(given.data, given.work, given.rows, given.seed, given.unchecked)
+    with Workspace(given.work / "pawl", progress=progress) as workspace:
+        if len(workspace.log()) == 1:
+            workspace.improve(skip="discover,search")
+        row = workspace.log()[1]
+        shown = workspace.show(row.trained or row.pair)
+        result = {"rows": given.rows, "seed": given.seed, "generation": row.model_dump()}
+        result["verdicts"] = [verdict.to_json() for verdict in shown.verdicts]
+        name = "distilling-unchecked" if given.unchecked else "distilling"
+        save(name, result)
+        if given.gaps:
+            save(name, result | {"gaps": [gap.model_dump() for gap in workspace.gap("g0")]})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""Practice tasks with no reference, that nothing checks. Self-checks and distilling use them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from pawl.core.tasks import UNCHECKED, SetName
+from pawl.tasks.duplicates import duplicate_pairs, request_text
+from pawl.tasks.reading.read import collector_paused, read_tasks
+from pawl.workspace import intake, sets
+from pawl.workspace.runtime import Runtime
+
+
+def add(runtime: Runtime, file: Path, input: str | None) -> dict[SetName, int]:
+    store, note = runtime.store, runtime.progress.note
+    reading = read_tasks(file, input=input, unanswered=True)
+    for text in (f"{file.name}: {reading.summary()}", *reading.notes):
+        note(text)
+    if answered := sum(bool(task.references) for task in reading.tasks):
+        note(f"The answers in {answered:,} rows are not read, since the tasks are unchecked.")
+    [start] = store.ledger.entries("init")
+    read = intake.Shared.model_validate(start.body["shared"]).strip(reading.tasks)
+    with collector_paused():
+        held = [*sets.load_set(store, "dev"), *sets.load_set(store, "sealed")]
+        known = {task.id for task in (*held, *sets.load_set(store, "practice"))}
+        new = list({task.id: task for task in read if task.id not in known}.values())
+        near = _near_held(
+            duplicate_pairs(request_text(t.request) for t in (*held, *new)), len(held)
+        )
+    changes = {"references": (), "fields": {}, "checker": UNCHECKED}
+    kept = [t.model_copy(update=changes) for n, t in enumerate(new, len(held)) if n not in near]
+    if left_out := len(read) - len(kept):
+        note(f"Left out {left_out:,} that are known already, or too near a dev or sealed task.")
+    if kept:
+        body, blobs = sets.store_sets(store, {"practice": kept, "dev": [], "sealed": []})
+        store.ledger.append("tasks", body, blobs=blobs)
+    return {"practice": len(kept), "dev": 0, "sealed": 0}
+
+
+def _near_held(pairs: Iterable[tuple[int, int]], held: int) -> set[int]:
+    """The places that a chain of duplicates joins to one of the first `held`."""
+    links = defaultdict(list)
+    for a, b in pairs:
+        links[a].append(b)
+        links[b].append(a)
+    near, waiting = set(range(held)), list(range(held))
+    while waiting:
+        waiting += (fresh := set(links[waiting.pop()]) - near)
+        near |= fresh
+    return near
