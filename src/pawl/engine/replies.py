@@ -1,5 +1,7 @@
 """One reply as it is written: its grammar, its random stream, and the choice of each token."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -80,7 +82,7 @@ class Reply:
             logits, total = logits - best, total - best
         index = sample(logits, self._temperature, self._prompt.sampling.top_p or 1.0, self._random)
         logprob, logits[index] = float(logits[index]) - total, -np.inf
-        rival = float(np.float32(np.exp(float(logits.max()) - total)))
+        rival = math.exp(float(logits.max()) - total)
         self._append(Choice(index if tokens is None else int(tokens[index]), logprob, rival))
         self._take_forced()
 

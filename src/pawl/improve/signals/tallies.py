@@ -1,5 +1,6 @@
 """The signals that are read off the tries themselves. Each says which of them it accepts."""
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Sequence
@@ -53,5 +54,6 @@ def ballot(episode: Episode) -> str:
 
 def _sureness(episode: Episode) -> float | None:
     """None where the model chose nothing, or the executor does not say."""
-    chosen = [logprob for step in episode.steps for logprob in step.logprobs if logprob]
+    tokens = (t for s in episode.steps for t in itertools.zip_longest(s.logprobs, s.rivals))
+    chosen = [logprob for logprob, rival in tokens if logprob or rival]
     return fmean(chosen) if chosen and is_whole(episode) else None
