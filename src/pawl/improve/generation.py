@@ -6,15 +6,15 @@ from typing import TypeVar
 from pawl.core.record import Record
 from pawl.improve import notes
 from pawl.improve.audit.records import Audited
-from pawl.improve.journal import Journal
+from pawl.improve.learning import Learning
 from pawl.improve.records import Attempted, Candidates, Choice, Discovered, Selected, Training
 from pawl.improve.stages import Stages
 
 R = TypeVar("R", bound=Record)
 
 
-def run_generation(stages: Stages, journal: Journal) -> Candidates:
-    experience = stages.experience
+def run_generation(stages: Stages) -> Candidates:
+    experience, journal = stages.experience, stages.journal
 
     def stage(name: str, kind: type[R], run: Callable[[], R], tell: Callable[[R], str]) -> R:
         result = journal.once(name, kind, run)
@@ -29,12 +29,11 @@ def run_generation(stages: Stages, journal: Journal) -> Candidates:
     audited = stage("audit", Audited, lambda: stages.audit(attempted), notes.audited)
     experience.add_flags(audited.flags)
     searched = stage("search", Choice, lambda: stages.search(audited), notes.searched)
-    selected = stage("select", Selected, lambda: stages.select(searched), notes.selected)
+    learning = Learning(stages, searched)
+    selected = stage("select", Selected, learning.select, notes.selected)
     experience.add_made(selected.made)
-    training = stage("train", Training, lambda: stages.train(searched, selected), notes.trained)
+    training = stage("train", Training, lambda: learning.train(selected), notes.trained)
     fitted = searched
     if (trained := training.pair) is not None:
-        fitted = stage("fit", Choice, lambda: stages.fit(searched, trained), notes.fitted)
-    return stage(
-        "offer", Candidates, lambda: stages.offer(searched, training, fitted), notes.offered
-    )
+        fitted = stage("fit", Choice, lambda: learning.fit(trained), notes.fitted)
+    return stage("offer", Candidates, lambda: learning.offer(training, fitted), notes.offered)

@@ -51,7 +51,7 @@ class Run:
         stages = Stages(
             self.lab, experience, self.journal, allowance, start, self.plan.skip, seed, is_last
         )
-        offer = run_generation(stages, self.journal)
+        offer = run_generation(stages)
         self._keep(offer, experience)
         # Kept before anything is released, so that a resumed run cannot come to another verdict.
         judged = self.journal.once("gate", _Judged, lambda: self._judge(start.live, offer))
