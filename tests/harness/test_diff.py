@@ -1,7 +1,10 @@
 import pytest
 
+from pawl.core.equipment import Equipment, File, Server
 from pawl.core.harness import Constraint, Example, Examples, Harness, Sampling, Specialist
 from pawl.core.messages import Tool, assistant
+from pawl.core.policies import Skill, Skills
+from pawl.core.runbooks import Exit, Runbook, State
 from pawl.harness.diff import diff_harness
 
 SAMPLING = Sampling(temperature=0, top_p=1, max_tokens=32)
@@ -87,5 +90,31 @@ def test_specialists_the_model_and_what_is_kept():
         '  listing: "schemas" -> "names"',
         "specialist d: added",
         '  description: "" -> "new"',
-        'kept.env: (not set) -> {"required": ["KEY"]}',
+        'kept.env.required: (not set) -> ["KEY"]',
+    ]
+
+
+def test_skills_runbooks_and_equipment_are_shown_by_name():
+    def harness(body, tools, source, **more):
+        exits = (Exit(to="ask", said=tools[-1]),)
+        specialist = Specialist(
+            name="a",
+            sampling=Sampling(),
+            skills=Skills(library=(Skill(name="refunds", description="d", body=body),)),
+            runbook=Runbook(states=(State(name="ask", tools=tools, exits=exits),)),
+        )
+        equipment = Equipment(files=(File(path="t.py", content=source),), **more)
+        return Harness(model="m", specialists=(specialist,), equipment=equipment)
+
+    before = harness("Look.\nPay.", ("look",), "a = 1")
+    server = Server(name="time", command="uvx", args=("x",))
+    after = harness("Look.\nAsk.", ("look", "pay"), "a = 2", servers=(server,), safe=("pay",))
+    assert [line for line in diff_harness(before, after) if "@@" not in line and line.strip()] == [
+        *("skill refunds: changed", "  body:", "     Look.", "    -Pay.", "    +Ask."),
+        "runbook state ask: changed",
+        '  tools: ["look"] -> ["look", "pay"]',
+        '  exit 1.said: "look" -> "pay"',
+        'tools.safe: [] -> ["pay"]',
+        *("MCP server time: added", '  command: "uvx"', '  args: ["x"]'),
+        *("file t.py: changed", "  text:", "    -a = 1", "    +a = 2"),
     ]

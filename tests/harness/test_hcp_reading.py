@@ -5,10 +5,12 @@ from contextlib import suppress
 import pytest
 
 from pawl.core.digests import digest_bytes
+from pawl.core.equipment import Env, File, Hook, Provider, Server
 from pawl.core.errors import InputError
 from pawl.core.harness import Sampling
-from pawl.harness.hcp.folder import read_hcp, write_folder
-from pawl.harness.hcp.portable import dump_hcp, load_hcp, not_run
+from pawl.harness.hcp.folder import read_hcp, read_path, write_folder
+from pawl.harness.hcp.kept import not_run
+from pawl.harness.hcp.portable import dump_hcp, load_hcp
 
 OWN = """version = 1
 [model]
@@ -50,12 +52,13 @@ FILES = {
 
 
 def embedded(data=b"text", **changes):
-    entry = {"kind": "skill", "path": "a/SKILL.md", "encoding": "base64"}
+    entry = {"kind": "theme", "path": "a/plain.bin", "encoding": "base64"}
     entry |= {"content": base64.b64encode(data).decode(), "sha256": digest_bytes(data)}
     lines = (f"{key} = '{value}'\n" for key, value in (entry | changes).items())
     return "[[resources.embedded]]\n" + "".join(lines)
 
 
+SKILL = b"---\ndescription: Reviews.\n---\nRead it twice.\n"
 FOREIGN = f"""version = 1
 tools = ["read", "bash"]
 made = 2026-05-20T07:32:00-07:00
@@ -72,14 +75,23 @@ set = {{ "A B" = "0" }}
 required = ["KEY"]
 [mcp.servers.time]
 command = "uvx"
+directTools = true
+[mcp.servers.off]
+disabled = true
 [hooks.PreToolUse.block]
+command = "python /home/a/block.py --strict"
 timeout = 5
+[hooks.SessionStart.hello]
+command = "true"
 [resources]
 system_prompt = "One."
 append_system_prompts = ["Two."]
 append_system_prompt_paths = ["./extra.md"]
 agents_files = ["AGENTS.md"]
 {embedded(bytes(range(256)))}
+{embedded(b"Four.", kind="agents", path="AGENTS.md")}
+{embedded(b"exit()", kind="hook", path=".pi/hooks/b.py", original_path="/home/a/block.py")}
+{embedded(SKILL, kind="skill", path=".pi/skills/review/SKILL.md")}
 {embedded(b"Three.", kind="append_system_prompt", path=".pi/A.md", original_path="extra.md")}
 """
 
@@ -93,13 +105,20 @@ def read(folder, files):
 def test_a_foreign_file_is_one_specialist_and_the_rest_survives(tmp_path):
     harness = load_hcp(FOREIGN.encode())
     assert [s.name for s in harness.specialists] == ["default"]
-    assert harness.default.prompt == "One.\n\nTwo.\n\nThree."
-    assert harness.default.sampling == Sampling(temperature=0, top_p=1, max_tokens=64)
-    assert harness.kept["mcp"] == {"servers": {"time": {"command": "uvx"}}}
+    assert harness.default.prompt == "One.\n\nTwo.\n\nThree.\n\nFour."
+    assert harness.default.sampling == Sampling(max_tokens=64)
+    [skill] = harness.default.skills.library
+    assert (skill.name, skill.description, skill.body) == ("review", "Reviews.", "Read it twice.")
+    equipment, command = harness.equipment, "python .pi/hooks/b.py --strict"
+    assert equipment.servers == (Server(name="time", command="uvx"),)
+    assert equipment.hooks == (Hook(event="PreToolUse", name="block", command=command, timeout=5),)
+    assert equipment.files == (File(path=".pi/hooks/b.py", content="exit()"),)
+    assert equipment.env == Env(required=("KEY",), set={"A B": "0"})
+    assert equipment.provider == Provider(name="local", tool_choice="auto")
+    assert equipment.allow == ("read", "bash")
     assert not_run(harness) == [
-        *("env", "hooks", "made", "mcp", "model.provider", "provider_options.tool_choice"),
-        *("resources.agents_files", "resources.embedded (a/SKILL.md)", "run"),
-        "tools.allow (read, bash)",
+        *("hooks.SessionStart.hello.command", "made", "mcp.servers.off.disabled"),
+        *("mcp.servers.time.directTools", "resources.embedded (a/plain.bin)", "run"),
     ]
     write_folder(harness, tmp_path)
     for back in (load_hcp(dump_hcp(harness)), read_hcp(tmp_path)):
@@ -109,7 +128,7 @@ def test_a_foreign_file_is_one_specialist_and_the_rest_survives(tmp_path):
 def test_the_least_file():
     harness = load_hcp(b"version = 1")
     assert (harness.model, not_run(harness)) == ("", [])
-    assert harness.default.sampling == Sampling(temperature=0, top_p=1, max_tokens=256)
+    assert harness.default.sampling == Sampling()
 
 
 def test_a_prompt_is_found_by_its_kind_and_kept_files_keep_their_paths(tmp_path):
@@ -163,7 +182,7 @@ def test_the_tool_policy_selects_among_the_tools(tmp_path, policy, names):
         ("hcp.toml", "0.5", "inf", 6, "cannot be inf"),
         ("hcp.toml", "max_tokens = 8", "max_tokens = 0", 4, "greater than or equal to 1"),
         ("hcp.toml", "max_tokens = 8", "max_tokens = 0x" + "f" * 5000, None, "64 bits"),
-        ("hcp.toml", "max_tokens = 8", 'api_key = "x"', 4, "api_key_env"),
+        ("hcp.toml", "max_tokens = 8", 'api = "anthropic-messages"', 4, "openai-completions"),
         ("hcp.toml", '"base"', "base", 3, "not valid TOML"),
         ("hcp.toml", '"schema.json"', '"absent.json"', 30, "absent.json"),
         ("hcp.toml", '"schema.json"', '"."', 30, "not a plain file"),
@@ -228,4 +247,15 @@ def test_any_edit_is_refused_as_input_or_survives_a_round_trip(tmp_path):
             loaded += 1
             assert load_hcp(dump_hcp(harness)) == harness
             assert not_run(harness) == not_run(load_hcp(dump_hcp(harness)))
-    assert 50 < loaded < 450
+    assert 30 < loaded < 450
+
+
+def test_a_file_from_elsewhere_cannot_draw_in_what_lies_outside_its_folder(tmp_path):
+    (tmp_path / "mine.txt").write_text("private")
+    (folder := tmp_path / "sent").mkdir()
+    (folder / "link.md").symlink_to(tmp_path / "mine.txt")
+    for name in ("../mine.txt", "link.md"):
+        index = f'version = 1\nresources.agents_files = ["{name}"]'
+        assert read(folder, {"hcp.toml": index}).default.prompt == "private"
+        with pytest.raises(InputError, match=r"line 2: .* lies outside"):
+            read_path(folder, confined=True)

@@ -1,82 +1,20 @@
 import codecs
 import tempfile
 import tomllib
-from datetime import UTC, date, datetime
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings
 
 from pawl.core.digests import digest_bytes
 from pawl.core.errors import InputError, StoreError
-from pawl.core.harness import Constraint, Example, Examples, Harness, Model, Sampling, Specialist
-from pawl.core.messages import Call, Message, Tool, assistant
+from pawl.core.harness import Constraint, Example, Examples, Harness, Sampling, Specialist
+from pawl.core.messages import Call, Tool, assistant
 from pawl.harness.diff import diff_harness
 from pawl.harness.hcp.folder import read_hcp, write_folder
 from pawl.harness.hcp.portable import dump_hcp, load_hcp
-
-AWKWARD = ["'''", '"""', "'", "\\", "\n", "\r\n", "\r", "\t", " ", "\0", "\x7f", "\x85", "\x1b"]
-AWKWARD += ["\ufeff", "\u2028", "😀", "é", "a", "# ", "[pawl]", "\\ud800", "a.b", "=", "{"]
-text = st.lists(st.sampled_from(AWKWARD), max_size=4).map("".join) | st.text(max_size=4)
-numbers = st.integers(-(2**63), 2**63 - 1) | st.floats(allow_nan=False, allow_infinity=False)
-
-
-def tables(leaves):
-    def nest(inner):
-        return st.lists(inner, max_size=3) | st.dictionaries(text, inner, max_size=3)
-
-    return st.dictionaries(text, st.recursive(leaves, nest, max_leaves=5), max_size=3)
-
-
-def some(items, **rules):
-    return st.lists(items, max_size=3, **rules).map(tuple)
-
-
-objects = tables(st.none() | st.booleans() | numbers | st.just(10**30) | text)
-answers = st.builds(assistant, text) | st.builds(
-    Message,
-    role=st.sampled_from(["assistant", "user"]),
-    content=text,
-    calls=some(st.builds(Call, name=text, arguments=objects, id=text)),
-)
-specialists = st.builds(
-    Specialist,
-    name=st.sampled_from(["default", "a", "b-2", "v1.0"]),
-    description=text,
-    prompt=text,
-    tools=some(st.builds(Tool, name=text, parameters=objects), unique_by=lambda t: t.name),
-    listing=st.sampled_from(["schemas", "none"]),
-    spelling=st.sampled_from(["native", "lines"]),
-    examples=st.builds(
-        Examples,
-        pool=some(st.builds(Example, input=text, answer=answers)),
-        shown=st.integers(0, 3),
-        embedder=st.none() | st.builds(Model, **dict.fromkeys(Model.model_fields, text)),
-    ),
-    constraint=st.builds(
-        Constraint,
-        kind=st.sampled_from(["none", "labels", "json", "tools"]),
-        labels=some(text),
-        shortlist=st.floats(0, 1),
-        json_schema=objects,
-        quoted=some(text),
-        allow_text=st.booleans(),
-    ),
-    sampling=st.builds(
-        Sampling,
-        temperature=st.floats(0, 2),
-        top_p=st.floats(0.01, 1),
-        max_tokens=st.integers(1, 9999),
-    ),
-)
-moments = st.sampled_from([date(2026, 5, 20), datetime(2026, 5, 20, 1, 2, 3, 4, UTC)])
-harnesses = st.builds(
-    Harness,
-    model=text,
-    specialists=some(specialists, min_size=1, unique_by=lambda s: s.name),
-    kept=tables(st.booleans() | numbers | text | moments),
-)
+from pawl.harness.scope import changed_parts, wider_rights
+from tests.harness.any_harness import QUICKLY, harnesses
 
 SPECIALIST = Specialist(
     name="default",
@@ -93,7 +31,7 @@ SPECIALIST = Specialist(
     sampling=Sampling(temperature=0, top_p=1, max_tokens=32),
 )
 HARNESS = Harness(model="org/base", specialists=(SPECIALIST,))
-PINNED = "99a2fc9edf43bb28574788ec6afceeddf5495d1dfb96674ce8639df80bf3fbaf"
+PINNED = "36ebd6cbe52da63ffca3d85b3ee89164c982b1749dc9560da41fedcf591d55a2"
 BARE = HARNESS.with_specialist(Specialist(name="default", sampling=SPECIALIST.sampling))
 
 
@@ -101,8 +39,8 @@ def listing(folder):
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*"))
 
 
-@settings(derandomize=True, max_examples=50, deadline=None, suppress_health_check=list(HealthCheck))
-@given(harnesses)
+@settings(QUICKLY, max_examples=60)
+@given(harnesses())
 def test_both_forms_give_back_the_harness_and_its_bytes(harness):
     data = dump_hcp(harness)
     with tempfile.TemporaryDirectory() as folder:
@@ -111,7 +49,8 @@ def test_both_forms_give_back_the_harness_and_its_bytes(harness):
     for back in (load_hcp(data), from_folder):
         assert back == harness
         assert dump_hcp(back) == data
-        assert diff_harness(harness, back) == []
+        assert diff_harness(harness, back) == wider_rights(harness, back) == []
+        assert changed_parts(harness, back) == set()
 
 
 def test_the_bytes_that_name_a_harness_never_drift():
@@ -126,10 +65,9 @@ def test_equal_numbers_have_one_spelling():
 
 def test_the_default_specialist_is_in_the_standard_tables():
     document = tomllib.loads(dump_hcp(HARNESS).decode())
-    assert list(document) == ["version", "model", "provider_options", "tools", "pawl", "resources"]
+    assert list(document) == ["version", "model", "provider_options", "pawl", "resources"]
     assert document["model"] == {"id": "org/base", "max_tokens": 32}
     assert document["provider_options"] == {"temperature": 0, "top_p": 1}
-    assert document["tools"] == {"allow": ["find"]}
     prompt = document["resources"]["embedded"][0]
     assert prompt["path"] == document["resources"]["system_prompt_path"]
     assert prompt["content"] == SPECIALIST.prompt + "\n"

@@ -33,7 +33,12 @@ def names_used(harness: Harness) -> set[str]:
     return set(re.findall(r"\w+", json.dumps(bare.to_json())))
 
 
-def describe(equipment: Equipment, private: Mapping[str, str]) -> Iterator[str]:
+def describe(equipment: Equipment, private: Mapping[str, str]) -> list[str]:
+    """No name or value can start a line of its own, and so pass for something else."""
+    return [line.replace("\n", "\\n") for line in _lines(equipment, private)]
+
+
+def _lines(equipment: Equipment, private: Mapping[str, str]) -> Iterator[str]:
     provider, env = equipment.provider, equipment.env
     if provider.base_url_env:
         yield f"Sends every prompt to the server at ${provider.base_url_env}"
@@ -46,16 +51,16 @@ def describe(equipment: Equipment, private: Mapping[str, str]) -> Iterator[str]:
             if server.url_env
             else shlex.join([server.command, *server.args])
         )
-        yield f"MCP server {_one_line(server.name)}: {_one_line(where)}"
-        yield from (f"  with {_one_line(f'{name}={value}')}" for name, value in server.env.items())
-        yield from (f"  sends {_one_line(f'{k}: {value}')}" for k, value in server.headers.items())
+        yield f"MCP server {server.name}: {where}"
+        yield from (f"  with {name}={value}" for name, value in server.env.items())
+        yield from (f"  sends {name}: {value}" for name, value in server.headers.items())
         if server.bearer_token_env:
             yield f"  sends ${server.bearer_token_env}"
     for hook in equipment.hooks:
-        yield _one_line(f"Hook {hook.event}.{hook.name}: {hook.command}")
+        yield f"Hook {hook.event}.{hook.name}: {hook.command}"
     if names := (*env.required, *env.passthrough, *env.optional):
         yield f"Passes on your variables {', '.join(names)}"
-    yield from (_one_line(f"Sets {name}={value}") for name, value in env.set.items())
+    yield from (f"Sets {name}={value}" for name, value in env.set.items())
     if env.files:
         yield f"Reads variables from {', '.join(env.files)}" + ", over your own" * env.override
     yield from (f"${name} is {_shown(value)}" for name, value in private.items())
@@ -65,15 +70,11 @@ def describe(equipment: Equipment, private: Mapping[str, str]) -> Iterator[str]:
         yield from _source(file)
 
 
-def _one_line(text: str) -> str:
-    return text.replace("\n", "\\n")
-
-
 def _shown(value: str) -> str:
     """Only what could not be a command or an address is held back."""
     if _OPAQUE.fullmatch(value):
         return f"a secret of {len(value)} characters"
-    return _one_line(_LOGIN.sub("***@", value))
+    return _LOGIN.sub("***@", value)
 
 
 def _source(file: File) -> Iterator[str]:

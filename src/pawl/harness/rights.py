@@ -8,6 +8,7 @@ from pawl.core.runbooks import Exit, Runbook
 
 _ANSWER_ONLY = {"name", "context_window", "tool_choice", "parallel_tool_calls"}
 _KNOWN = {"python", "servers", "hooks", "files", "env", "allow", "safe", "provider"}
+_STATE_KNOWN = {"name", "instructions", "tools", "exits", "speaks", "replies", "skill"}
 
 
 def equipment_rights(before: Equipment, after: Equipment) -> Iterator[str]:
@@ -106,6 +107,8 @@ def _runbook(before: Runbook, after: Runbook) -> Iterator[str]:
         freer = was.replies and not (state.replies and set(state.replies) <= set(was.replies))
         if state.may_speak and (freer or not was.may_speak):
             yield f"{where} lets the agent say more"
+        if was.model_dump(exclude=_STATE_KNOWN) != state.model_dump(exclude=_STATE_KNOWN):
+            yield f"{where} has another rule"
 
 
 def _as_strict(before: tuple[Exit, ...], after: tuple[Exit, ...]) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 
 from pawl.core.equipment import Equipment
 from pawl.core.harness import Harness, Specialist
@@ -34,7 +35,7 @@ PARTS: tuple[str, ...] = tuple(
 
 
 def changed_parts(before: Harness, after: Harness) -> set[str]:
-    """Empty only if the two are the same. A specialist that is added or removed changes
+    """Empty only if the two say the same. A specialist that is added or removed changes
     `specialists`, and each part in which it is not blank.
     """
     parts = {*_changed(before, after), *_changed(before.equipment, after.equipment)}
@@ -67,6 +68,7 @@ def _changed(before: Record, after: Record) -> Iterator[str]:
         if getattr(before, field) is getattr(after, field):
             continue
         # As text, because the order of a schema's keys reaches the model.
-        old, new = (json.dumps(r.model_dump(include={field}), default=str) for r in (before, after))
-        if old != new:
+        old, new = (r.model_dump(include={field}, exclude_defaults=True) for r in (before, after))
+        spell = partial(json.dumps, default=str, sort_keys=field == "kept")
+        if spell(old) != spell(new):
             yield _PART_OF.get(field, field)

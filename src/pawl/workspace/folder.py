@@ -12,7 +12,7 @@ from pawl.store.store import Store
 from pawl.trial.pairs import Pairs
 from pawl.workspace import trusting
 from pawl.workspace.config import CONFIG, HARNESS, Config, read_toml
-from pawl.workspace.endpoints import Endpoints, base_for, endpoint_of
+from pawl.workspace.endpoints import base_for, endpoint_of
 from pawl.workspace.importing import fitted
 
 
@@ -66,7 +66,7 @@ class Folder:
                 file=self.path,
                 mend=f"Keep {', '.join(map(repr, names))}.",
             )
-        base = base_for(harness, parts.base, self._endpoints())
+        base = base_for(harness, parts.base, self._config().endpoints)
         if harness.model != before.model and not endpoint_of(base):
             raise InputError(
                 f"the base is frozen: this workspace runs {before.model}",
@@ -95,11 +95,11 @@ class Folder:
         """A candidate of an HCP file and the live weights. The folder stays as it is."""
         reading, live = read_path(file, confined=True), self._store.ledger.refs()["live"]
         parts, before = self._pairs.get(live), self._pairs.harness(live)
-        harness = fitted(reading.harness, before, self._endpoints(), file)
+        harness = fitted(reading.harness, before, self._config().endpoints, file)
         if reading.harness.model not in ("", harness.model):
             named = reading.harness.model
             self._progress.note(f"The file names {named}. Here it runs on {harness.model}.")
-        base = base_for(harness, parts.base, self._endpoints())
+        base = base_for(harness, parts.base, self._config().endpoints)
         self._take_in(harness, reading.private)
         pair = self._pairs.put(base, harness, parts.adapters if base == parts.base else {})
         body = {"pair": pair, "from": live}
@@ -107,11 +107,17 @@ class Folder:
             self._store.ledger.append("import", body, blobs=self._pairs.blobs(pair))
         return pair
 
-    def _endpoints(self) -> Endpoints:
-        return read_toml(self.path.parent / CONFIG, Config).endpoints
+    def _config(self) -> Config:
+        return read_toml(self.path.parent / CONFIG, Config)
 
     def _take_in(self, harness: Harness, private: dict[str, str]) -> None:
-        if idle := not_run(harness):
+        idle, equipment = not_run(harness), harness.equipment
+        if not (equipment.python or equipment.servers or self._config().data.environment):
+            parts = harness.specialists
+            defined = {tool.name for s in parts for tool in (*s.tools, *s.repl.tools)}
+            undefined = [name for name in equipment.allow or () if name not in defined]
+            idle += [f"tools.allow ({', '.join(undefined)})"] if undefined else []
+        if idle:
             self._progress.note(f"Kept, but not run: {', '.join(idle)}.")
         trusting.offer(self._store, harness, private)
         if private:

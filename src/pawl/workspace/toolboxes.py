@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from pawl.core.digests import digest
 from pawl.core.equipment import Equipment
 from pawl.harness.hcp.kept import working_folder
 from pawl.harness.program import program_of
@@ -10,13 +11,13 @@ from pawl.harness.tools.variables import Variables, refuse
 from pawl.store.store import Store
 from pawl.trial.pairs import Pairs
 from pawl.workspace.config import HARNESS
-from pawl.workspace.trusting import variables_of
+from pawl.workspace.trusting import trusted_values, variables_of
 
 
 class Toolboxes:
     def __init__(self, root: Path, store: Store, pairs: Pairs) -> None:
         self._root, self._store, self._pairs = root, store, pairs
-        self._started: dict[object, Toolbox] = {}
+        self._started: dict[str, Toolbox] = {}
 
     def of(self, pair: str) -> Toolbox:
         """Raises `InputError` if the pair is not trusted, or with all of its faults."""
@@ -32,7 +33,8 @@ class Toolboxes:
                 refuse(variables.faults())
             return NoTools()
         variables = variables_of(self._root, self._store, harness, pair)
-        if (key := (program_of(harness), equipment.allow)) not in self._started:
+        key = digest([program_of(harness), equipment.allow, trusted_values(self._store, harness)])
+        if key not in self._started:
             from pawl.harness.tools.started import Started
 
             self._started[key] = Started(equipment, variables)

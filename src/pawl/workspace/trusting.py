@@ -20,9 +20,15 @@ from pawl.workspace.private import Values, read_private, trust_key, write_privat
 
 def offer(store: Store, harness: Harness, values: Values) -> None:
     """Keeps what was taken out of the harness's file, for a person to trust."""
-    private, needed = read_private(store.path), _needed(harness, values)
-    if (program := program_of(harness)) and needed and private.offered.get(program) != needed:
-        offered = private.offered | {program: needed}
+    if (program := program_of(harness)) is None:
+        return
+    private = read_private(store.path)
+    offered = dict(private.offered)
+    if needed := _needed(harness, values):
+        offered[program] = needed
+    elif program in private.trusted:
+        offered.pop(program, None)  # A file that spells out none means those that are trusted.
+    if offered != private.offered:
         write_private(store.path, private.model_copy(update={"offered": offered}))
 
 

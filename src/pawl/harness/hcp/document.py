@@ -107,7 +107,9 @@ class Document:
             shared = min(len(found), len(place))
             if shared > best and found[:shared] == place[:shared]:
                 best, line = shared, start
-        return None if line is None else self._text.count("\n", 0, line) + 1
+        if line is None:
+            return self._line(place[:-1]) if len(place) > 1 else None
+        return self._text.count("\n", 0, line) + 1
 
 
 def dotted(place: Place) -> str:

@@ -1,21 +1,18 @@
 """Reads a harness's equipment from the draft's tables and from `[pawl.tools]`."""
 
 import itertools
-import shlex
-from collections.abc import Iterable
 from pathlib import Path
 
-from pawl.core.equipment import Env, Equipment, File, Provider
-from pawl.core.errors import InputError
+from pawl.core.equipment import Env, Equipment, Provider
 from pawl.core.record import Json, Record
+from pawl.harness.hcp.carried import Carried, shareable, shell_words
 from pawl.harness.hcp.document import Document, Place
 from pawl.harness.hcp.files import Files, embedded_names
-from pawl.harness.hcp.paths import check_path, normal, read_file, stays_inside
+from pawl.harness.hcp.paths import check_path, read_file, stays_inside
 from pawl.harness.hcp.private import TOKEN
 from pawl.harness.hcp.processes import prune, read_hooks, read_servers, take_variable
 from pawl.harness.hcp.validation import validate
 
-_SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
 _OPTIONS = {"tool_choice": "toolChoice", "parallel_tool_calls": "parallelToolCalls"}
 
 
@@ -28,7 +25,7 @@ class _Tools(Record):
 def python_tools(path: Path) -> Equipment:
     """The public functions of a module, as tools. Nothing is run."""
     check_path(path.name)
-    return Equipment(python=(path.name,), files=(_file(path.name, read_file(path), str(path)),))
+    return Equipment(python=(path.name,), files=(shareable(path.name, read_file(path), str(path)),))
 
 
 def read_equipment(
@@ -37,7 +34,7 @@ def read_equipment(
     """`tables` are `model`, `provider_options` and `tools`, and `own` is `[pawl.tools]`."""
     tools = validate(document, _Tools, own, ("pawl", "tools"))
     env = _env(document)
-    carried = _Carried(document, files, env)
+    carried = Carried(document, files, env)
     python = [carried.add(name, ("pawl", "tools", "python")) for name in tools.python]
     for name in tools.files:
         below = [] if files.has(name) else files.under(name)
@@ -52,7 +49,7 @@ def read_equipment(
     hooks = []
     for hook in list(read_hooks(document)):
         command, place = hook.command, ("hooks", hook.event, hook.name, "command")
-        for word, path in carried.scripts(_words(command), place, cwd).items():
+        for word, path in carried.scripts(shell_words(command), place, cwd).items():
             command = command.replace(word, path)
         hooks.append(hook.model_copy(update={"command": command}))
     # What a script imports or opens is embedded beside it, and named nowhere.
@@ -68,59 +65,6 @@ def read_equipment(
         safe=tools.safe,
         provider=_provider(document, tables["model"], tables["provider_options"]),
     )
-
-
-class _Carried:
-    """The files that the harness's processes need."""
-
-    def __init__(self, document: Document, files: Files, env: Env) -> None:
-        self.files: dict[str, File] = {}
-        self._document, self._source = document, files
-        self._secret = set(map(normal, env.files))
-
-    def add(self, name: str, place: Place, cwd: str = ".") -> str:
-        if (path := normal(name)) not in self.files:
-            try:
-                check_path(path)
-                if path in self._secret:
-                    cause = f"{path!r} is in `env.files`, so it cannot be part of a pair"
-                    raise InputError(cause, mend="Remove it here.")
-            except InputError as error:
-                raise self._document.error(place, error.cause, error.mend or "") from None
-            self.files[path] = _file(path, *self._source.load(path, place, cwd))
-        return path
-
-    def scripts(self, words: Iterable[str], place: Place, cwd: str) -> dict[str, str]:
-        """Adds those that a command names. Returns the new paths of any that had to move."""
-        moved = {}
-        for n, word in enumerate(words):
-            if word.endswith(_SCRIPTS) or (n == 0 and "/" in word):
-                if stays_inside(word) and self._source.has(word, cwd):
-                    self.add(word, place, cwd)
-                elif entry := self._source.entry(word):
-                    moved[word] = self.add(entry["path"], place)
-        return moved
-
-
-def _file(path: str, data: bytes, shown: str) -> File:
-    file = File.of(path, data)
-    if file.encoding == "utf-8" and (found := TOKEN.search(file.content)):
-        raise InputError(
-            "this looks like a secret, and a pair is made to be shared",
-            file=shown,
-            line=file.content.count("\n", 0, found.start()) + 1,
-            mend="Read it from an environment variable, and list that under `env.required`.",
-        )
-    return file
-
-
-def _words(command: str) -> list[str]:
-    lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    try:
-        return list(lexer)
-    except ValueError:
-        return command.split()
 
 
 def _env(document: Document) -> Env:
@@ -149,7 +93,7 @@ def _allow(document: Document, policy: Json) -> tuple[str, ...] | None:
 
 
 def _provider(document: Document, model: Json, options: Json) -> Provider:
-    fields = {key: model.pop(key) for key in ("api", "context_window") if key in model}
+    fields: Json = {key: model.pop(key) for key in ("api", "context_window") if key in model}
     fields["name"] = document.take(model, ("model", "provider"), str, "")
     for key in ("base_url", "api_key"):
         fields[f"{key}_env"] = take_variable(document, model, ("model",), key, f"{key}_env")

@@ -26,7 +26,7 @@ class Layout:
         equipment, kept = harness.equipment, harness.kept
         self.files = [("source", file) for file in sorted(equipment.files, key=lambda f: f.path)]
         """Each with its kind."""
-        self._editable = editable
+        self._editable, self._inherited = editable, _sampling(harness.default)
         # The draft's paths would then resolve against a folder that is not the harness's.
         self._moved = working_folder(kept) != "."
         embedded = merged({"resources": {}}, kept)["resources"].get("embedded", [])
@@ -87,7 +87,7 @@ class Layout:
             if self._editable:
                 table |= {"listing": specialist.listing, "spelling": specialist.spelling}
         parts = {
-            "sampling": _sampling(specialist) if folder else {},
+            "sampling": self._own_sampling(specialist) if folder else {},
             "examples": self._examples(specialist, folder),
             "constraint": self._constraint(specialist, folder),
             "skills": self._skills(specialist, folder),
@@ -97,6 +97,11 @@ class Layout:
             text = write_toml({"states": states}, {}).lstrip()
             parts["runbook"]["path"] = self._file("runbook", f"{folder}runbook.toml", text)
         return table | {name: part for name, part in parts.items() if part}
+
+    def _own_sampling(self, specialist: Specialist) -> Json:
+        own = _sampling(specialist)
+        unset = [key for key in self._inherited if key not in own]
+        return own | ({"unset": unset} if unset else {})
 
     def _skills(self, specialist: Specialist, folder: str) -> Json:
         library = specialist.skills.library

@@ -96,7 +96,8 @@ def _server(document: Document, table: Json, place: Place) -> Server:
         raise document.error((*place, "placement"), cause, "Remove `placement`.")
     if table.get("auth") == "bearer":
         del table["auth"]
-    fields = {key: table.pop(key) for key in ("command", "args", "env", "headers") if key in table}
+    plain = ("command", "args", "env", "headers")
+    fields: Json = {key: table.pop(key) for key in plain if key in table}
     token = ("bearerToken", "bearerTokenEnv", "bearer_token_env")
     fields["bearer_token_env"] = take_variable(document, table, place, *token)
     fields["url_env"] = take_variable(document, table, place, "url", "url_env")

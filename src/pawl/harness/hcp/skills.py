@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 from pawl.core.errors import InputError
 from pawl.core.policies import Skill
@@ -21,12 +20,6 @@ _BODY = "pawl_body"
 """The key for a body that a text file could not hold exactly."""
 _OWN = {"name", "description", "body", "files", "kept"}
 _LISTS = [field for field in Skill.model_fields if field not in _OWN]
-
-
-def read_skill_folder(folder: Path) -> Skill:
-    document = Document(b"", str(folder))
-    files = Files(document, [], folder.absolute().parent, confined=False)
-    return _read(files, folder.absolute().name, (), ".")
 
 
 def read_skills(

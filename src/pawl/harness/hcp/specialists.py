@@ -75,8 +75,10 @@ def read_specialist(
         raise document.error(at, error.cause, error.mend or "") from None
     apart = {"examples": examples, "constraint": constraint, "runbook": runbook}
     apart["skills"] = part(Skills, policy, at).model_copy(update={"library": tuple(library)})
-    table["sampling"] = sampling.to_json() | inner("sampling")[0]
-    part(Sampling, table["sampling"], (*place, "sampling"))
+    own, at = inner("sampling")
+    unset = document.take_list(own, (*at, "unset"), str)
+    table["sampling"] = {k: v for k, v in sampling.to_json().items() if k not in unset} | own
+    part(Sampling, table["sampling"], at)
     return part(
         Specialist,
         table,

@@ -63,7 +63,7 @@ class Editing(Opened):
                 trusting.revoke(self._store, harness)
             return False
         values = trusting.values_for(self._store, harness)
-        if confirm is not None and not confirm(list(describe(harness.equipment, values))):
+        if confirm is not None and not confirm(describe(harness.equipment, values)):
             return not trusting.awaits_trust(self._store, harness)
         with self._store.writer("trust"):
             trusting.grant(self._store, harness, values)
@@ -78,7 +78,7 @@ class Editing(Opened):
     def _made(self, pair: str) -> str:
         if trusting.awaits_trust(self._store, self._pairs.harness(pair)):
             self._progress.note(
-                "It runs programs or names a server, and that has changed or is new. "
+                "It would run a program, or reach a server, that you have not trusted. "
                 f"`pawl trust {short(pair)}` shows what, and asks."
             )
         return pair
