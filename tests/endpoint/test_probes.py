@@ -3,7 +3,8 @@ import random
 import pytest
 
 from pawl import Workspace
-from pawl.engine.endpoint.probes import PROBES, ROUNDS, Sample, has_changed
+from pawl.engine.endpoint.drift import has_changed
+from pawl.engine.endpoint.probes import PROBES, ROUNDS, Sample
 from tests import scripted
 from tests.servers import completion, question
 
@@ -81,3 +82,20 @@ def test_no_noise_is_taken_for_a_change_and_a_little_hides_none(noise):
         old, same, other = (rounds(talker(voice, noise, chance)) for voice in "aab")
         assert not has_changed(old, same)
         assert has_changed(old, other) or noise > 0.05
+
+
+@pytest.mark.parametrize(("noise", "shift"), [(0, 0.01), (0.3, 0), (0.01, 0.1)])
+def test_log_probabilities_show_a_change_that_leaves_the_words(serve, on, noise, shift):
+    chance, level = random.Random(0), [-1.0]
+
+    def answer(body):
+        reply = completion("the same words")
+        tokens = [{"token": "a", "logprob": chance.gauss(level[0], noise)} for _ in range(16)]
+        reply["choices"][0]["logprobs"] = {"content": tokens} if body["logprobs"] else None
+        return reply
+
+    workspace = on(serve(answer))
+    runtime, pair = workspace._runtime, workspace.resolve("live")
+    first = runtime.check_executor(pair)
+    level[0] += shift
+    assert (runtime.check_executor(pair) != first) == (shift == 0.1)

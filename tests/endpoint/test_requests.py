@@ -199,7 +199,7 @@ def test_the_cap_holds_under_concurrency_and_across_runs(serve, executor, tmp_pa
     run(executor(server, **priced), "abc", max_tokens=200)
     assert f"at {server.url}: 3 requests" in notes.text
     assert "at most $0.60 for the replies. Spent so far: $0.00, with a cap of $1.00" in notes.text
-    with pytest.raises(InputError, match=r"reached its cap: \$0.90 of \$1.00"):
+    with pytest.raises(InputError, match=r"would pass its cap: \$0.90 of \$1.00"):
         run(executor(server, **priced), map(str, range(40)), max_tokens=200)
     assert len(server.bodies) == 9
     assert Spending(tmp_path, "one").spent() == pytest.approx(0.9)

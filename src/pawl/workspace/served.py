@@ -4,7 +4,7 @@ from pawl.core.digests import digest
 from pawl.core.errors import OutageError
 from pawl.core.executors import Executor, ExecutorIdentity
 from pawl.core.progress import Progress
-from pawl.engine.endpoint import probes
+from pawl.engine.endpoint import drift, probes
 from pawl.engine.endpoint.client import Client
 from pawl.engine.endpoint.executor import EndpointExecutor
 from pawl.engine.endpoint.probes import Fingerprint
@@ -48,9 +48,9 @@ class Served:
             self._announce(1 if known else probes.ROUNDS)
         old = self._store.get_record(known[-1], Fingerprint).rounds if known else ()
         new = [probes.ask(self._client, self._model)]
-        if not old or not probes.looks_the_same(old, new[0]):
+        if not old or not drift.looks_the_same(old, new[0]):
             new += [probes.ask(self._client, self._model) for _ in range(probes.ROUNDS - 1)]
-            if not old or probes.has_changed(old, new):
+            if not old or drift.has_changed(old, new):
                 self._record(Fingerprint(version=1, rounds=tuple(new)), known)
         self._checked = True
 

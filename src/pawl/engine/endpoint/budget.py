@@ -81,13 +81,16 @@ class Budget:
         )
 
     def _refusal(self, held: float, body: Json) -> InputError:
-        lower = "" if _limit(body) else " A max_tokens in the harness sets less aside."
+        unlimited = (
+            f" Or lower longest_reply there: with no max_tokens, {self._settings.longest_reply:,} "
+            "tokens are set aside for each reply."
+        )
         return InputError(
-            f"the endpoint {self._name!r} has reached its cap: {money(self._meter.spent())} of "
+            f"the endpoint {self._name!r} would pass its cap: {money(self._meter.spent())} of "
             f"{money(self._settings.max_spend or 0)} is spent, and the next request could cost "
             f"{money(held)}",
             mend=f"Raise max_spend under [endpoints.{self._name}] in pawl.toml, and run the same "
-            f"command again.{lower}",
+            f"command again.{'' if _limit(body) else unlimited}",
         )
 
 

@@ -40,9 +40,15 @@ class _Message(BaseModel):
     tool_calls: list[_Call] | None = None
 
 
+class _Token(BaseModel):
+    token: str
+    logprob: float = Field(allow_inf_nan=False)
+
+
 class _Choice(BaseModel):
     message: _Message
     finish_reason: str | None = None
+    logprobs: Any = None
 
 
 class _Usage(BaseModel):
@@ -62,6 +68,8 @@ class Reply:
     step: Step
     model: str = ""
     """The name that the server says it answered with."""
+    logprobs: tuple[tuple[str, float], ...] = ()
+    """Each token with its own, where they were asked for and given."""
 
 
 def request_body(prompt: Prompt, model: str, settings: EndpointSettings) -> Json:
@@ -90,7 +98,16 @@ def read_reply(data: bytes, seconds: float) -> Reply:
         reply_tokens=max(usage.completion_tokens or 0, (usage.total_tokens or 0) - asked),
         seconds=seconds,
     )
-    return Reply(step, completion.model or "")
+    return Reply(step, completion.model or "", _logprobs(choice.logprobs))
+
+
+def _logprobs(given: Any) -> tuple[tuple[str, float], ...]:
+    """Servers differ here, and a reply is good without them."""
+    try:
+        tokens = [_Token.model_validate(token) for token in given["content"]]
+    except (TypeError, KeyError, ValueError):
+        return ()
+    return tuple((token.token, token.logprob) for token in tokens)
 
 
 def _fit_values(table: Json) -> Json:
