@@ -22,6 +22,11 @@ _MAX_TRACKED = 64  # A rule's parameter has this many bits.
 
 
 def for_labels(labels: Sequence[str]) -> str:
+    return _for_labels(tuple(labels))
+
+
+@lru_cache(maxsize=256)
+def _for_labels(labels: tuple[str, ...]) -> str:
     return "start: LABEL\nLABEL: " + " | ".join(map(spell_json, labels))
 
 
