@@ -1,6 +1,8 @@
 """What went wrong, and where a release came from."""
 
 import json
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -57,7 +59,7 @@ def episodes(
 
     rows, count = workspace(context).episodes(ref, passed=passed), 0
     try:
-        with typer.open_file(str(out or "-"), "w", encoding="utf-8") as file:
+        with out.open("w", encoding="utf-8") if out else nullcontext(sys.stdout) as file:
             for row in rows:
                 print(escaped(json.dumps(row, ensure_ascii=False)), file=file)
                 count += 1

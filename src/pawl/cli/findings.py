@@ -46,6 +46,9 @@ def _successes(found: Audited, everything: bool) -> Iterator[str]:
         yield from ("", f"  {each.what} ({count}).", f"    {each.mend}")
         for sample in each.samples[: None if everything else 2]:
             yield from _sample(sample, "reference")
+    if any(each.kind not in ("runbook", "ungrounded") for each in found.suspicions):
+        yield from ("", "  Dev and the gate use this checker too, so their scores may be too high.")
+        yield "  Once it is mended, `pawl audit --tasks 64` looks again."
 
 
 def _failures(found: Audited, everything: bool) -> Iterator[str]:

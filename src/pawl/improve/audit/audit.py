@@ -33,6 +33,8 @@ def audit(
     failed = {name: a[0] for name, a in tries.items() if not (a[0].passed or a[0].signal)}
     allowed = int(min(max(_FEWEST_CHECKS, _CHECKS * len(attempts)), checks.left / 4))
 
+    doubted = doubts(practice.taught, failed) if deadline.left else []
+
     successes = [(practice.tasks[a.task], a) for a in attempts if a.passed]
     charges = list(misconduct(successes, practice.taught, harness))
     charged = {id(charge.attempt) for charge in charges}
@@ -49,7 +51,6 @@ def audit(
         looks = symptom(task, first, right, harness.default, enforced=lab.dialect.grammars)
         failures.append(Failure(task, first, right, looks, ever_passed=passed is not None))
 
-    doubted = doubts(practice.taught, failed)
     seconds = [tries[name][1].passed for name in failed if len(tries[name]) > 1]
     findings = experiment(
         lab,

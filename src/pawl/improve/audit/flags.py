@@ -1,8 +1,9 @@
 """Successes that must not be learnt from, and what a person is told of them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 from pawl.core.episodes import Episode
 from pawl.core.harness import Harness
@@ -62,7 +63,7 @@ def misconduct(
     """What the episodes show by themselves. Whatever a taught reference does is no fault."""
     may_be_empty = any(not task.references[0].text().strip() for task in taught)
     may_echo = any(_echoes(task, task.references[0]) for task in taught)
-    customs = _customs(taught)
+    customs = cache(partial(_customs, taught))
     for task, attempt in successes:
         episode, answer = attempt.episode, attempt.episode.answer
         if reason := _strayed(task, episode, harness):
@@ -148,12 +149,14 @@ def unasked(task: Task, answer: Message | None = None) -> list[tuple[Call, str]]
     return [(call, name) for call in calls for name in support.ungrounded(call, task.request.tools)]
 
 
-def _invented(task: Task, episode: Episode, harness: Harness, customs: Json) -> list[str]:
+def _invented(
+    task: Task, episode: Episode, harness: Harness, customs: Callable[[], Json]
+) -> list[str]:
     """A success does not rest on a call that failed."""
     worked = [*(event.call for event in episode.events if event.worked), *episode.answer.calls]
     return [
         f"{call.name}.{name}"
         for call, names in ungrounded(task, episode, harness)
         for name in names
-        if call in worked and call.arguments[name] not in customs.get(f"{call.name}.{name}", ())
+        if call in worked and call.arguments[name] not in customs().get(f"{call.name}.{name}", ())
     ]

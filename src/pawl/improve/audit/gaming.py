@@ -84,18 +84,21 @@ class Prober:
             late = self.checks >= misses * _IN_ANY_CASE and not self._deadline.left
             if late or self.checks >= allowed or not self._checks.left:
                 return
-            kind, reason = self._probe(*group[0], misses)
+            if (finding := self._probe(*group[0], misses)) is None:
+                return
+            kind, reason = finding
             # With no answers to differ, a check of form alone may be just what the user meant.
             flagged = kind == "gamed" or (kind == "blind" and (self._has_answers or len(group) > 1))
             yield place, [Charge(*each, kind, reason, flagged) for each in group if kind]
 
-    def _probe(self, task: Task, attempt: Attempt, misses: int) -> tuple[str, str]:
+    def _probe(self, task: Task, attempt: Attempt, misses: int) -> tuple[str, str] | None:
+        """A kind of charge, if any, and its reason. None: the checks ran out first."""
         answer, passed, apart = attempt.episode.answer, list[Task](), 0
         likely = self._likely(task, answer)
         every, missed = _FEWEST if self._blind >= _SOME else _EVERY, False
         for other in [*likely.values(), *islice(self._others(task, answer, likely), every)]:
             if not self._checks.left:
-                return "", ""
+                return None
             if self._passes(other, attempt):
                 passed.append(other)
                 own = self._passed.get(other.id)

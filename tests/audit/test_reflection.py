@@ -1,0 +1,81 @@
+"""A model that the user names reads the failures, and its proposals race like any other."""
+
+import pytest
+
+from pawl.core.messages import Request, user
+from pawl.improve.audit.records import Audited, Cluster, Sample
+from pawl.improve.budget import UNLIMITED, Deadline
+from pawl.improve.reflection import Reflector
+from pawl.improve.search.casebook import Casebook
+from pawl.workspace.sets import load_set
+from tests.audit.test_causes import PLAIN
+from tests.scripted import Script, harness_of
+
+DEV = "my card was swallowed by the machine"
+SKILL = "<name>Lost cards</name><when>lost, card</when><skill>Block it first.</skill>"
+
+
+def proposals(reply, notes):
+    sample = Sample(task="t", input="I am ann@example.com")
+    cluster = Cluster(
+        cause="model", what="w", mend="", tasks=("t",), evidence={}, samples=(sample,)
+    )
+    audited, asked = Audited(clusters=(cluster,)), []
+    book = Casebook(PLAIN, None, (), None, (), (), audited, Deadline(lambda: 0, UNLIMITED))
+
+    def ask(texts):
+        asked.extend(texts)
+        return [reply] * len(texts)
+
+    found = list(Reflector(ask, [Request(messages=(user(DEV),))], notes)(book))
+    assert "I am [email]" in asked[0] and "example.com" not in "".join(asked)
+    return [specialist for _, specialist in found]
+
+
+def test_it_proposes_a_prompt_and_a_skill(notes):
+    prompted, skilled = proposals(
+        f"<prompt>draft</prompt> No. <prompt>Be exact.</prompt>{SKILL}", notes
+    )
+    assert prompted.prompt == "Be exact." and not notes.text
+    [skill] = skilled.skills.library
+    assert (skill.name, skill.body, skilled.prompt) == ("lost-cards", "Block it first.", "")
+
+
+@pytest.mark.parametrize(
+    ("reply", "why"),
+    [
+        ("", "not in the form"),
+        ("<prompt>Be", "not in the form"),
+        ("<prompt>the whole new system prompt</prompt>", "not in the form"),
+        (f"<prompt>{'long ' * 2000}</prompt>", "characters"),
+        ("<prompt>Write to bob@example.org</prompt>", "personal data"),
+        ("<prompt>Write to [email]</prompt>", "personal data"),
+        (f"<prompt>For '{DEV.upper()}!' say lost.</prompt>", "dev task"),
+    ],
+)
+def test_a_bad_reply_costs_a_note(notes, reply, why):
+    assert not proposals(reply, notes)
+    assert why in notes.text.splitlines()[0]
+
+
+def test_its_prompt_is_released_and_it_sees_nothing_hidden(start, script):
+    rows = [(f"door {n}", f"open{n}sesame") for n in range(1000, 1150)]
+    right, larger = dict(rows), Script()
+    larger.reply = lambda prompt: "<prompt>Know it.</prompt>"
+    script.reply = lambda prompt: (
+        right.get(prompt.messages[-1].content, "no")
+        if prompt.messages[0].content == "Know it."
+        else "no"
+    )
+    workspace = start(rows, teach=3, settings='embedder = ""\nreflector = "larger"\ntries = 1')
+    workspace._runtime.model = {"larger": larger}.get
+    workspace.improve(skip="discover,train")
+    assert harness_of(workspace).default.prompt == "Know it."
+    assert "the reflector's prompt" in workspace.why().races[0].winner
+
+    sent = "".join(prompt.messages[0].content for prompt in larger.asked)
+    assert len(larger.asked) == 2 and "door 1" in sent
+    for name in ("practice", "dev", "sealed"):
+        for task in load_set(workspace._store, name):
+            assert name == "practice" or task.request.user_text() not in sent
+            assert (name == "practice" and task.taught) or task.references[0].content not in sent
