@@ -28,8 +28,11 @@ class Cache:
         self._connected_to: int | None = None
 
     def get(self, key: str) -> bytes | None:
+        if self._inode() is None:
+            return None
+
         def select() -> bytes | None:
-            if self._inode() is None:
+            if self._inode() is None:  # It was found damaged, and removed.
                 return None
             with self._database.read() as sql:
                 query = "SELECT value, checksum FROM items WHERE key = ?"
