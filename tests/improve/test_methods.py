@@ -3,15 +3,22 @@
 import itertools
 import json
 import random
+from types import SimpleNamespace
 
 import pytest
 
+from pawl.cli.main import main
 from pawl.core.errors import InputError
-from pawl.improve import grpo
+from pawl.core.harness import Sampling, Specialist
+from pawl.core.messages import Call, Request, Tool, assistant, user
+from pawl.core.tasks import Task
+from pawl.improve import distil, grpo
 from pawl.improve.journal import journals
+from pawl.workspace.sets import load_set
 from tests.scripted import amend, harness_of, parity_rows
 
 ONLY_TRAINING = "discover,search"
+UNGATED = "discover,search,audit,gate"
 LONG = "Say whether it is even or odd. " + "Look at the last digit, and take care. " * 20
 
 
@@ -111,6 +118,28 @@ def test_a_student_that_is_worse_is_not_released(long_harness, script):
     assert script.taught and not row.released
 
 
+@pytest.mark.parametrize(("calls", "listing"), [(8, "none"), (7, "signatures")])
+def test_tools_go_unlisted_only_where_each_was_called_often_enough(calls, listing):
+    tools = tuple(Tool(name=name, parameters={}) for name in "ab")
+    long = Specialist(name="s", prompt="x" * 81, tools=tools, sampling=Sampling())
+    request = Request(messages=(user("?"),))
+    answers = [assistant(calls=(Call(name=name, arguments={}),)) for name in "a" * 20 + "b" * calls]
+    practice = SimpleNamespace(taught=[Task(request=request, references=(a,)) for a in answers])
+    short = distil.shorter(long, SimpleNamespace(practice=practice, solutions=dict))
+    assert (short.listing, short.prompt, short.tools) == (listing, "Answer.", tools)
+
+
+def test_unchecked_inputs_never_repeat_a_held_out_task(start, script, notes, tmp_path):
+    workspace = start([(f"Please look at number {n}", kind) for n, kind in parity_rows(100)])
+    held = [load_set(workspace._store, name)[0].request.user_text() for name in ("dev", "sealed")]
+    file = tmp_path / "inputs.txt"
+    file.write_text("\n".join([held[0], held[1].upper() + "!", "Something else", "Something else"]))
+    assert workspace.add_tasks(file, unchecked=True) == {"practice": 1, "dev": 0, "sealed": 0}
+    assert workspace.add_tasks(file, unchecked=True)["practice"] == 0
+    with pytest.raises(InputError, match="unchecked"):
+        workspace.add_tasks(file, unchecked=True, source="file")
+
+
 def guessing(prompt):
     """Right on seven tries in ten, and never unsure of itself."""
     if "Is the answer right?" in prompt.messages[-1].content:
@@ -122,7 +151,7 @@ def guessing(prompt):
 @pytest.fixture
 def guesser(start, script, tmp_path):
     script.reply = guessing
-    workspace = start(parity_rows(700), teach=2, settings='embedder = ""\ntasks = 100')
+    workspace = start(parity_rows(400), teach=2, settings='embedder = ""\ntasks = 100')
     add_unchecked(workspace, tmp_path)
     return workspace
 
@@ -133,7 +162,7 @@ def trust(workspace, *signals):
 
 def test_a_trusted_signal_with_a_gap_rewards_training(guesser, script, notes):
     trust(guesser, "verdict", "majority")
-    guesser.improve(skip=ONLY_TRAINING)
+    guesser.improve(skip=UNGATED)
     assert "Using majority as a reward" in notes.text and "Declined verdict" in notes.text
     lessons = learnt(script)
     assert len(lessons) > 30
@@ -142,20 +171,20 @@ def test_a_trusted_signal_with_a_gap_rewards_training(guesser, script, notes):
 
 def test_the_loop_declines_a_signal_whose_gap_is_not_above_zero(guesser, script, notes):
     trust(guesser, "verdict")
-    guesser.improve(skip=ONLY_TRAINING)
+    guesser.improve(skip=UNGATED)
     assert "Declined verdict as a reward" in notes.text
     assert script.taught and not learnt(script)
 
 
 def test_a_signal_that_the_contract_does_not_trust_is_not_used(guesser, script, notes):
-    guesser.improve(skip=ONLY_TRAINING)
+    guesser.improve(skip=UNGATED)
     assert "the contract trusts no self-check" in notes.text
     assert script.taught and not learnt(script)
 
 
 def test_trust_is_measured_again_for_each_generation(guesser, script, notes):
     trust(guesser, "majority")
-    guesser.improve(2, skip=ONLY_TRAINING)
+    guesser.improve(2, skip=UNGATED)
     assert notes.text.index("Using majority") < notes.text.index("Declined majority")
 
 
@@ -169,6 +198,13 @@ def test_gap_reports_each_signal(guesser, script):
     assert guesser.gap() == [majority, verdict, confidence] and len(script.asked) == asked
     with pytest.raises(InputError, match="tries"):
         guesser.gap(tries=1)
+
+
+def test_the_command_says_what_would_help_and_how_to_allow_it(guesser, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["-C", str(guesser.path), "gap"])
+    shown = capsys.readouterr().out
+    assert "helps, but is not allowed" in shown and "[signals]" in shown
 
 
 def test_a_verdict_that_knows_has_a_gap(guesser, script):
