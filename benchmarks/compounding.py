@@ -42,15 +42,18 @@ def cut(train: Path, work: Path) -> None:
     (work / "rest.jsonl").write_text("".join(rest), encoding="utf-8")
 
 
-def improve(data: Path, work: Path, seed: int, flags: list[str]) -> Path:
+def begin(data: Path, work: Path, seed: int) -> Path:
     folder = work / "workspace"
     if not folder.exists():
         cut(data / "train.jsonl", work)
         given = ["--data", work / "rest.jsonl", "--tools", data / "tools.json"]
         pawl("init", folder, *given, "--teach", TAUGHT, "--seed", seed)
+    return folder
+
+
+def improve(folder: Path, flags: list[str]) -> None:
     if len(pawl("-C", folder, "log")) == 1 or pawl("-C", folder, "status")["interrupted"]:
         pawl("-C", folder, "improve", *flags)
-    return folder
 
 
 def score(folder: Path, pair: str, file: Path) -> tuple[dict[str, Any], list[float]]:
@@ -88,7 +91,7 @@ def main() -> None:
     parser.add_argument("--test", action="store_true", help="Score on test, not on the cut rows.")
     given = parser.parse_intermixed_args()
     data = given.data / "snips"
-    folder = improve(data, given.work, given.seed, given.flags)
+    improve(folder := begin(data, given.work, given.seed), given.flags)
     result = curve(folder, data / "test.jsonl" if given.test else given.work / "cut.jsonl")
     study = {"seed": given.seed, "taught": TAUGHT, "flags": given.flags}
     save(f"{given.name}-{given.seed}", study | result)

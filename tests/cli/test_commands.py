@@ -132,5 +132,3 @@ def test_the_demos_sealed_requests_are_unlike_its_practice_ones():
 
     practice, sealed = demo_tasks.rows(480, sealed=False), demo_tasks.rows(100, sealed=True)
     assert values(practice) & values(sealed) == {"on", "off"}
-    for tool in demo_tasks._TOOLS:
-        assert not set(tool.practice.split("|")) & set(tool.sealed.split("|"))

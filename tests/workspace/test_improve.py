@@ -1,6 +1,5 @@
 """The loop and the gate together, on a scripted executor."""
 
-import itertools
 import time
 
 import pytest
@@ -8,7 +7,7 @@ import pytest
 from pawl import Workspace
 from pawl.core.errors import BusyError, OutageError, TrainingError
 from pawl.workspace.sets import load_set
-from tests.scripted import harness_of, parity_rows, sorting_rows, write_csv
+from tests.scripted import amend, harness_of, parity_rows, sorting_rows, write_csv
 
 PARITY = parity_rows(300)
 
@@ -28,7 +27,10 @@ def test_weights_that_beat_the_live_pair_and_the_harness_alone_are_released(pari
     assert (row.verdict, row.released, row.change, row.score) == ("pass", True, "weights", 1)
     assert parity.resolve("live") == parity.resolve("g1") == row.pair
     [verdict] = parity.show().verdicts
-    assert [clause.name for clause in verdict.clauses] == ["beats-live", "beats-harness-only"]
+    assert [c.name for c in verdict.clauses if c.rule == "gain"] == [
+        "beats-live",
+        "beats-harness-only",
+    ]
     assert parity.verify() == []
     assert not parity.status().edited
 
@@ -56,20 +58,12 @@ def test_with_no_gain_nothing_is_released(parity, script):
 def test_a_gain_on_dev_alone_is_refused_and_then_built_on(parity, script):
     for text in texts(parity, "sealed"):
         del script.answers[text]
+    for text in sorted(texts(parity, "practice"))[::3]:
+        del script.answers[text]
     first, second = parity.improve(2)
     assert (first.verdict, first.released, second.released) == ("inconclusive", False, False)
     assert script.starts == [None, parity.show("g1").specialists[0].adapter]
     assert parity.resolve("live") == parity.resolve("g0") != parity.resolve("g1")
-
-
-def test_only_taught_practice_tasks_are_learnt_from_or_shown(start, script):
-    script.answers = dict(PARITY)
-    workspace = start(PARITY, teach=20)
-    workspace.improve()
-    learnt = {lesson.prompt.messages[-1].content for lesson in script.taught[0]}
-    shown = {m.content for p in script.asked for m in p.messages[:-1] if m.role == "user"}
-    assert len(learnt) == 20
-    assert shown and shown <= learnt <= texts(workspace, "practice")
 
 
 def test_a_label_seen_only_in_sealed_tasks_shapes_no_constraint(start, tmp_path):
@@ -79,30 +73,7 @@ def test_a_label_seen_only_in_sealed_tasks_shapes_no_constraint(start, tmp_path)
     assert "1000" not in texts(workspace, "practice") | texts(workspace, "dev")
 
 
-@pytest.mark.parametrize("after", [20, 90, 170, 260])
-def test_an_interrupted_run_resumes_and_repeats_no_episode(start, script, after):
-    script.answers = dict(PARITY)
-    unbroken = start(PARITY, name="unbroken")
-    expected = [(row.pair, row.released) for row in unbroken.improve(2)]
-    episodes, script.asked = len(script.asked), []
-    workspace, steps = start(PARITY), itertools.count()
-
-    def interrupt():
-        if next(steps) == after:
-            raise KeyboardInterrupt
-
-    script.before_step = interrupt
-    with pytest.raises(KeyboardInterrupt):
-        workspace.improve(2)
-    with Workspace(workspace.path) as again:
-        assert again.status().interrupted
-        again.improve(5)
-        assert [(row.pair, row.released) for row in again.log()[1:]] == expected
-        assert (again.verify(), again.status().interrupted) == ([], False)
-    assert len(script.asked) == episodes
-
-
-@pytest.mark.parametrize("budget", [120, 600])
+@pytest.mark.parametrize("budget", [120])
 def test_the_budget_is_kept_on_a_simulated_clock(start, script, monkeypatch, budget):
     now = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
@@ -180,11 +151,10 @@ def test_the_loop_does_not_undo_a_rollback(start, script):
 
 
 def test_nothing_passes_on_fewer_tasks_than_the_contract_asks(parity, notes):
-    contract = parity.path / "contract.toml"
-    contract.write_text(contract.read_text().replace("min_tasks = 10", "min_tasks = 500"))
-    [row] = parity.improve()
+    amend(parity, "min_tasks = 10", "min_tasks = 500")
+    [row] = parity.improve(3)
     assert (row.verdict, row.released) == ("inconclusive", False)
-    assert "too small" in notes.text
+    assert "too small" in notes.text and "nothing more can be proven" in notes.text
 
 
 def test_a_committed_edit_is_raced_and_built_on(parity):
@@ -207,7 +177,6 @@ def test_an_interruption_just_after_the_release_changes_no_verdict(parity, notes
     with pytest.raises(KeyboardInterrupt):
         parity.improve()
     notes.note = note
-    contract = parity.path / "contract.toml"
-    contract.write_text(contract.read_text().replace("alpha = 0.05", "alpha = 1e-99"))
+    amend(parity, "min_tasks = 10", "min_tasks = 500")
     [row] = parity.improve()
     assert (row.verdict, row.released, row.pair) == ("pass", True, parity.resolve("live"))

@@ -15,21 +15,25 @@ from pawl.cli.terminal import progress, say, say_json
 if TYPE_CHECKING:
     from pawl.workspace.workspace import Workspace
 
+_GENERATIONS = 2
+# Four for each tool. Of every other task it learns only whether its own answer was right.
+_TAUGHT = 24
+
 
 def demo(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to work.")] = Path(
         "pawl-demo"
     ),
-    budget: Annotated[str, typer.Option(metavar="TIME", help="The most to spend.")] = "7m",
+    budget: Annotated[str, typer.Option(metavar="TIME", help="The most to spend.")] = "13m",
     base: Annotated[str | None, typer.Option(metavar="MODEL", help="As for init.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train and gate a small tool-calling assistant, in a few minutes on a CPU."""
+    """Two generations of a small tool-calling assistant, from 24 examples, on a CPU."""
     folder = context.obj / folder
     opened = context.with_resource(_open(folder, base))
-    if len(opened.log()) == 1:
-        opened.improve(budget=budget)
+    if len(opened.log()) == 1 or opened.status().interrupted:
+        opened.improve(_GENERATIONS, budget=budget)
     else:
         progress.note(f"The demo has already run in {folder}. Delete that folder to run it again.")
     answers = [
@@ -66,8 +70,8 @@ def _open(folder: Path, base: str | None) -> "Workspace":
         return Workspace(folder, progress=progress)
     with tempfile.TemporaryDirectory() as temporary:
         files = {
-            "requests.jsonl": demo_tasks.rows(480, sealed=False),
-            "sealed.jsonl": demo_tasks.rows(100, sealed=True),
+            "requests.jsonl": demo_tasks.rows(360, sealed=False),
+            "sealed.jsonl": demo_tasks.rows(120, sealed=True),
             "tools.json": demo_tasks.tools(),
             "prompt.txt": demo_tasks.PROMPT,
         }
@@ -80,6 +84,7 @@ def _open(folder: Path, base: str | None) -> "Workspace":
             sealed=sealed,
             tools=tools,
             prompt=prompt,
+            teach=_TAUGHT,
             specialist="assistant",
             base=base or DEFAULT_BASE,
             progress=progress,

@@ -1,6 +1,6 @@
 """The demo's tasks: requests to a household assistant, generated from patterns.
 
-Sealed tasks use patterns and values that practice never shows, so a gain on them is not recall.
+Sealed tasks use values that practice never shows, so a gain on them is not recall.
 """
 
 import json
@@ -52,58 +52,93 @@ _ENDINGS = ("", "", ".", " please", ", thanks", "!")
 class _Tool:
     name: str
     description: str
-    practice: str
-    sealed: str
+    patterns: tuple[str, ...]
 
 
 _TOOLS = (
     _Tool(
         "set_light",
         "Turn a room's light on or off.",
-        "turn {state} the {room} light|switch the {room} lights {state}|lights {state} in the "
-        "{room}|turn the lamp in the {room} {state}|put the {room} light {state}",
-        "I want the lights {state} in the {room}|{room} lamp {state}|flip {state} the light in our "
-        "{room}",
+        (
+            "turn {state} the {room} light",
+            "switch the {room} lights {state}",
+            "lights {state} in the {room}",
+            "turn the lamp in the {room} {state}",
+            "put the {room} light {state}",
+            "I want the lights {state} in the {room}",
+            "{room} lamp {state}",
+            "flip {state} the light in our {room}",
+        ),
     ),
     _Tool(
         "set_timer",
         "Start a countdown.",
-        "set a timer for {minutes} minutes|start a {minutes} minute timer|count down {minutes} "
-        "minutes|ring in {minutes} minutes|time {minutes} minutes for me",
-        "I need an alert after {minutes} minutes|give me a countdown of {minutes} minutes|beep "
-        "when {minutes} minutes are up",
+        (
+            "set a timer for {minutes} minutes",
+            "start a {minutes} minute timer",
+            "count down {minutes} minutes",
+            "ring in {minutes} minutes",
+            "time {minutes} minutes for me",
+            "I need an alert after {minutes} minutes",
+            "give me a countdown of {minutes} minutes",
+            "beep when {minutes} minutes are up",
+        ),
     ),
     _Tool(
         "set_heating",
         "Set a room's temperature.",
-        "set the {room} to {degrees} degrees|heat the {room} to {degrees}|make it {degrees} "
-        "degrees in the {room}|change the {room} thermostat to {degrees}|keep the {room} at "
-        "{degrees}",
-        "I'd like {degrees} degrees in the {room}|warm up our {room} until it is {degrees}|the "
-        "{room} should be {degrees} degrees",
+        (
+            "set the {room} to {degrees} degrees",
+            "heat the {room} to {degrees}",
+            "make it {degrees} degrees in the {room}",
+            "change the {room} thermostat to {degrees}",
+            "keep the {room} at {degrees}",
+            "I'd like {degrees} degrees in the {room}",
+            "warm up our {room} until it is {degrees}",
+            "the {room} should be {degrees} degrees",
+        ),
     ),
     _Tool(
         "add_to_list",
         "Add an item to the shopping list.",
-        "add {item} to the shopping list|put {item} on my list|remember to buy {item}|note that we "
-        "need {item}|get {item} next time we shop",
-        "we have run out of {item}|write down {item} for the shops|don't let me forget to pick up "
-        "{item}",
+        (
+            "add {item} to the shopping list",
+            "put {item} on my list",
+            "remember to buy {item}",
+            "note that we need {item}",
+            "get {item} next time we shop",
+            "we have run out of {item}",
+            "write down {item} for the shops",
+            "don't let me forget to pick up {item}",
+        ),
     ),
     _Tool(
         "send_message",
         "Send a text message.",
-        "tell {to} that {text}|text {to}: {text}|send {to} a message saying {text}|message {to} "
-        "that {text}|say {text} to {to}",
-        "let {to} know that {text}|write to {to} and say {text}|a quick note for {to}: {text}",
+        (
+            "tell {to} that {text}",
+            "text {to}: {text}",
+            "send {to} a message saying {text}",
+            "message {to} that {text}",
+            "say {text} to {to}",
+            "let {to} know that {text}",
+            "write to {to} and say {text}",
+            "a quick note for {to}: {text}",
+        ),
     ),
     _Tool(
         "get_weather",
         "Get the weather in a city.",
-        "check the weather in {city}|get the forecast for {city}|see if it is raining in {city}|"
-        "find out how cold it is in {city}|look up the {city} weather",
-        "will I need an umbrella in {city}|is it sunny in {city} today|what is it like outside in "
-        "{city}",
+        (
+            "check the weather in {city}",
+            "get the forecast for {city}",
+            "see if it is raining in {city}",
+            "find out how cold it is in {city}",
+            "look up the {city} weather",
+            "will I need an umbrella in {city}",
+            "is it sunny in {city} today",
+            "what is it like outside in {city}",
+        ),
     ),
 )
 
@@ -119,7 +154,7 @@ QUESTIONS = (
 def tools() -> str:
     listed = []
     for tool in _TOOLS:
-        keys = _keys(tool.practice.split("|")[0])
+        keys = _keys(tool.patterns[0])
         properties = {key: _SCHEMAS.get(key, {"type": "string"}) for key in keys}
         parameters = {"type": "object", "properties": properties, "required": keys}
         function = {"name": tool.name, "description": tool.description, "parameters": parameters}
@@ -133,7 +168,7 @@ def rows(count: int, *, sealed: bool) -> str:
     made: dict[tuple[str, ...], str] = {}
     while len(made) < count:
         tool = chance.choice(_TOOLS)
-        pattern = chance.choice((tool.sealed if sealed else tool.practice).split("|"))
+        pattern = chance.choice(tool.patterns)
         values = {key: chance.choice(_VALUES[key][sealed].split("|")) for key in _keys(pattern)}
         opening = "" if sealed else chance.choice(_OPENINGS)
         request = opening + pattern.format(**values) + chance.choice(_ENDINGS)

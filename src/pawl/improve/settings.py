@@ -57,5 +57,5 @@ TEMPLATE = """\
 # rank = 16
 # learning_rate = 0.001
 # batch_size = 0  # 0: 8, or 4 for a small set
-# epochs = 0  # 0: from 2 for a large set to 8 for a small one
+# epochs = 0  # 0: 2, and up to 8 the first time that a small set is trained on
 """

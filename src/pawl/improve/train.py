@@ -16,7 +16,8 @@ _TOO_SHORT = {"seconds": 5.0, "tokens": 200.0}
 _TIMED = 8
 _CHARACTERS_IN_A_TOKEN = 3
 # Weights that have already been trained are moved more gently.
-_GOING_ON = 0.6
+_RATE_GOING_ON = 0.6
+_EPOCHS_GOING_ON = 2
 
 
 @dataclass(frozen=True)
@@ -72,13 +73,16 @@ class Course:
         if amount < _TOO_SHORT[unit]:
             return Training(skipped="the budget leaves no room for it.")
         recipe = lab.settings.recipe(len(lessons), self.seed)
-        rate = recipe.learning_rate * (_GOING_ON if start else 1)
+        if start is not None:
+            epochs = lab.settings.epochs or min(recipe.epochs, _EPOCHS_GOING_ON)
+            rate = _RATE_GOING_ON * recipe.learning_rate
+            recipe = recipe.model_copy(update={"learning_rate": rate, "epochs": epochs})
         tokens = int(amount) if unit == "tokens" else 0
         timed = unit == "seconds" and amount != UNLIMITED
         try:
             result = lab.trainer.train(
                 lessons,
-                recipe.model_copy(update={"learning_rate": rate, "tokens": tokens}),
+                recipe.model_copy(update={"tokens": tokens}),
                 start=start,
                 seconds=max(0, self.allowance.deadline.left - reserve) if timed else None,
                 on_progress=lambda done, loss: lab.progress.update(

@@ -1,0 +1,136 @@
+"""Making tasks, filtering them, and choosing those at the edge."""
+
+import random
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pawl.core.harness import Constraint
+from pawl.core.messages import Call, Request, assistant, user
+from pawl.core.tasks import Task
+from pawl.improve.discover import filters
+from pawl.improve.discover.edge import at_the_edge
+from pawl.improve.discover.transforms import Transformer, locate
+from pawl.improve.records import Made
+
+TOOLS = Constraint(kind="tools")
+
+
+def task(said, name="", answer="", **arguments):
+    calls = (Call(name=name, arguments=arguments),) if name else ()
+    return Task(request=Request(messages=(user(said),)), references=(assistant(answer, calls),))
+
+
+def varied(tasks, kind, constraint=TOOLS):
+    transformer = Transformer(tasks, constraint, [kind], random.Random(0))
+    made = filter(None, (transformer.vary(tasks[0]) for _ in range(300)))
+    return {each.task.request.user_text(): each.task.references[0] for each in made}
+
+
+def trip(city, seats):
+    return task(f"Book {seats} seats to {city}.", "book", seats=seats, city=city)
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(
+    st.lists(
+        st.tuples(st.text("ab 1.é", min_size=1, max_size=4), st.integers(0, 12)),
+        min_size=2,
+        max_size=4,
+    )
+)
+def test_a_task_with_new_values_has_the_answer_that_its_pattern_gives(trips):
+    for said, answer in varied([trip(*each) for each in trips], "values").items():
+        [call] = answer.calls
+        assert said == trip(**call.arguments).request.user_text()
+
+
+def test_new_values_come_from_the_same_argument_and_keep_their_type():
+    made = varied(
+        [trip("Oslo", 2), trip("Lima", 5), task("Rain in Rome?", "sky", city="Rome")], "values"
+    )
+    assert {said: answer.calls[0].arguments for said, answer in made.items()} == {
+        "Book 2 seats to Lima.": {"seats": 2, "city": "Lima"},
+        "Book 5 seats to Lima.": {"seats": 5, "city": "Lima"},
+        "Book 5 seats to Oslo.": {"seats": 5, "city": "Oslo"},
+    }
+
+
+def test_values_in_a_json_answer_change_too():
+    rows = [task(f"I am {name}", answer=f'{{"name": "{name}"}}') for name in ("Ab", "Cd")]
+    assert varied(rows, "values")["I am Cd"].content == '{"name": "Cd"}'
+
+
+@pytest.mark.parametrize(
+    ("said", "arguments"),
+    [
+        ("6 out of 6", {"value": "6", "best": "6"}),
+        ("the time in Oslo", {"city": "Oslo", "zone": "CET"}),
+        ("pay 2.50", {"amount": 2}),
+        ("in Oslofjord", {"city": "Oslo"}),
+    ],
+)
+def test_a_value_with_no_single_place_is_never_changed(said, arguments):
+    assert locate([Call(name="tool", arguments=arguments)], said) == []
+
+
+def test_a_distractor_leaves_the_answer_and_is_never_put_in_free_text():
+    made = varied([trip("Oslo", 2)], "distractor")
+    assert set(map(repr, made.values())) == {repr(trip("Oslo", 2).references[0])}
+    assert all("Book 2 seats to Oslo." in said and len(said) > 30 for said in made)
+    assert not varied([task("Say hello", answer="Hello")], "distractor", Constraint())
+
+
+def test_requests_are_joined_only_where_the_harness_allows_two_calls():
+    tasks = [trip("Oslo", 2), trip("Lima", 5), task("Rain in Rome?", "sky", city="Rome")]
+    assert not varied(tasks, "joined")
+    [(said, answer)] = varied(
+        tasks, "joined", Constraint(kind="tools", parallel_calls=True)
+    ).items()
+    assert said == "Book 2 seats to Oslo. Rain in Rome?"
+    assert [call.name for call in answer.calls] == ["book", "sky"]
+
+
+def test_filters_turn_away_repeats_crowds_and_families_that_meet_dev():
+    def made(said, origin="values", source="a"):
+        return Made(task=task(said), origin=origin, sources=(source,))
+
+    offered = [
+        made("please OPEN the door!"),
+        *(made(f"shut window {n}") for n in range(10)),
+        made("Shut window 1.", source="b"),
+        made("dim lamp", "joined"),
+        made("dim lamp 2", "joined"),
+    ]
+    rejected = Counter()
+    kept = filters.keep(offered, [task("open door")], [task("dim the lamp").request], rejected)
+    assert kept == offered[1:9]
+    assert rejected == {
+        "not new": 3,
+        "too like the others": 2,
+        "likely to repeat a held-out task": 1,
+    }
+
+
+def test_diversity_is_low_for_one_pattern():
+    given = [task(" ".join(str(5 * n + k) for k in range(5))) for n in range(40)]
+    assert filters.diversity(given, given, random.Random(0)) == 1
+    narrow = [task(f"please do the thing {n}") for n in range(40)]
+    assert filters.diversity(narrow, given, random.Random(0)) == 0.22
+
+
+def test_tasks_like_those_solved_only_on_a_later_try_are_chosen_most():
+    kinds = {"easy": "play song", "hard": "book table", "unsolved": "prove theorem"}
+    tried = {f"{kind}{n}": kind for kind in kinds for n in range(12)}
+    experience = SimpleNamespace(
+        tries={name: SimpleNamespace(generation=1, outcome=kind) for name, kind in tried.items()},
+        practice=SimpleNamespace(tasks={name: task(kinds[kind]) for name, kind in tried.items()}),
+    )
+    fresh = [task(f"{said} {n}", answer=kind) for kind, said in kinds.items() for n in range(200)]
+    chosen = Counter(
+        t.references[0].content for t in at_the_edge(fresh, 300, experience, random.Random(0))[:100]
+    )
+    assert chosen["hard"] > chosen["unsolved"] > chosen["easy"] > 0

@@ -1,0 +1,136 @@
+"""The proposers in code, and the race."""
+
+from collections import Counter
+from types import SimpleNamespace
+
+from pawl.core.episodes import Episode, Event, Step
+from pawl.core.executors import Dialect
+from pawl.core.harness import Constraint, Examples, Sampling, Specialist
+from pawl.core.messages import Call, Request, Tool, assistant, user
+from pawl.core.runbooks import Runbook, State
+from pawl.core.tasks import Task
+from pawl.improve.audit.records import Audited
+from pawl.improve.budget import UNLIMITED, Allowance, Deadline, Sealed
+from pawl.improve.records import Attempt, Measured
+from pawl.improve.search import forms, mends, pool
+from pawl.improve.search.casebook import Case, Casebook
+from pawl.improve.search.race import race
+from pawl.improve.search.runbook import runbook
+from pawl.improve.search.skills import skills
+
+NEVER = Deadline(lambda: 0, UNLIMITED)
+TEXT = {"type": "string"}
+TOOLS = tuple(
+    Tool(name=name, parameters={"properties": {"city": TEXT, "day": TEXT}})
+    for name in ("weather", "book", "unused")
+)
+
+
+def calling(name, **arguments):
+    return assistant(calls=(Call(name=name, arguments=arguments),))
+
+
+def task(said, right):
+    return Task(request=Request(messages=(user(said),)), references=(right,))
+
+
+def attempt(answer, *way, finish="stop", passed=False):
+    events = tuple(Event(kind="call", call=Call(name=name, arguments={})) for name in way)
+    names = dict.fromkeys(("pair", "task", "executor", "specialist"), "")
+    steps = (Step(text="", finish=finish),)
+    episode = Episode(**names, seed=0, steps=steps, answer=answer, events=events)
+    return Attempt(episode=episode, score=passed, passed=passed)
+
+
+def propose(proposer, failures=(), worked=(), successes=(), **parts):
+    parts = {"tools": TOOLS, "constraint": Constraint(kind="tools"), "spelling": "lines"} | parts
+    now = Specialist(name="main", sampling=Sampling(temperature=0, max_tokens=20), **parts)
+    cases = [Case(asked, first, asked.references[0]) for asked, first in failures]
+    return dict(
+        proposer(Casebook(now, Dialect(), worked, Examples(), cases, successes, Audited(), NEVER))
+    )
+
+
+def forecasts(count):
+    return [task(f"rain in town{n}", calling("weather", city=f"town{n}")) for n in range(count)]
+
+
+def test_each_common_fault_brings_its_own_mend_and_no_other():
+    def faults(first):
+        failures = [(each, first) for each in forecasts(5)]
+        return {*propose(mends.prompts, failures), *propose(mends.sampling, failures)}
+
+    assert faults(attempt(calling("weather", city="x"))) == set()
+    assert faults(attempt(assistant("Sure!"))) == {"a prompt to call a tool"}
+    assert faults(attempt(calling("weather", city="x", day="y"), finish="length")) == {
+        "a prompt against invented arguments",
+        "room for longer replies",
+    }
+
+
+def test_a_tool_is_withdrawn_only_if_it_misleads_and_many_answers_never_needed_it():
+    name, misled = "only the tools that a right answer has used", attempt(calling("unused"))
+    failures = [(each, misled) for each in forecasts(5)]
+    assert name not in propose(mends.exposure, failures, forecasts(20))
+    assert name not in propose(mends.exposure, (), forecasts(60))
+    assert propose(mends.exposure, failures, forecasts(60))[name].tools == TOOLS[:1]
+
+
+def test_a_skill_shows_a_mended_failure_and_holds_no_personal_data():
+    private = task("rain near a.b@example.org", calling("weather", city="near"))
+    failures = [(each, attempt(calling("book"))) for each in [private, *forecasts(3)]]
+    [proposal] = propose(skills, failures).values()
+    [skill] = proposal.skills.library
+    assert '"rain in town0" is:\nweather\ncity: town0' in skill.body and "rain" in skill.description
+    assert "example" not in repr(skill) and proposal.skills.loading == "selected"
+    lab = SimpleNamespace(embedder=lambda: None)
+    assert [e.input for e in pool.gather(lab, [private, *forecasts(1)], NEVER).pool] == [
+        "rain in town0"
+    ]
+
+
+def test_a_runbook_allows_what_led_to_a_pass_and_never_replaces_a_persons():
+    ways = [("look", "refund"), ("look",)] * 3
+    successes = [(None, attempt(assistant("Done"), *way, passed=True)) for way in ways]
+    [proposal] = propose(runbook, successes=successes).values()
+    assert [(s.name, s.tools, s.may_speak) for s in proposal.runbook.states] == [
+        ("start", ("look",), False),
+        ("after_look", ("refund",), True),
+        ("after_refund", (), True),
+    ]
+    assert not propose(runbook, successes=successes, runbook=Runbook(states=(State(name="own"),)))
+
+
+def test_arguments_never_seen_are_quoted_only_where_very_many_others_are():
+    now = Specialist(
+        name="m", tools=TOOLS[:1], constraint=Constraint(kind="tools"), sampling=Sampling()
+    )
+    assert forms.for_training(now, forecasts(10), Dialect()).constraint.quoted == ("weather.city",)
+    assert "weather.day" in forms.for_training(now, forecasts(100), Dialect()).constraint.quoted
+
+
+class Course:
+    """Dev, on which a pair named (n, tokens) gets all but every nth task right."""
+
+    def __init__(self):
+        self.run_by = Counter()
+
+    def __len__(self):
+        return 256
+
+    def measure(self, pair, count, doing):
+        self.run_by[pair], (misses, tokens) = count, map(int, pair.split())
+        scores = tuple(float(n % misses > 0) for n in range(count))
+        return Measured(pair=pair, scores=scores, seconds=1, tokens=tokens)
+
+
+def test_poor_candidates_cost_little_and_the_cheaper_of_two_equals_wins():
+    dev, allowance = (
+        Course(),
+        Allowance(UNLIMITED, "seconds", NEVER, NEVER, Sealed(99, 9, 0.05, False, 0)),
+    )
+    choice = race(
+        dev, {pair: pair for pair in ("1 10", "8 500", "8 100", "2 10")}, NEVER, allowance
+    )
+    assert choice.winner.pair == "8 100"
+    assert dev.run_by == {"1 10": 16, "2 10": 16, "8 500": 256, "8 100": 256}
