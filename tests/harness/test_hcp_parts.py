@@ -136,7 +136,7 @@ command = "npx"
 args = ["remote", "https://SECRET.test/a;b", "--api-key", "SECRET", "--token=SECRET", "-v"]
 env = { apiToken = "SECRET", OTHER = "sk-SECRET0123456789abcdefgh" }
 [hooks.Stop.tell]
-command = "curl -H 'Authorization: Bearer SECRET' https://SECRET.test/x; PASSWORD=SECRET true"
+command = "curl -H 'Authorization: Bearer SECRET' https://SECRET.test/x; PASSWORD='a SECRET' true"
 [auth]
 client_secret = "SECRET"
 mirrors = ["https://a:SECRET@example.org/x"]
@@ -151,7 +151,7 @@ def test_no_url_or_secret_reaches_the_bytes_that_name_a_harness(tmp_path):
     assert all("zq" in value for value in one.private.values())
     assert one.private["PAWL_MCP_FAR_URL"] == "https://zq.test/mcp?k=${K}"
     assert one.harness.equipment.provider.base_url_env == "PAWL_MODEL_BASE_URL"
-    for stays in (b"example.org/about", b'"100"', b"Bearer ${MINE}", b'"-v"', b"; PASSWORD=${"):
+    for stays in (b"example.org/about", b'"100"', b"Bearer ${MINE}", b'"-v"', b"; PASSWORD='${"):
         assert stays in data
 
 

@@ -25,7 +25,7 @@ _URL = re.compile(rf"(?<![\w+.-])[A-Za-z][\w+.-]{{0,30}}://{_REST}")
 _URL_WITH_LOGIN = re.compile(rf"(?<![\w+.-])[A-Za-z][\w+.-]{{0,30}}://[^\s/@:]*+:[^\s/@]++@{_REST}")
 _LABELLED = re.compile(
     rf"""(?:(?<![a-z])(?:{_SECRET})=|-(?:token|secret|password|key) +|bearer +)['"]?"""
-    rf"(?P<value>(?![$-]){_REST})",
+    rf"""(?P<value>(?<=')[^'$]++(?=')|(?<=")[^"$]++(?=")|(?![$-]){_REST})""",
     re.IGNORECASE,
 )
 _ACTED_ON = ("model", "mcp", "hooks", "env")
