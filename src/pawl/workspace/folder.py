@@ -114,7 +114,8 @@ class Folder:
         idle, equipment = not_run(harness), harness.equipment
         if not (equipment.python or equipment.servers or self._config().data.environment):
             parts = harness.specialists
-            defined = {tool.name for s in parts for tool in (*s.tools, *s.repl.tools)}
+            defined = {tool.name for s in parts for tool in s.tools}
+            defined |= {saved.name for s in parts for saved in s.repl.tools}
             undefined = [name for name in equipment.allow or () if name not in defined]
             idle += [f"tools.allow ({', '.join(undefined)})"] if undefined else []
         if idle:

@@ -66,7 +66,7 @@ async def _serve(path: Path) -> None:
         )
 
     server: Server[Any] = Server(path.name, on_list_tools=list_tools, on_call_tool=call_tool)
-    async with stdio_server() as streams:
+    async with stdio_server() as (asked, answers):
         # From here on, what the module prints misses the wire.
         try:
             tools = await loop.run_in_executor(thread, _load, path)
@@ -74,7 +74,7 @@ async def _serve(path: Path) -> None:
             sys.stdout.flush()
             print(error, file=sys.stderr, flush=True)
             os._exit(2)  # The transport would wait for its input to end.
-        await server.run(*streams, server.create_initialization_options())
+        await server.run(asked, answers, server.create_initialization_options())
 
 
 if __name__ == "__main__":
