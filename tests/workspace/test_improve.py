@@ -22,15 +22,12 @@ def texts(workspace, name):
     return {task.request.user_text() for task in load_set(workspace._store, name)}
 
 
-def test_weights_that_beat_the_live_pair_and_the_harness_alone_are_released(parity):
+def test_weights_that_beat_the_live_pair_are_released(parity):
     [row] = parity.improve()
     assert (row.verdict, row.released, row.change, row.score) == ("pass", True, "weights", 1)
     assert parity.resolve("live") == parity.resolve("g1") == row.pair
     [verdict] = parity.show().verdicts
-    assert [c.name for c in verdict.clauses if c.rule == "gain"] == [
-        "beats-live",
-        "beats-harness-only",
-    ]
+    assert (verdict.against, verdict.clauses[0].name) == (parity.resolve("g0"), "beats-live")
     assert parity.verify() == []
     assert not parity.status().edited
 

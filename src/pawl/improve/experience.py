@@ -147,7 +147,8 @@ class Experience:
         # Trust in a self-check is measured again in each generation, so its scores do not last.
         checked = tuple(attempt for attempt in attempted.attempts if not attempt.signal)
         self.add_attempts(attempted.model_copy(update={"attempts": checked}), journal.generation)
-        self.add_flags((journal.recall("audit", Audited) or Audited()).flags)
+        if attempted.checker == self.practice.checker:
+            self.add_flags((journal.recall("audit", Audited) or Audited()).flags)
         selected = journal.recall("select", Selected) or Selected()
         self.add_made(selected.made)
         if (training := journal.recall("train", Training)) and training.result:

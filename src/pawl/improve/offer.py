@@ -8,13 +8,11 @@ from statistics import NormalDist, fmean, pstdev
 from pawl.improve.budget import Allowance
 from pawl.improve.lab import Lab
 from pawl.improve.records import Candidates, Choice, Measured
-from pawl.improve.search.race import BEHIND, FIRST_ROUND, gains, is_behind, is_cheaper
+from pawl.improve.search.race import BEHIND, EQUAL, FIRST_ROUND, gains, is_behind, is_cheaper
 
 # The gate asks so many dev tasks before it spends a look.
 _ASKED_BY_THE_GATE = 64
 _MOST_ON_DEV = 256
-# Dev is small, and new weights have seen more than the old: in doubt they are built on.
-_DOUBT = 1.0
 
 
 @dataclass(frozen=True)
@@ -58,14 +56,16 @@ class Offer:
         )
 
     def _best(self, fitted: Choice, trained: str | None) -> Measured:
-        if trained is not None:
-            adapter = self.lab.adapter(trained)
-            ran = (entrant.measured for entrant in fitted.field)
-            new = next(m for m in ran if self.lab.adapter(m.pair) == adapter)
-            rewarded = self.allowance.sealed.rewards_cheaper and is_cheaper(new, fitted.winner)
-            if not is_behind(new, fitted.winner, BEHIND if rewarded else _DOUBT):
-                return new
-        return fitted.winner
+        """Dev is small, and new weights have seen more than the old: in doubt they are built on."""
+        winner, adapter = fitted.winner, trained and self.lab.adapter(trained)
+        if trained is None or self.lab.adapter(winner.pair) == adapter:
+            return winner
+        new = (e.measured for e in fitted.field if self.lab.adapter(e.measured.pair) == adapter)
+        for each in sorted(new, key=lambda measured: measured.pair != trained):
+            rewarded = self.allowance.sealed.rewards_cheaper and is_cheaper(each, winner)
+            if not is_behind(each, winner, BEHIND if rewarded else EQUAL):
+                return each
+        return winner
 
     def _compared(self, before: Measured, after: Measured, reserve: float) -> list[float]:
         """On as much of dev as the gate's reserve leaves room for. A race may have ended early."""

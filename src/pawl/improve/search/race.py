@@ -11,14 +11,14 @@ from pawl.improve.sets import Dev
 FIRST_ROUND = 16
 # In standard errors: so far behind, a candidate drops out; less than so, it is the leader's equal.
 BEHIND = 1.5
-_EQUAL = 0.5
+EQUAL = 1.0
 _SEEDED = 2
 
 
 def race(dev: Dev, entrants: Mapping[str, str], deadline: Deadline, allowance: Allowance) -> Choice:
     """`entrants` maps pairs to their descriptions, the most promising first.
 
-    The first two run whatever the budget. Of equals the clearly cheaper wins, or else the earlier.
+    The first two run whatever the budget. Of equals the clearly cheaper wins, or else the first.
     """
     count, cost = min(FIRST_ROUND, len(dev)), allowance.cost
     field: list[Measured] = []
@@ -41,7 +41,8 @@ def race(dev: Dev, entrants: Mapping[str, str], deadline: Deadline, allowance: A
         out = [m for m in field if m not in staying] + out
         count += more
         field = [dev.measure(m.pair, count, f"Trying {entrants[m.pair]}") for m in staying]
-    equals = [m for m in field if not is_behind(m, field[0], _EQUAL, luck=0)]
+    equals = [m for m in field if not is_behind(m, field[0], EQUAL)]
+    equals.sort(key=lambda m: m.pair != next(iter(entrants)))
     winner = next(m for m in equals if not any(is_cheaper(other, m) for other in equals))
     ran = [winner, *(m for m in field + out if m is not winner)]
     return Choice(
@@ -50,10 +51,10 @@ def race(dev: Dev, entrants: Mapping[str, str], deadline: Deadline, allowance: A
     )
 
 
-def is_behind(other: Measured, leader: Measured, errors: float = BEHIND, luck: float = 0.5) -> bool:
-    """On the tasks that both have run. `luck`, in tasks, keeps one answer from deciding."""
+def is_behind(other: Measured, leader: Measured, errors: float = BEHIND) -> bool:
+    """On the tasks that both have run. Half a task is added, so that one answer never decides."""
     gaps = gains(other, leader)
-    return fmean(gaps) > errors * pstdev(gaps) / math.sqrt(len(gaps)) + luck / len(gaps)
+    return fmean(gaps) > errors * pstdev(gaps) / math.sqrt(len(gaps)) + 0.5 / len(gaps)
 
 
 def is_cheaper(one: Measured, other: Measured) -> bool:
