@@ -15,8 +15,8 @@ def frail(ids, *names, **more):
     return Equipment(servers=servers, files=(File(path="frail.py", content=SOURCE),), **more)
 
 
-def alive(ids, patience=0):
-    """A process that has ended, and that nothing has waited for yet, does not count."""
+def alive(ids, patience=20):
+    """Those still running after `patience` seconds. One that awaits its parent does not count."""
     started = ids.read_text().split()
     assert started
     for _ in range(patience * 20 + 1):

@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -100,7 +102,7 @@ def test_a_server_that_fails_costs_one_call_and_leaves_no_process(started, tmp_p
     toolbox = started(frail(ids, env=Env(set={"API_TOKEN": "${T}"})), T="hunter2-hunter2")
     first = tmp_path / "first"
     first.write_text(ids.read_text())
-    assert len(alive(first)) == 4
+    assert len(alive(first, patience=0)) == 4
     before, failing = begin(toolbox, "echo", text="a"), begin(toolbox, fate, 0.5)
     withdrawn, after = begin(toolbox, "die"), begin(toolbox, "echo", text="b")
     assert withdrawn.cancel()
@@ -113,16 +115,18 @@ def test_a_server_that_fails_costs_one_call_and_leaves_no_process(started, tmp_p
     assert (len(ids.read_text().split()), alive(ids)) == (8, [])
 
 
-def test_no_process_outlives_a_parent_that_is_killed(tmp_path):
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+def test_no_process_outlives_a_parent_or_a_group_that_is_killed(tmp_path, kill):
     ids = tmp_path / "ids"
     script = f"trap '' TERM; setsid sleep 120 & echo $PPID $$ $! > {ids}; echo up; sleep 120"
     command = kept(["sh", "-c", script])
     code = f"import os, subprocess; c = {command!r}; c[4] = str(os.getpid()); subprocess.run(c)"
-    with subprocess.Popen([sys.executable, "-S", "-c", code], stdout=subprocess.PIPE) as parent:
+    apart = {"stdout": subprocess.PIPE, "start_new_session": True}
+    with subprocess.Popen([sys.executable, "-S", "-c", code], **apart) as parent:
         assert parent.stdout.readline() == b"up\n"
-        assert len(alive(ids)) == 3
-        parent.kill()
-    assert alive(ids, patience=20) == []
+        assert len(alive(ids, patience=0)) == 3
+        kill(parent.pid, signal.SIGKILL)
+    assert alive(ids) == []
 
 
 def test_a_process_gets_only_the_variables_that_are_named(started, tmp_path, monkeypatch):

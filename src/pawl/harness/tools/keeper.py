@@ -12,7 +12,8 @@ import threading
 import time
 from contextlib import suppress
 
-GRACE = 1.0
+GRACE = 0.3
+_LOOK_EVERY = 0.2
 _SET_CHILD_SUBREAPER = 36
 
 
@@ -21,6 +22,24 @@ def kept(command: list[str]) -> list[str]:
     if os.name != "posix":
         return command
     return [sys.executable, "-I", "-S", __file__, str(os.getpid()), *command]
+
+
+def _front(parent: int, command: list[str]) -> int:
+    """The SDK kills this process's group if it is slow to end, so the work is done in another."""
+    front = os.getpid()
+    if (keeper := os.fork()) == 0:
+        os.setpgid(0, 0)
+        return _keep(front, command)
+    _let_go_of_pipes()
+    signal.signal(signal.SIGTERM, lambda *_: _signal(keeper, signal.SIGTERM))
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_LOOK_EVERY)
+        _signal(keeper, signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
+    return _exit_code(os.waitpid(keeper, 0)[1])
 
 
 def _keep(parent: int, command: list[str]) -> int:
@@ -36,13 +55,10 @@ def _keep(parent: int, command: list[str]) -> int:
     except OSError as error:
         print(f"cannot run {command[0]}: {error.strerror}", file=sys.stderr)
         return 127
-    # The pipes must close with the command, or the other side would not hear of its end.
-    nothing = os.open(os.devnull, os.O_RDWR)
-    os.dup2(nothing, 0)
-    os.dup2(nothing, 1)
+    _let_go_of_pipes()
 
     def watch() -> None:
-        while os.getppid() == parent and not stop.wait(0.2):
+        while os.getppid() == parent and not stop.wait(_LOOK_EVERY):
             pass
         _signal(-child.pid, signal.SIGTERM)
         time.sleep(GRACE)
@@ -58,7 +74,18 @@ def _keep(parent: int, command: list[str]) -> int:
             for orphan in _children():
                 _signal(orphan, signal.SIGKILL)
             os.wait()
-    code = os.waitstatus_to_exitcode(ended[1])
+    return _exit_code(ended[1])
+
+
+def _let_go_of_pipes() -> None:
+    """They must close with the command, or the other side would not hear of its end."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, 0)
+    os.dup2(nothing, 1)
+
+
+def _exit_code(status: int) -> int:
+    code = os.waitstatus_to_exitcode(status)
     return code if code >= 0 else 128 - code
 
 
@@ -77,4 +104,4 @@ def _signal(process: int, number: int) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(_keep(int(sys.argv[1]), sys.argv[2:]))
+    sys.exit(_front(int(sys.argv[1]), sys.argv[2:]))
