@@ -91,17 +91,21 @@ def test_an_experiment_tells_the_harness_from_the_model(start, script):
 
     script.reply = reply
     found = start(ROWS).audit().found
-    blamed = {(each.cause, each.what): each.evidence for each in found.clusters}
-    assert set(blamed["harness", "answers 'fruit' where 'animal' is right"]) == {
-        "passed with 3 examples"
-    }
-    assert (
-        "failed under other harnesses too"
-        in blamed["model", "answers 'fruit' where 'colour' is right"]
-    )
-    assert ("harness", "answers 'fruit' where 'colour' is right") not in blamed
+    [harness] = [each for each in found.clusters if each.cause == "harness"]
+    assert harness.what == "fails where it passes with 3 examples"
+    assert {sample.right for sample in harness.samples} == {"animal"}
+    [colours] = [each for each in found.clusters if "'colour' is right" in each.what]
+    assert colours.cause == "model" and "failed under other harnesses too" in colours.evidence
     for prompt in script.asked:
         assert prompt.messages[-1] not in prompt.messages[:-1], "a task was its own example"
+
+
+def test_a_harness_that_mends_the_sample_is_blamed_for_the_rest(start, script):
+    right = dict(rows := list(sorting_rows(200)))
+    script.reply = lambda p: right[p.messages[-1].content] if len(p.messages) > 2 else "no idea"
+    [cluster] = start(rows).audit().found.clusters
+    assert cluster.cause == "harness"
+    assert cluster.evidence == {"passed with 3 examples": 32, "presumed": 32}
 
 
 def test_a_hidden_reference_is_not_in_the_audit(start, script):

@@ -32,8 +32,9 @@ def audit_text(report: Audit, *, everything: bool) -> Iterator[str]:
 
 
 def one_line(text: str) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= _WIDTH else f"{line[: _WIDTH - 1]}…"
+    """Its middle goes, since requests often begin alike."""
+    line, half = " ".join(text.split()), _WIDTH // 2
+    return line if len(line) <= _WIDTH else f"{line[:half]}…{line[-half:]}"
 
 
 def _successes(found: Audited, everything: bool) -> Iterator[str]:

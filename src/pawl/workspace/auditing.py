@@ -24,13 +24,14 @@ def audit_now(runtime: Runtime, pair: str, count: int) -> Audited:
     """On practice tasks. It leaves episodes in the cache, and nothing that the loop learns from."""
     if count < 1:
         raise InputError(f"cannot audit on {count} tasks", mend="Give --tasks 1 or more.")
-    lab = make_lab(runtime, Meter(runtime.store, runtime.progress, time.monotonic()), like=pair)
+    meter = Meter(runtime.store, runtime.progress, time.monotonic())
+    lab = make_lab(runtime, meter, like=pair)
     seed, given = runtime.config.seed, list(lab.practice.given.values())
     if not given:
         raise InputError("no practice task can be checked", mend="Add some: `pawl tasks add FILE`.")
     tasks = random.Random(seed).sample(given, min(count, len(given)))
     lab.progress.note(f"Attempting {len(tasks):,} practice tasks. Ctrl-C loses nothing.")
-    endless = Deadline(time.monotonic, UNLIMITED)
+    endless = Deadline(lambda: meter.read().checks, UNLIMITED)
     brief = replace(lab, settings=changed(lab.settings, tries=min(lab.settings.tries, _TRIES)))
     attempts = list(Attempter(brief, pair, endless, endless, seed).run(tasks, patient=True))
     experience = Experience(lab.practice, journals(runtime.store))

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from pawl.core.messages import Message
 from pawl.core.tasks import Task
@@ -55,14 +55,20 @@ def _blame(failure: Failure, findings: Findings, doubted: Collection[str]) -> tu
     if name in doubted:
         return _DOUBTED, "other references disagree"
     if harness := findings.mended.get(name):
-        mend = symptom.mend if symptom.cause == "harness" else f"Try the harness {harness}."
-        return replace(symptom, cause="harness", mend=mend), f"passed {harness}"
-    if name in findings.cramped:
-        return replace(
-            symptom, cause="model", mend="Teach shorter answers."
-        ), "more room is no help"
+        return _of_the_harness(symptom, harness), f"passed {harness}"
+    if symptom.cause == "harness" and name in findings.cramped:
+        return Symptom(symptom.what, "Teach shorter answers."), "failed with more room too"
     if symptom.cause != "model":
         return symptom, "seen in the episode"
+    if findings.better and name not in findings.tried:
+        return _of_the_harness(symptom, findings.better), "presumed"
     if failure.ever_passed or name in findings.lucky:
         return symptom, "passed on another try"
     return symptom, "failed under other harnesses too" if name in findings.tried else "presumed"
+
+
+def _of_the_harness(symptom: Symptom, better: str) -> Symptom:
+    """Failures with one mend are one cluster, however they look."""
+    if symptom.cause == "harness":
+        return symptom
+    return Symptom(f"fails where it passes {better}", f"Try the harness {better}.", "harness")

@@ -30,6 +30,8 @@ class Findings:
     tried: set[str] = field(default_factory=set)
     mended: dict[str, str] = field(default_factory=dict)
     """For each task that the harness is to blame for: the one under which it passes."""
+    better: str = ""
+    """A harness that mended most of a sample of the failures."""
     lucky: set[str] = field(default_factory=set)
     """Passed under another harness, which did no better than chance."""
     cramped: set[str] = field(default_factory=set)
@@ -68,6 +70,8 @@ def experiment(
             found.cramped = {attempt.task for attempt in attempts if not attempt.passed}
         if name == _ROOM or len(passed) > max(1, max(_LUCK, second_tries) * len(attempts)):
             found.mended |= dict.fromkeys(passed, name)
+            if name != _ROOM and 2 * len(passed) > len(attempts) >= _HOPELESS:
+                found.better = found.better or name
         else:
             found.lucky.update(passed)
     return found

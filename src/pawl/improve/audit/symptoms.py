@@ -60,8 +60,9 @@ def symptom(
     if not answer.text().strip():
         return Symptom("gives an empty answer", "Say in the prompt what an answer looks like.")
     if right is None:
-        did = f"calls {_names(answer)}" if answer.calls else "answers"
-        did += f" {answer.content.strip()!r}" if specialist.constraint.kind == "labels" else ""
+        did = f"calls {_names(answer)}" if answer.calls else "answers wrongly"
+        if (label := answer.content.strip()) in specialist.constraint.labels:
+            did = f"answers {label!r}"
         return Symptom(f"{did}, and no try found the right answer", "Teach a few of these.")
     if answer.calls or right.calls:
         return _in_calls(answer, right)
