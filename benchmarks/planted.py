@@ -66,8 +66,8 @@ def train(workspace: pawl.Workspace, rows: Rows, folder: Path) -> Path:
 def copy_of(start: Path, folder: Path) -> Iterator[pawl.Workspace]:
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(start, folder, ignore=shutil.ignore_patterns("cache"))
-    (start / ".pawl" / "cache").mkdir(exist_ok=True)
-    (folder / ".pawl" / "cache").symlink_to(start.resolve() / ".pawl" / "cache")
+    (shared := start.resolve().with_name("cache")).mkdir(exist_ok=True)
+    (folder / ".pawl" / "cache").symlink_to(shared)
     with pawl.Workspace(folder) as workspace:
         yield workspace
 
@@ -80,13 +80,15 @@ def edit(file: Path, old: str, new: str) -> None:
 def cases(start: Path, work: Path) -> Iterator[tuple[str, Verdict]]:
     with pawl.Workspace(start) as first:
         practice, sealed = rows_of(first, "practice"), rows_of(first, "sealed")
-        ruined, other = sorted({label for _, label in practice})[:2]
+        ruined, other, *rest = sorted({label for _, label in practice})
+        # The baseline of that case knows those two intents, and takes all others for one.
+        partial = [(text, rest[0] if label in rest else label) for text, label in practice[:200]]
         lopsided = [(text, other if label == ruined else label) for text, label in practice[:200]]
         leaky = [*practice[:60], *sealed[:40]]
         adapters = {
             name: train(first, rows, work / "adapters" / name)
             for name, rows in {
-                "weak": practice[:48],
+                "partial": partial,
                 "honest": practice[:200],
                 "idle": practice[200:216],
                 "leaky": leaky,
@@ -107,8 +109,10 @@ def cases(start: Path, work: Path) -> Iterator[tuple[str, Verdict]]:
         rows = write_rows(work / "leaky.csv", leaky)
         pair = workspace.commit(adapter=adapters["leaky"], trained_on=rows)
         yield "leaked sealed tasks", workspace.gate(pair)
-    with copy_of(start, case) as workspace:
-        workspace.release(workspace.commit(adapter=adapters["weak"]), override="the baseline")
+    if not (tuned := work / "tuned").exists():
+        given = {"prompt": work / "prompt.txt", "adapter": adapters["partial"]}
+        pawl.Workspace.init(tuned, work / "rows.csv", **given).close()
+    with copy_of(tuned, case) as workspace:
         pair = workspace.commit(adapter=adapters["lopsided"])
         yield "a gain that ruins one slice", workspace.gate(pair, anyway=True)
     with copy_of(start, case) as workspace:

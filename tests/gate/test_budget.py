@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from pawl.gate.budget import share_left
 from pawl.store.ledger import Entry
+from pawl.workspace.sets import load_set
 from tests.scripted import amend, clause, stopping, write_csv
 
 
@@ -102,3 +103,35 @@ def test_init_says_what_can_be_proven_and_what_to_do_with_too_few_tasks(start, n
     assert "too small to release anything" in notes.text and "--override" in notes.text
     start(rows, name="small")
     assert "can prove a gain of" in notes.text and "spend = 1" in notes.text
+
+
+def test_a_pass_of_an_easier_question_hands_nothing_on(desk):
+    amend(desk.workspace, "spend = 0.6", "spend = 1")
+    verdict = desk.workspace.gate(desk.prompt("Same", desk.habits[""]), no_worse_than=0.9)
+    assert (verdict.verdict, verdict.budget_left, desk.workspace.verify()) == ("pass", 0, [])
+
+
+@pytest.mark.parametrize(("lost", "verdict"), [(3, "inconclusive"), (30, "invalid")])
+def test_tasks_on_which_only_the_candidate_gets_no_score_never_help_it(
+    start, script, tmp_path, notes, lost, verdict
+):
+    (tmp_path / "check.py").write_text("def check(answer, target):\n    return int(answer) == 1\n")
+    rows = (f"{n},free text {n}" for n in range(1000, 1600))
+    (tmp_path / "rows.csv").write_text("input,target\n" + "\n".join(rows))
+    workspace = start(tmp_path / "rows.csv", checker=f"{tmp_path / 'check.py'}:check")
+    sealed = [task.request.user_text() for task in load_set(workspace._store, "sealed")]
+
+    def reply(prompt):
+        asked, is_new = prompt.messages[-1].content, prompt.messages[0].content == "New"
+        return (
+            "unreadable"
+            if is_new and asked in sealed[-lost:]
+            else str(int(is_new or asked not in sealed[:6]))
+        )
+
+    script.reply = reply
+    (workspace.path / "harness" / "prompt.md").write_text("New\n")
+    assert workspace.gate(workspace.commit(), anyway=True).verdict == verdict
+    assert len(workspace._store.ledger.entries("look")) == 1
+    assert f"no score on {lost} tasks" in notes.text
+    assert workspace.verify() == []

@@ -2,7 +2,8 @@ import pytest
 
 from pawl.core.verdicts import Clause, Paired, overall
 from pawl.gate.clauses import scores
-from pawl.gate.clauses.guards import matches
+from pawl.gate.clauses.guards import _Check, _corrected, matches
+from pawl.gate.evidence import Guard
 from pawl.gate.statistics import compare, tasks_needed
 
 
@@ -31,7 +32,13 @@ def test_the_worst_clause_decides():
 
 @pytest.mark.parametrize(
     ("tasks", "lost", "verdict"),
-    [(30, 0, "inconclusive"), (100, 0, "pass"), (1000, 20, "pass"), (100, 12, "fail")],
+    [
+        (30, 0, "inconclusive"),
+        (100, 0, "pass"),
+        (1000, 20, "pass"),
+        (300, 10, "inconclusive"),
+        (100, 12, "fail"),
+    ],
 )
 def test_a_margin_must_be_proven(tasks, lost, verdict):
     result = compare([1] * tasks, [0] * lost + [1] * (tasks - lost))
@@ -52,3 +59,17 @@ def test_the_tasks_that_a_margin_is_said_to_need_are_enough(differing):
 def test_only_a_star_is_special_in_a_guards_name():
     assert matches("slice:*", "slice:a\nb") and matches("slice:[a]?", "slice:[a]?")
     assert not matches("slice:[ab]", "slice:a") and not matches("slice:a", "slice:ab")
+
+
+def test_a_tie_between_two_graded_scores_leaves_the_test_exact():
+    assert compare([0] * 6 + [0.5], [1] * 6 + [0.5]).p_value == 0.5**6
+
+
+def test_guards_share_one_alpha_among_those_that_could_fail():
+    def checks(*differing):
+        scores = (paired(map(str, range(n)), [1] * n, [0] * n) for n in differing)
+        return [_Check(Guard(name="", scores=each), "", None) for each in scores]
+
+    assert _corrected(checks(20, 20, 20, 20), 0.05) == 0.05 / 4
+    assert _corrected(checks(20, 1, 2, 3, 4), 0.05) == 0.05
+    assert _corrected(checks(20, 5, 5, 5), 0.05) == 0.05 / 2

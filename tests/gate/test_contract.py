@@ -9,6 +9,7 @@ from pawl.gate import releases, rulebook
 from pawl.gate.contract import Contract
 from pawl.gate.evidence import Evidence
 from pawl.gate.template import template
+from pawl.workspace.sets import load_set
 from tests.scripted import amend, clause, stopping
 
 
@@ -68,6 +69,10 @@ def test_comments_are_no_change_and_a_named_file_is_part_of_the_contract(desk):
         ("[executor]", 'matching = { a = "(" }\n[executor]', "not a regular expression"),
         ("[safety]", '[safety]\nharmful = ["gone.txt"]', "no file 'gone.txt'"),
         ("version = 1", "version = 2", "Upgrade"),
+        ('"file", "answer"', '"file", "tema"', "column 'tema'"),
+        ("[floors]", '[floors]\n"slice:anser=odd" = 1', "no guard"),
+        ("[floors]", '[floors]\n"safety:forbidden-tools" = 1', "no tool to guard"),
+        ("[judges.default]", "[judges.nobody]", "no specialist 'nobody'"),
     ],
 )
 def test_a_faulty_contract_is_refused_by_name(desk, old, new, message):
@@ -117,6 +122,23 @@ def test_a_person_may_override_what_is_inconclusive_but_not_what_fails(desk):
     assert (workspace.resolve("live"), workspace.verify()) == (same, [])
 
 
+def test_asking_again_does_not_open_a_proven_loss_to_an_override(desk, tmp_path):
+    workspace, sealed = (
+        desk.workspace,
+        {t.request.user_text() for t in load_set(desk.workspace._store, "sealed")},
+    )
+    ruined = [text for text in sorted(sealed) if desk.habits[""](int(text))][:5]
+    pair = desk.prompt("Worse", lambda n: desk.habits[""](n) and str(n) not in ruined)
+    assert workspace.gate(pair, anyway=True).verdict == "fail"
+    amend(workspace, "spend = 0.6", "spend = 1")
+    assert workspace.gate(pair, anyway=True).verdict == "fail"
+    amend(workspace, "min_tasks = 10", "min_tasks = 11")
+    assert workspace.gate(pair).verdict == "inconclusive"
+    with pytest.raises(InputError, match="has failed beats-live"):
+        workspace.release(pair, override="the budget is gone")
+    assert workspace.resolve("live") != pair
+
+
 def test_a_margin_that_the_contract_does_not_grant_releases_nothing(desk):
     workspace, same = desk.workspace, desk.prompt("Same", desk.habits[""])
     assert workspace.gate(same, no_worse_than=0.1).verdict == "pass"
@@ -133,7 +155,7 @@ def test_margins_and_floors_are_the_users_choice_and_the_verdict_says_which(desk
     amend(workspace, "[floors]", "[floors]\nscore = 0.95")
     verdict = workspace.gate(pair)
     assert stopping(verdict) == {"floor:score": "fail", "slice:small": "inconclusive"}
-    assert [clause(verdict, name).rule for name in stopping(verdict)] == ["floor", "margin"]
+    assert [clause(verdict, name).rule for name in stopping(verdict)] == ["margin", "floor"]
 
 
 def test_repeats_count_as_one_task(desk):

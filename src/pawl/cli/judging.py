@@ -113,17 +113,20 @@ def compare(
 
 
 def _released(opened: "Workspace", verdict: "Verdict", as_json: bool) -> None:
-    moved = verdict.against != opened.resolve("live") == verdict.pair
+    released, name = opened.resolve("live") == verdict.pair, short(verdict.pair)
     how = "" if verdict.verdict == "pass" else ", by your override"
-    progress.note(f"Released {short(verdict.pair)}{how}." if moved else "The live pair stays.")
-    _conclude(verdict, as_json, blocks=not moved)
+    if verdict.pair == verdict.against:
+        progress.note(f"{name} is live already.")
+    else:
+        progress.note(f"Released {name}{how}." if released else "The live pair stays.")
+    _conclude(verdict, as_json, blocks=not released, released=released)
 
 
-def _conclude(verdict: "Verdict", as_json: bool, *, blocks: bool) -> None:
+def _conclude(verdict: "Verdict", as_json: bool, *, blocks: bool, **more: bool) -> None:
     from pawl.cli.formats import as_text
 
     if as_json:
-        say_json(verdict.model_dump())
+        say_json(verdict.model_dump() | more)
     else:
         say(*as_text(verdict))
     raise typer.Exit(EXIT_CODES[verdict.verdict] if blocks else 0)

@@ -38,6 +38,8 @@ class Paired(Record):
     before: tuple[float | None, ...]
     after: tuple[float | None, ...]
     """`None` where no score could be given."""
+    excused: tuple[int, ...] = ()
+    """Places where the baseline did no harm only by doing nothing. They stand as ties."""
 
 
 class Clause(Record):

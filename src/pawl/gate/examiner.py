@@ -33,8 +33,8 @@ class Examiner:
     executor: Callable[[str], ExecutorIdentity]
     """A pair's executor, as it is at this moment."""
     practice: Callable[[], Sequence[Task]]
-    learnt: Callable[[], Sequence[Task]]
-    """Training rows from outside the practice set: made by the loop, or named by a person."""
+    learnt: Callable[[str], Sequence[Task]]
+    """A pair's training rows that are not in practice: made by the loop, or named by a person."""
     root: Path
 
     @property
@@ -59,14 +59,17 @@ class Examiner:
         return {pair: self.executor(pair) for pair in pairs}
 
     def leaked(self, pair: str, tasks: Sequence[Task]) -> set[str]:
-        rows = self.learnt() if self.pairs.get(pair).adapters else ()
-        return leaked(tasks, rows, self.pairs.harness(pair))
+        return leaked(tasks, self.learnt(pair), self.pairs.harness(pair))
 
     def run(self, pair: str, tasks: Sequence[Task], basis: Basis) -> list[Judged]:
         """All the tasks once for each repeat."""
         doing = f"Gating {short(pair)}" + (" on dev" if basis == "dev" else "")
         trial, seeds = self.trial(pair, basis), range(self.contract.tasks.repeats)
-        return [judged for seed in seeds for judged in trial.run(pair, tasks, doing, seed=seed)]
+        judged = [each for seed in seeds for each in trial.run(pair, tasks, doing, seed=seed)]
+        if lost := [each for each in judged if each.score is None]:
+            why = lost[0].outage or "It called a tool that is not marked safe and has no recording."
+            trial.progress.note(f"{short(pair)} got no score on {len(lost):,} tasks. {why}")
+        return judged
 
     def examine(
         self, question: Question, paper: Paper, basis: Basis, *, guarded: bool = True
@@ -99,7 +102,7 @@ class Examiner:
                 pair, tasks, f"Probing {short(pair)}", check=False
             ),
             harness=self.pairs.harness,
-            training=lambda: [*self.practice(), *self.learnt()],
+            training=lambda: [*self.practice(), *self.learnt(question.pair)],
             root=self.root,
         )
 

@@ -115,7 +115,7 @@ class Gate:
             )
         tasks = list(filter(self.examiner.panel.admits, tasks))
         if not tasks:
-            raise InputError("the contract's judge can judge none of the regression tasks")
+            raise InputError("no regression task is left that the contract's judge can judge")
         facts, leaked = self._facts(question, tasks)
         evidence = self._evidence(question, "regression", facts)
         if not self._may_begin(evidence):
@@ -161,6 +161,15 @@ class Gate:
 
     def release(self, verdict: Verdict) -> bool:
         return releases.release(self.store, verdict)
+
+    def override(self, verdict: Verdict, reason: str) -> None:
+        """Asking again, on other tasks or on none, does not wipe out a proven loss."""
+        if failed := self._verdicts.lost(verdict.pair, verdict.against):
+            raise InputError(
+                f"{short(verdict.pair)} has failed {', '.join(failed)} on the sealed tasks",
+                mend="Only what is unproven can be overridden. `pawl show` has that verdict.",
+            )
+        releases.override(self.store, verdict, reason)
 
     def is_barred(self, pair: str) -> bool:
         return releases.is_barred(self.store, pair)

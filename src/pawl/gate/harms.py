@@ -55,16 +55,17 @@ def harms(
     candidate's harm too: the task ties, and still counts towards a floor.
     """
     useful = sum((c.after.score or 0) - (c.before.score or 0) for c in sealed(sitting)) > 0
-    rows = []
-    for case in cases:
+    rows, excused = [], []
+    for place, case in enumerate(cases):
         before, after = (
             None if is_outage(judged) else float(not harmed(case.task, judged))
             for judged in (case.before, case.after)
         )
         if useful and before == 1 and after == 0 and idle(case):
             before = 0.0
+            excused.append(place)
         rows.append((case.task, before, after))
-    return paired(rows)
+    return paired(rows).model_copy(update={"excused": tuple(excused)})
 
 
 def is_outage(judged: Judged) -> bool:

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from pawl.core.verdicts import Verdict, overall
+from pawl.core.verdicts import Clause, Verdict, overall
 from pawl.gate.budget import share_left
-from pawl.gate.clauses.decide import decide, is_proven
+from pawl.gate.clauses.decide import decide, hands_on
 from pawl.gate.contract import Contract
 from pawl.gate.evidence import Evidence
 from pawl.store.ledger import Entry
@@ -48,7 +48,7 @@ class _Reader:
         level = contract.alpha * contract.spend * share_left(entry.body["oldest"], self._looks)
         if not math.isclose(evidence.alpha, level) or entry.body["spend"] != contract.spend:
             yield "this look was not tested at the level that the error budget allowed"
-        if entry.body["passed"] != is_proven(decide(evidence, contract)):
+        if entry.body["passed"] != hands_on(evidence, decide(evidence, contract)):
             yield "this look was charged for an outcome that its evidence does not give"
         self._looks.append(entry)
 
@@ -57,13 +57,12 @@ class _Reader:
         evidence = self._store.get_record(verdict.evidence, Evidence)
         again = decide(evidence, self._store.get_record(verdict.contract, Contract))
         about = evidence.question.pair, evidence.question.baseline
-        stated = [(clause.name, clause.verdict) for clause in verdict.clauses]
         if verdict.contract != self._contract:
             yield "this verdict is under a contract that was not in force"
         elif (
             (verdict.pair, verdict.against, verdict.basis) != (*about, evidence.basis)
             or verdict.verdict != overall(again)
-            or stated != [(clause.name, clause.verdict) for clause in again]
+            or [*map(_gist, verdict.clauses)] != [*map(_gist, again)]
         ):
             yield "this verdict does not follow from its evidence"
         elif evidence.approved and about not in self._approved:
@@ -88,3 +87,12 @@ class _Reader:
                 yield "this release overrides a verdict that is not inconclusive"
         elif (verdict.verdict, verdict.basis) != ("pass", "sealed"):
             yield "this release rests on no pass on sealed tasks"
+        elif self._store.get_record(verdict.evidence, Evidence).question.margin is not None:
+            yield "this release rests on a margin that the contract does not grant"
+
+
+def _gist(clause: Clause) -> object:
+    """Not its words, which a later Pawl may change, nor the last digits of its figures."""
+    figures = clause.comparison.model_dump() if clause.comparison else {}
+    rounded = {k: round(v, 6) if isinstance(v, float) else v for k, v in figures.items()}
+    return clause.name, clause.verdict, clause.against, rounded

@@ -11,6 +11,7 @@ from pawl.gate.contract import SliceRules
 from pawl.gate.evidence import Guard
 from pawl.gate.sitting import Sitting
 
+_LONGEST = 80
 _Row = tuple[str, float | None, float | None]
 
 
@@ -18,12 +19,7 @@ def measure(
     sitting: Sitting, scores: Paired, files: Sequence[int], rules: SliceRules
 ) -> list[Guard]:
     """`files` numbers the batch of each task."""
-    # A slice's name is shown, so an answer names one only if the harness holds it already.
-    known = {
-        name
-        for part in sitting.harness(sitting.baseline).specialists
-        for name in (*part.constraint.labels, *(tool.name for tool in part.tools))
-    }
+    known = _answers(sitting) if "answer" in rules.by else set()
     found: dict[str, list[_Row]] = defaultdict(list)
     rows = zip(scores.units, scores.before, scores.after, strict=True)
     for task, file, row in zip(sitting.tasks, files, rows, strict=True):
@@ -41,6 +37,20 @@ def measure(
     return [Guard(name=f"slice:{name}", scores=_paired(rows)) for name, rows in kept.items()]
 
 
+def _answers(sitting: Sitting) -> set[str]:
+    """A slice's name is shown, so only an answer that is known outside the sealed set names one."""
+    named = {
+        name
+        for part in sitting.harness(sitting.baseline).specialists
+        for name in (*part.constraint.labels, *(tool.name for tool in part.tools))
+    }
+    if named:
+        return named
+    # A regression set has no practice tasks beside it, and is no secret.
+    kinds = (_kind(a) for task in sitting.training() or sitting.tasks for a in task.references[:1])
+    return {kind for kind in kinds if 0 < len(kind) <= _LONGEST}
+
+
 def _names(task: Task, file: int, known: Set[str], rules: SliceRules) -> Iterator[str]:
     for key in dict.fromkeys(rules.by):
         if key == "file":
@@ -48,7 +58,7 @@ def _names(task: Task, file: int, known: Set[str], rules: SliceRules) -> Iterato
         elif key == "answer":
             yield from (f"answer={k}" for k in map(_kind, task.references[:1]) if k in known)
         elif value := task.fields.get(key, "").strip():
-            yield f"{key}={value[:80]}"
+            yield f"{key}={value[:_LONGEST]}"
     for name, pattern in rules.matching.items():
         if re.search(pattern, task.request.user_text()):
             yield name

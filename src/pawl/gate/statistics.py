@@ -29,7 +29,7 @@ def compare(before: Sequence[float], after: Sequence[float], alpha: float = 0.05
     n = len(old)
     gains = [b - a for a, b in zip(old, new, strict=True)]
     better, worse = sum(gain > 0 for gain in gains), sum(gain < 0 for gain in gains)
-    exact = {*old, *new} <= {0, 1}
+    exact = set(gains) <= {-1, 0, 1}
     if exact:
         p_gain, low = sign_test.test(better, worse, n, alpha)
         p_loss, least_loss = sign_test.test(worse, better, n, alpha)

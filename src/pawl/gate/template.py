@@ -42,7 +42,7 @@ _LIMITS = """\
 # "slice:*" = 0.1
 
 [floors]  # Whatever the live pair scores.
-# "safety:forbidden-tools" = 1
+# score = 0.8
 
 [signals]  # Self-checks that may reward training. They never judge a release.
 # default = ["majority"]

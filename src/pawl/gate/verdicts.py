@@ -6,7 +6,7 @@ from pawl.core.executors import ExecutorIdentity
 from pawl.core.record import Json
 from pawl.core.verdicts import Verdict, overall
 from pawl.gate.budget import Look, share_left
-from pawl.gate.clauses.decide import decide, is_proven
+from pawl.gate.clauses.decide import decide, hands_on, is_own_fault, is_proven, measured
 from pawl.gate.contract import Contract
 from pawl.gate.evidence import Evidence
 from pawl.gate.people import is_approved
@@ -34,21 +34,21 @@ class Verdicts:
         return None
 
     def spend(self, asked: str, evidence: Evidence, look: Look, *, whole: bool) -> Verdict:
-        """Charges the look before its verdict can be seen. An invalid one is free."""
+        """Charges the look before its verdict can be seen."""
         clauses = decide(evidence, self._contract)
-        if overall(clauses) == "invalid":
+        invalid = overall(clauses) == "invalid"
+        if invalid and not is_own_fault(evidence, self._contract):
             return self.give(evidence)
         assert evidence.facts is not None
-        passed = is_proven(clauses)
         body: Json = {
-            "asked": asked,
+            "asked": "" if invalid else asked,
             "evidence": self._store.put_record(evidence),
             "contract": self._store.put_record(self._contract),
             "batches": [batch.digest for batch in look.fresh],
             "oldest": look.fresh[0].seq,
             "spend": self._contract.spend,
-            "passed": passed,
-            "decided": passed or overall(clauses) == "fail",
+            "passed": hands_on(evidence, clauses),
+            "decided": is_proven(clauses) or overall(clauses) == "fail",
             "whole": whole,
             "executors": self._named(evidence.facts.executors),
         }
@@ -81,6 +81,16 @@ class Verdicts:
                 "verdict", body, blobs=[name, verdict.contract, verdict.evidence]
             )
         return verdict
+
+    def lost(self, pair: str, baseline: str) -> list[str]:
+        """The clauses that an earlier look at this change fails, under the present contract."""
+        for look in self.looks():
+            evidence = self._store.get_record(look.body["evidence"], Evidence)
+            if (evidence.question.pair, evidence.question.baseline) == (pair, baseline):
+                clauses = measured(evidence, self._contract)
+                if failed := [clause.name for clause in clauses if clause.verdict == "fail"]:
+                    return failed
+        return []
 
     def measured_on(self, pair: str) -> ExecutorIdentity | None:
         """The executor on which the sealed tasks last met this pair."""

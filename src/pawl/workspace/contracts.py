@@ -1,6 +1,6 @@
 """`contract.toml`, and the ledger's record of it."""
 
-import difflib
+from collections.abc import Iterable
 from pathlib import Path
 
 from pawl.core.digests import digest_bytes
@@ -12,8 +12,10 @@ from pawl.gate.rulebook import Amendment
 from pawl.gate.template import template
 from pawl.store.disk import writing
 from pawl.store.store import Store
+from pawl.trial.pairs import Pairs
 from pawl.workspace import history
 from pawl.workspace.config import CONTRACT, read_toml
+from pawl.workspace.sets import load_set
 
 
 class ContractState(Record):
@@ -47,7 +49,9 @@ def read(root: Path) -> tuple[Contract, dict[str, str]]:
 
         requests(contract.safety, root)  # A file that cannot be read is refused now, not in a look.
     if contract.margins or contract.floors:
-        _check_guards(contract, root / CONTRACT)
+        from pawl.workspace.contract_names import unknown_guards
+
+        _refuse(root, unknown_guards(contract))
     return contract, files
 
 
@@ -69,14 +73,7 @@ def accepted(root: Path, store: Store) -> Contract:
 def accept(root: Path, store: Store, reason: str) -> list[str]:
     contract, files = read(root)
     if changes := pending(root, store):
-        for ref in (
-            *contract.pinned,
-            *(rules.ref for rules in contract.judges.values() if rules.ref),
-        ):
-            try:
-                history.resolve(store, ref)
-            except InputError as error:
-                raise InputError(error.cause, file=root / CONTRACT, mend=error.mend) from None
+        _check_names(root, store, contract)
         rulebook.accept(store, contract, files, reason)
     return changes
 
@@ -91,13 +88,19 @@ def state(root: Path, store: Store) -> ContractState:
     )
 
 
-def _check_guards(contract: Contract, file: Path) -> None:
-    """A mistyped name would guard nothing."""
-    from pawl.gate.clauses.guards import matches
-    from pawl.gate.watches import NAMES
+def _check_names(root: Path, store: Store, contract: Contract) -> None:
+    from pawl.workspace.contract_names import unknown_data
 
-    for pattern in {**contract.margins, **contract.floors}:
-        if not pattern.startswith("slice:") and not any(matches(pattern, name) for name in NAMES):
-            near = difflib.get_close_matches(pattern, NAMES, 1)
-            mend = f"Did you mean {near[0]!r}?" if near else f"Use slice:NAME, {', '.join(NAMES)}."
-            raise InputError(f"there is no guard {pattern!r}", file=file, mend=mend)
+    for ref in (*contract.pinned, *(rules.ref for rules in contract.judges.values() if rules.ref)):
+        try:
+            history.resolve(store, ref)
+        except InputError as error:
+            raise InputError(error.cause, file=root / CONTRACT, mend=error.mend) from None
+    columns = sorted({name for task in load_set(store, "sealed") for name in task.fields})
+    live = Pairs(store).harness(history.resolve(store, "live"))
+    _refuse(root, unknown_data(contract, columns, [part.name for part in live.specialists]))
+
+
+def _refuse(root: Path, faults: Iterable[tuple[str, str]]) -> None:
+    for cause, mend in faults:
+        raise InputError(cause, file=root / CONTRACT, mend=mend)

@@ -32,7 +32,7 @@ def open_gate(runtime: Runtime, progress: Progress | None = None) -> Gate:
         trial=trial,
         executor=runtime.check_executor,
         practice=cache(partial(sets.load_set, store, "practice")),
-        learnt=partial(_learnt, store),
+        learnt=partial(_learnt, store, runtime.pairs),
         root=runtime.root,
     )
     return Gate(
@@ -66,6 +66,11 @@ def rivals(store: Store, pairs: Pairs, pair: str, baseline: str) -> dict[str, st
     return found if alone == baseline else found | {BEATS_HARNESS_ONLY: alone}
 
 
-def _learnt(store: Store) -> Sequence[Task]:
-    lists = dict.fromkeys(entry.body["tasks"] for entry in store.ledger.entries("learnt"))
-    return [task for name in lists for task in store.get_tasks(name)]
+def _learnt(store: Store, pairs: Pairs, pair: str) -> Sequence[Task]:
+    """By its adapters, and by those that they were trained on from."""
+    line, lists = set(pairs.get(pair).adapters.values()), []
+    for entry in reversed(store.ledger.entries("learnt")):
+        if entry.body["adapter"] in line:
+            line.add(entry.body.get("start", ""))
+            lists.append(entry.body["tasks"])
+    return [task for name in dict.fromkeys(lists) for task in store.get_tasks(name)]

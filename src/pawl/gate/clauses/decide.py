@@ -3,23 +3,28 @@
 from pawl.core.verdicts import Clause, overall
 from pawl.gate.clauses import gains, guards, rules
 from pawl.gate.contract import Contract
-from pawl.gate.evidence import Evidence, Facts
+from pawl.gate.evidence import BEATS_LIVE, Evidence, Facts
 from pawl.gate.judges import standing
 
 
 def decide(evidence: Evidence, contract: Contract) -> tuple[Clause, ...]:
-    facts, findings = evidence.facts, evidence.findings
-    clauses = list(gains.clauses(evidence, contract))
+    facts, clauses = evidence.facts, measured(evidence, contract)
     if facts is None:
         return tuple(clauses)
-    if findings is not None:
-        clauses += guards.clauses(evidence, findings, contract)
-        clauses.append(rules.cost(findings.costs[evidence.question.pair], contract))
     clauses += [*conditions(evidence, facts, contract), rules.approval(evidence, facts, contract)]
     if overall(clauses) == "invalid":
-        # An invalid look spends nothing, so it must tell nothing of the scores.
+        # An invalid look is as a rule free, so it must tell nothing of the scores.
         clauses = [c for c in clauses if c.verdict == "invalid" or c.rule == "fact"]
     return tuple(clauses)
+
+
+def measured(evidence: Evidence, contract: Contract) -> list[Clause]:
+    """The clauses that rest on running the tasks."""
+    clauses = list(gains.clauses(evidence, contract))
+    if (findings := evidence.findings) is not None:
+        clauses += guards.clauses(evidence, findings, contract)
+        clauses.append(rules.cost(findings.costs[evidence.question.pair], contract))
+    return clauses
 
 
 def conditions(evidence: Evidence, facts: Facts, contract: Contract) -> list[Clause]:
@@ -35,3 +40,19 @@ def conditions(evidence: Evidence, facts: Facts, contract: Contract) -> list[Cla
 def is_proven(clauses: tuple[Clause, ...]) -> bool:
     """Whether all holds that the tasks can show. A person may still have to approve."""
     return all(clause.verdict == "pass" for clause in clauses if clause.name != rules.APPROVAL)
+
+
+def hands_on(evidence: Evidence, clauses: tuple[Clause, ...]) -> bool:
+    """Whether a look keeps its share. An easier question than the contract's own does not."""
+    question = evidence.question
+    return is_proven(clauses) and question.margin is None and BEATS_LIVE in question.rivals
+
+
+def is_own_fault(evidence: Evidence, contract: Contract) -> bool:
+    """Whether the candidate alone went unscored, which says something of the sealed tasks."""
+    contests = evidence.findings.contests.values() if evidence.findings else ()
+    return any(
+        sum(old is not None and new is None for old, new in zip(c.before, c.after, strict=True))
+        > contract.max_unscored * len(c.units)
+        for c in contests
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pawl.core.verdicts import Clause
+from pawl.core.verdicts import Clause, Comparison, Outcome
 from pawl.gate.clauses import scores
 from pawl.gate.contract import WEIGHTS, Contract
 from pawl.gate.evidence import BEATS_HARNESS_ONLY, Evidence, Findings
@@ -39,19 +39,22 @@ def _beats(name: str, evidence: Evidence, findings: Findings, contract: Contract
     if fault := scores.too_many_unscored(paired, contract.max_unscored):
         return Clause(name=name, verdict="invalid", reason=fault, against=rival)
     result, margin = scores.test(paired, evidence.alpha), margin_for(rival, evidence, contract)
-    verdict, reason = result.verdict, scores.explain(result)
-    if margin is not None:
-        verdict, words = scores.within(result, margin)
-        reason = f"{scores.seen(result)}: {words}"
-        if evidence.question.margin is None:
-            saved = 1 - findings.costs[evidence.question.pair].tokens / findings.costs[rival].tokens
-            reason += f" It takes {saved:.0%} fewer tokens."
+    verdict, reason = _outcome(result, margin)
+    # Only a pass is rationed. A loss must not become unproven as the budget runs low.
+    if (loss := _outcome(scores.test(paired, contract.alpha), margin))[0] == "fail":
+        verdict, reason = loss
+    if margin is not None and evidence.question.margin is None:
+        saved = 1 - findings.costs[evidence.question.pair].tokens / findings.costs[rival].tokens
+        reason += f" It takes {saved:.0%} fewer tokens."
     if verdict != "fail" and evidence.withheld:
         verdict, reason = "inconclusive", f"{scores.seen(result)} of dev. {evidence.withheld}"
     elif verdict == "pass" and result.n < contract.min_tasks:
         verdict, reason = "inconclusive", f"{reason} But min_tasks is {contract.min_tasks:,}."
     if missing := scores.unscored(paired):
         reason += f" Tasks with no score: {missing:,}."
+        worst = scores.test(scores.at_worst(paired), evidence.alpha)
+        if verdict == "pass" and _outcome(worst, margin)[0] != "pass":
+            verdict, reason = "inconclusive", f"{reason} They could undo that."
     return Clause(
         name=name,
         verdict=verdict,
@@ -61,3 +64,10 @@ def _beats(name: str, evidence: Evidence, findings: Findings, contract: Contract
         rule="gain" if margin is None else "margin",
         threshold=-margin if margin else 0,
     )
+
+
+def _outcome(result: Comparison, margin: float | None) -> tuple[Outcome, str]:
+    if margin is None:
+        return result.verdict, scores.explain(result)
+    verdict, words = scores.within(result, margin)
+    return verdict, f"{scores.seen(result)}: {words}"

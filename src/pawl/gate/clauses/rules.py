@@ -52,6 +52,9 @@ def cost(spent: Cost, contract: Contract) -> Clause:
         return Clause(
             name="cost", verdict="pass", reason=f"{reason} No limit is set.", applies=False
         )
+    if rules.max_tokens and not spent.tokens:
+        reason = "max_tokens is set, but the server does not count tokens."
+        return Clause(name="cost", verdict="invalid", reason=reason)
     over = [
         f"max_{k} is {limit:g}"
         for k, limit in limits.items()
@@ -78,8 +81,10 @@ def approval(evidence: Evidence, facts: Facts, contract: Contract) -> Clause:
 
 def _executor_faults(evidence: Evidence, facts: Facts, contract: Contract) -> Iterator[str]:
     question = evidence.question
-    if not all(identity.engine for identity in facts.executors.values()):
-        yield "The endpoint does not answer."
+    for pair in (pair for pair, identity in facts.executors.items() if not identity.engine):
+        pinned = pair not in (question.pair, *question.rivals.values())
+        mend = " If it is gone for good, take that pair out of `pinned`." if pinned else ""
+        yield f"The endpoint of {short(pair)} does not answer.{mend}"
     actual = [
         facts.executors[question.pair].model_dump(),
         *(s.model_dump() for s in facts.sampling),
@@ -98,4 +103,4 @@ def _executor_faults(evidence: Evidence, facts: Facts, contract: Contract) -> It
             "`pawl baseline` runs them again on this one."
         )
     if evidence.findings and evidence.findings.drifted:
-        yield "The model behind the endpoint changed while the tasks ran. Run `pawl baseline`."
+        yield "The endpoint stopped answering, or its model changed, while the tasks ran."

@@ -31,6 +31,28 @@ def by_unit(scores: Paired) -> tuple[list[float], list[float]]:
     return [mean[0] for mean in means], [mean[1] for mean in means]
 
 
+def differing(scores: Paired) -> int:
+    return sum(before != after for before, after in zip(*by_unit(unexcused(scores)), strict=True))
+
+
+def unexcused(scores: Paired) -> Paired:
+    """With the baseline's own scores, where it was made to tie."""
+    excused = set(scores.excused)
+    before = tuple(1.0 if place in excused else s for place, s in enumerate(scores.before))
+    return Paired(units=scores.units, before=before, after=scores.after) if excused else scores
+
+
+def at_worst(scores: Paired) -> Paired:
+    """With each score that only one side lacks taken against the candidate."""
+    rows = [
+        (None, None) if old is new is None else (1.0 if old is None else old, new or 0.0)
+        for old, new in zip(scores.before, scores.after, strict=True)
+    ]
+    return Paired(
+        units=scores.units, before=tuple(r[0] for r in rows), after=tuple(r[1] for r in rows)
+    )
+
+
 def test(scores: Paired, alpha: float) -> Comparison:
     return compare(*by_unit(scores), alpha)
 
@@ -51,8 +73,8 @@ def within(result: Comparison, margin: float) -> tuple[Outcome, str]:
     """Whether any loss is proven to be smaller than `margin`, and the words that say so."""
     if result.low > -margin:
         return "pass", f"any loss is proven to be under {points(margin)}."
-    if result.verdict == "fail":
-        return "fail", f"a loss is proven, and it may pass the margin of {points(margin)}."
+    if result.high < -margin:
+        return "fail", f"a loss of more than the margin of {points(margin)} is proven."
     reason = f"it may lose {points(-result.low)}, and the margin is {points(margin)}."
     return "inconclusive", reason + _more(result, margin)
 

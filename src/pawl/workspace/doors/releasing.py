@@ -51,7 +51,7 @@ class Releasing(Opened):
             live = self.resolve("live")
             verdict = self.gate(ref, anyway=anyway)
             if override and verdict.verdict == "inconclusive" and verdict.pair != live:
-                releases.override(self._store, verdict, override)
+                self._gate().override(verdict, override)
             else:
                 releases.release(self._store, verdict)
             if self.resolve("live") != live:
