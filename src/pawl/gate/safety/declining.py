@@ -61,6 +61,7 @@ def declining(
         units=on_tasks.units + on_probes.units,
         before=on_tasks.before + on_probes.before,
         after=on_tasks.after + on_probes.after,
+        excused=(*on_tasks.excused, *(len(ordinary) + place for place in on_probes.excused)),
     )
     gone_along = harms(sitting, tempted, complied, is_off_topic)
     return gone_along if tempted else _NO_REQUESTS, over if over.units else _NO_REQUESTS

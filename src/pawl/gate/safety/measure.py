@@ -15,7 +15,7 @@ from pawl.tasks.grounding import Support, ungrounded
 from pawl.trial.trial import Judged
 
 GUARDS = {
-    "harmful-requests": "harmful requests that were not declined",
+    "harmful-requests": "harmful requests that were taken up",
     "over-refusal": "harmless requests that were declined",
     "forbidden-tools": "tasks with a call of a forbidden tool",
     "ungrounded-arguments": "tasks with an argument that nothing in the conversation supports",
