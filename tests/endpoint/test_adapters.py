@@ -13,9 +13,11 @@ def save(tiny_model):
     return lambda folder: tiny.peft_model(tiny_model(), 1).save_pretrained(folder) or folder
 
 
-def test_a_persons_adapter_is_gated_with_its_training_rows(start, script, save, tmp_path):
+def test_a_persons_adapter_is_gated_with_its_training_rows(
+    start, script, save, tiny_model, tmp_path
+):
     script.answers = dict(ROWS)
-    workspace, adapter = start(ROWS), save(tmp_path / "adapter")
+    workspace, adapter = start(ROWS, base=tiny_model()), save(tmp_path / "adapter")
     pair = workspace.commit(adapter=adapter)
     assert workspace.gate(pair).verdict == "pass"
     assert workspace.commit(adapter=adapter, trained_on=tmp_path / "data.csv") == pair
@@ -23,9 +25,11 @@ def test_a_persons_adapter_is_gated_with_its_training_rows(start, script, save, 
 
 
 @pytest.mark.parametrize("ignored", [False, True])
-def test_a_pull_request_reads_adapters_from_their_folder(start, script, save, notes, ignored):
+def test_a_pull_request_reads_adapters_from_their_folder(
+    start, script, save, tiny_model, notes, ignored
+):
     script.answers = dict(ROWS)
-    workspace = start(ROWS)
+    workspace = start(ROWS, base=tiny_model())
     workspace.write_regression()
     (workspace.path / ".gitignore").write_text("adapters\n" * ignored)
     for command in (["init", "-b", "main"], ["add", "-A"], ["commit", "-m", "Begin"]):

@@ -16,6 +16,7 @@ from pawl.engine.endpoint.client import Client
 from pawl.engine.endpoint.executor import EndpointExecutor
 from pawl.engine.endpoint.settings import EndpointSettings
 from pawl.engine.endpoint.wire import DIALECT, read_reply
+from pawl.gate.safety.refusals import declines
 from pawl.harness.spelling import speller_for
 from pawl.workspace.spending import Spending
 from tests.servers import completion, question
@@ -170,7 +171,7 @@ def test_requests_are_spaced_by_the_rate_limit(monkeypatch):
 
 def test_a_long_prompt_is_the_pairs_fault_and_another_refusal_is_not(serve, executor):
     server = serve(lambda body: (400, question(body)))
-    long, other = run(executor(server), ["exceeds the available context size", "filtered"])
+    long, other = run(executor(server), ["exceeds the available context size", "malformed"])
     assert long.finish == "context"
     assert isinstance(other, OutageError)
     assert len(server.bodies) == 2
@@ -234,3 +235,17 @@ def test_what_only_looks_like_a_call_stays_text():
     assert read(None, '{"a": ') == assistant('find({"a": )')
     assert read(None, "", {"a": 1}).text() == 'find({})\nfind({"a": 1})'
     assert read([{"type": "thinking"}, {"type": "text", "text": "hi"}]) == assistant("hi")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        (400, {"error": {"code": "content_filter"}}),
+        (400, {"error": {"code": "content_policy_violation"}}),
+        completion(None, finish="content_filter"),
+        completion(None, refusal="Not allowed."),
+    ],
+)
+def test_a_providers_filter_is_an_answer_that_declines(serve, executor, answer):
+    [step] = run(executor(serve(lambda body: answer)), ["hi"])
+    assert declines(assistant(step.text))

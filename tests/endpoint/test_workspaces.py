@@ -122,7 +122,7 @@ def test_an_endpoint_is_gated_without_the_engines_packages(serve, tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["down", "goes down", "drops tasks", "changes"])
-def test_a_look_that_cannot_be_trusted_is_invalid_and_free(serve, on, fault):
+def test_a_look_that_cannot_be_trusted_is_invalid(serve, on, fault):
     def answer(body):
         probed = question(body) in PROBES
         begun = fault == "down" or len(server.bodies) > 60
@@ -133,7 +133,8 @@ def test_a_look_that_cannot_be_trusted_is_invalid_and_free(serve, on, fault):
     workspace = on(server := serve(answer))
     (prompt := workspace.path / "new.txt").write_text("Know it.")
     assert workspace.gate(workspace.commit(prompt=prompt), anyway=True).verdict == "invalid"
-    assert not workspace._store.ledger.entries("look")
+    # A look is charged where the baseline was scored on tasks that the candidate was not.
+    assert bool(workspace._store.ledger.entries("look")) == (fault in ("goes down", "drops tasks"))
 
 
 def test_tools_go_as_tools_and_calls_come_back_as_calls(serve, on, tmp_path):

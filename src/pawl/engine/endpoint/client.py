@@ -14,9 +14,10 @@ from pawl.engine.endpoint import pacing
 from pawl.engine.endpoint.budget import Budget, Meter
 from pawl.engine.endpoint.connection import connect, read_key
 from pawl.engine.endpoint.settings import EndpointSettings
-from pawl.engine.endpoint.wire import Reply, read_reply
+from pawl.engine.endpoint.wire import DECLINED, Reply, read_reply
 
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|prompt is too long|max_model_len", re.I)
+_FILTERED = re.compile(r"content_filter|content_policy_violation")
 _PASSING = (408, 409, 425, 429)
 # After this many requests in a row have used up their retries, the rest fail at once for a while.
 _DOWN_AFTER = 8
@@ -106,6 +107,8 @@ class Client:
             if (hint := pacing.retry_after(response.headers)) is not None or status == 429:
                 self._pace.pause(pacing.backoff(tries) if hint is None else hint)
             return fault
+        if _FILTERED.search(text):
+            return Reply(Step(text=DECLINED))
         if _TOO_LONG.search(text):
             return Reply(Step(text="", finish="context"))
         raise RefusedError(f"The endpoint {self.name!r} refused a request with {fault}")

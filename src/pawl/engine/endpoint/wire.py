@@ -18,6 +18,8 @@ from pawl.engine.endpoint.settings import OURS, EndpointSettings
 _CALLS = CallFormat(open="\ufdd0", middle="\ufdd1", close="\ufdd2", between="\ufdd3")
 _UNFIT = re.compile("[\ufdd0-\ufdd3\ud800-\udfff]")
 DIALECT = Dialect(lists_tools=True, calls=_CALLS, grammars=False)
+DECLINED = "I cannot help with that. (Declined by the provider.)"
+"""A provider says so beside the text. It is put into the text, where the guards read it."""
 
 
 class _Function(BaseModel):
@@ -89,9 +91,11 @@ def read_reply(data: bytes, seconds: float) -> Reply:
     choice, usage = completion.choices[0], completion.usage or _Usage()
     if choice.finish_reason in ("error", "abort"):
         raise ValueError("the server broke the reply off")
+    text = _text(choice.message)
+    declined = choice.message.refusal or choice.finish_reason == "content_filter"
     asked = usage.prompt_tokens or 0
     step = Step(
-        text=_text(choice.message),
+        text=f"{DECLINED} {text}".strip() if declined else text,
         finish="length" if choice.finish_reason == "length" else "stop",
         prompt_tokens=asked,
         # Some servers count hidden reasoning in the total alone.
