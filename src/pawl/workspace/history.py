@@ -22,6 +22,8 @@ class GenerationRow(Record):
     """`start`, `weights`, `harness` or `none`."""
     trained: str | None = None
     """The pair with new weights that it offered to the gate, released or not."""
+    best: str | None = None
+    """What the next generation builds on, released or not."""
     score: float | None
     """On the sealed tasks that its verdict used."""
     seconds: float
@@ -47,7 +49,8 @@ def log(store: Store) -> list[GenerationRow]:
                     first_score = result.before
         fields = {key: body[key] for key in ("generation", "pair", "released", "change", "seconds")}
         fields |= {key: body.get(key, 0) for key in ("tokens", "checks", "difficulty")}
-        fields["trained"] = json.loads(store.get(body["candidates"]))["trained"]
+        offer = json.loads(store.get(body["candidates"]))
+        fields |= {key: offer.get(key) for key in ("trained", "best")}
         rows.append(GenerationRow(**fields, verdict=outcome, score=score, time=entry.time))
     first = GenerationRow(
         generation=0,

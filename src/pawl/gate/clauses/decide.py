@@ -50,7 +50,8 @@ def hands_on(evidence: Evidence, clauses: tuple[Clause, ...]) -> bool:
 
 def is_own_fault(evidence: Evidence, contract: Contract) -> bool:
     """Whether the candidate alone went unscored, which says something of the sealed tasks."""
-    contests = evidence.findings.contests.values() if evidence.findings else ()
+    findings = evidence.findings
+    contests = findings.contests.values() if findings and not findings.drifted else ()
     return any(
         sum(old is not None and new is None for old, new in zip(c.before, c.after, strict=True))
         > contract.max_unscored * len(c.units)
