@@ -64,15 +64,18 @@ def score(folder: Path, pair: str, file: Path) -> tuple[dict[str, Any], list[flo
 
 
 def curve(folder: Path, file: Path) -> dict[str, Any]:
-    rows, scores = [], []
+    rows, scores = [], {}
     for row in pawl("-C", folder, "log")[1:]:
-        result, each = score(folder, row["pair"], file)
+        held_out = {}
+        for role in ("pair", "best"):
+            held_out[role], scores[row[role]] = score(folder, row[role], file)
         verdicts = pawl("-C", folder, "show", row["pair"])["verdicts"]
         gains = [c for verdict in verdicts for c in verdict["clauses"] if c["rule"] == "gain"]
-        rows.append(row | {"gate": gains, "held_out": result})
-        scores.append(each)
+        rows.append(row | {"gate": gains, "held_out": held_out})
+    # Weights that the first generation held back count for it: a run of one would offer them.
+    first = max(scores[rows[0]["pair"]], scores[rows[0]["best"]], key=sum)
     # Each bound is one-sided, so together they make a 95% interval.
-    rise = compare(scores[0], scores[-1], alpha=0.025)
+    rise = compare(first, scores[rows[-1]["pair"]], alpha=0.025)
     return {
         "scored_on": file.name,
         "releases": sum(row["released"] for row in rows),

@@ -57,7 +57,7 @@ class Experience:
         """The latest at each task."""
         self._passes: defaultdict[str, list[Solution]] = defaultdict(list)
         self._flags: set[tuple[str, str]] = set()
-        self._lessons: dict[str, tuple[str, Selected]] = {}
+        self._lessons: dict[str, tuple[str | None, Selected]] = {}
         self._losses: dict[str, list[int]] = {}
         for journal in past:
             self._read(journal)

@@ -35,17 +35,17 @@ def sort(experience: Experience, adapter: str | None, generation: int, *, judgin
     tried = {task: t.outcome for task, t in experience.tries.items() if t.generation == generation}
     solutions = experience.solutions(flagged=not judging)
     found.left_out["flagged"] = len(experience.solutions(flagged=True)) - len(solutions)
-    for task, solution in solutions.items():
+    for name, solution in solutions.items():
         episode, earlier = solution.attempt.episode, solution.generation != generation
         trajectory = Trajectory(
-            task=task,
+            task=name,
             kind="hard" if solution.hard else "easy",
             episode=episode.digest(),
             pair=episode.pair,
             replayed=earlier,
         )
         if solution.hard:
-            (found.replay if seen[task] else found.new).append(trajectory)
+            (found.replay if seen[name] else found.new).append(trajectory)
         elif not earlier or not judging:
             found.easy.append(trajectory)
     for name, task in experience.practice.tasks.items():
@@ -59,10 +59,15 @@ def sort(experience: Experience, adapter: str | None, generation: int, *, judgin
             found.left_out["not checkable"] += 1
         elif made and name in experience.tries and experience.tries[name].outcome == "easy":
             found.left_out["already solved"] += name in tried
-        elif tried.get(name, "easy") != "easy" or not (seen[name] or (made and made.sources)):
+        elif tried.get(name, "easy") != "easy":
             found.new.append(trajectory)
-        elif not made or name in experience.fresh or not made.sources:
+        elif made and made.sources:
+            # A variant is replay of its source. Each generation makes its own.
+            found.replay += [trajectory] if name in experience.fresh else []
+        elif seen[name]:
             found.replay.append(trajectory)
+        elif not made or name in experience.fresh:
+            found.new.append(trajectory)
     return found
 
 

@@ -8,6 +8,7 @@ from pawl.core.errors import OutageError
 from pawl.core.harness import Sampling
 from pawl.core.messages import Request
 from pawl.core.progress import Silent
+from pawl.core.record import Json
 from pawl.core.tasks import UNCHECKED, Task
 from pawl.improve.journal import Journal
 from pawl.improve.records import Attempt, Measured
@@ -94,5 +95,5 @@ def _veiled(task: Task) -> Task:
     """A row's other cells and a task's own checker can spell the answer out too."""
     if task.taught or task.checker == UNCHECKED:
         return task
-    hidden = {"references": (), "fields": {}, "checker": task.checker and "hidden"}
+    hidden: Json = {"references": (), "fields": {}, "checker": task.checker and "hidden"}
     return task.model_copy(update=hidden)

@@ -20,6 +20,7 @@ class ImproveSettings(Record):
     tasks: int = Field(default=2000, ge=1, le=100_000)
     tries: int = Field(default=8, ge=1, le=256)
     pass_mark: float = Field(default=1, gt=0, le=1)
+    replay: bool = False
     transforms: tuple[Transform, ...] = get_args(Transform)
     generator: str = ""
     writer: str = ""
@@ -47,6 +48,7 @@ TEMPLATE = """\
 # tasks = 2000  # the most that a generation attempts, and the most that it makes
 # tries = 8  # the most at one task in a generation
 # pass_mark = 1.0  # the score at which an attempt may be learnt from
+# replay = false  # also practise a log's turns whole, on its recorded results
 # transforms = ["values", "distractor", "joined"]  # ways to vary a task whose answer is known
 # generator = ""  # FILE.py:NAME, which makes a task of a given difficulty
 # writer = ""  # a model that writes tasks: "self", an endpoint's name, or as under [base]

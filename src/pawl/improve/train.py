@@ -14,7 +14,8 @@ from pawl.improve.settings import ENOUGH_ROWS
 
 _TOO_SHORT = {"seconds": 5.0, "tokens": 200.0}
 _TIMED = 8
-_CHARACTERS_IN_A_TOKEN = 3
+_CHARACTERS_IN_A_TOKEN = 4
+_TOKENS_ROUND_A_TURN = 5
 # Weights that have already been trained are moved more gently.
 _RATE_GOING_ON = 0.6
 _EPOCHS_GOING_ON = 2
@@ -51,10 +52,13 @@ class Course:
         if not (lessons := self.lessons(experience, sample)) or self.lab.trainer is None:
             return 0
         if self.allowance.unit == "tokens":
-            texts = (
-                [m.text() for m in each.prompt.messages[1:]] + [each.reply] for each in lessons
-            )
-            return sum(len("".join(t)) for t in texts) / _CHARACTERS_IN_A_TOKEN / len(sample)
+            # A batch computes its system message once.
+            turns = [
+                m.text() for each in lessons for m in each.prompt.messages if m.role != "system"
+            ]
+            turns += [each.reply for each in lessons]
+            tokens = sum(_TOKENS_ROUND_A_TURN + len(t) / _CHARACTERS_IN_A_TOKEN for t in turns)
+            return tokens / len(sample)
         recipe = self.lab.settings.recipe(len(lessons), self.seed)
         once = recipe.model_copy(update={"epochs": 1, "batch_size": _TIMED})
         return self.lab.trainer.estimate(lessons, once) / len(sample)

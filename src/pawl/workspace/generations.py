@@ -135,9 +135,10 @@ class Run:
                 if t.task in experience.made
             ]
             rows = [self.lab.practice.tasks[task.id] for task in made]
-            learnt = {"adapter": training.result.adapter, "tasks": store.put_tasks(rows)}
-            if rows and all(entry.body != learnt for entry in store.ledger.entries("learnt")):
-                store.ledger.append("learnt", learnt, blobs=[learnt["tasks"]])
+            tasks = store.put_tasks(rows)
+            learnt = {"adapter": training.result.adapter, "start": training.start, "tasks": tasks}
+            if all(entry.body != learnt for entry in store.ledger.entries("learnt")):
+                store.ledger.append("learnt", learnt, blobs=[tasks])
 
     def _record(
         self,

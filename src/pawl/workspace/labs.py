@@ -13,6 +13,7 @@ from pawl.improve.lab import Lab
 from pawl.improve.reflection import Reflector
 from pawl.improve.sets import Dev, Practice
 from pawl.trial.judging.asking import ask
+from pawl.trial.replays import with_replays
 from pawl.workspace import extensions
 from pawl.workspace.meter import Meter
 from pawl.workspace.runtime import Runtime
@@ -29,6 +30,7 @@ def make_lab(runtime: Runtime, meter: Meter, *, like: str = "") -> Lab:
     store, settings = runtime.store, runtime.config.improve
     trial = meter.trial(runtime.trial("episodes", meter, like=like))
     practice, signals = load_set(store, "practice"), self_checks(runtime, meter)
+    practice = with_replays(practice) if settings.replay else practice
     dev = Dev(trial, load_set(store, "dev"), journals(store))
     proposers = [extensions.proposer(runtime.root, name) for name in settings.proposers]
     if settings.reflector:

@@ -9,6 +9,7 @@ from pawl.improve.grpo import rounds
 from pawl.improve.journal import Journal
 from pawl.improve.records import Attempt, Attempted, Discovered, Flag, Made, Selected
 from pawl.store.store import Store
+from pawl.trial.replays import with_replays
 from pawl.workspace.sets import load_set
 
 
@@ -58,7 +59,7 @@ class Tasks:
                 journal.recall("select", Selected),
             ):
                 self.made |= {each.task.id: each for each in stage.made} if stage else {}
-        self._given = {task.id: task for task in load_set(store, "practice")}
+        self._given = {task.id: task for task in with_replays(load_set(store, "practice"))}
 
     def __getitem__(self, name: str) -> Task:
         return self._given.get(name) or self.made[name].task
