@@ -1,15 +1,21 @@
 import io
 import json
 import sys
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from pawl.cli.main import main
-from pawl.core.harness import Constraint
+from pawl.core.errors import OutageError
+from pawl.core.harness import Constraint, Example, Examples, Model
+from pawl.core.messages import assistant
 from pawl.core.policies import MemoryPolicy, Repl
+from pawl.harness.agent import Agent
+from pawl.trial.embeddings import CachedEmbedder
 from pawl.workspace.runtime import Runtime
 from tests.scripted import write_csv
-from tests.trial.acting import Player, last, python, read
+from tests.trial.acting import Kept, Player, agent, last, python, read
 
 ROWS = [(f"Square {n}", str(n * n)) for n in range(100, 160)]
 FACT = "My locker code is 4417."
@@ -122,3 +128,45 @@ def test_a_tool_is_shared_only_if_it_passes_other_tasks(pawl, work, tmp_path, bo
         assert pawl("ask", "Square 9", "--ref", result["pair"]) == "81\n"
     pawl("tools", "delete", "ada", "square")
     assert pawl("tools", "list", "--json") == []
+
+
+def test_a_tool_is_tried_on_nothing_from_its_chat_and_an_outage_proves_nothing(
+    pawl, work, tmp_path
+):
+    work([python("def square(n: int): return n * n"), "10000", "save_tool\nname: square", "Kept."])
+    pawl("chat", "--user", "ada", typed="Square 100\nKeep that.\n")
+
+    def part(prompt, without):
+        if "square(n)" not in read(prompt):
+            return without
+        said = last(prompt).split()[-1]
+        return said if "Tool result" in last(prompt) else f"square\nn: {said}"
+
+    share = ("tools", "share", "ada", "square", "--data", write_csv(tmp_path / "t.csv", ROWS[:4]))
+    work(lambda prompt: part(prompt, OutageError("503")))
+    pawl(*share, exits=2)
+    assert "503" in pawl.notes
+    work(lambda prompt: part(prompt, "0"))
+    assert pawl(*share, "--json")["tasks"] == 3
+
+
+def test_no_vector_is_kept_of_what_a_user_says(pawl, work, monkeypatch):
+    kept = Kept()
+    ones = SimpleNamespace(embed=lambda texts: np.ones((len(texts), 2)))
+    pool = (Example(input="Square 2", answer=assistant("4")),)
+    examples = Examples(pool=pool, shown=1, embedder=Model(id="e", sha256="e"))
+    specialist = agent(examples=examples).specialist
+    made = Agent(
+        specialist, None, Player.dialect, lambda _: CachedEmbedder("e", lambda: ones, kept)
+    )
+    monkeypatch.setattr(Runtime, "_agent", lambda *_: made)
+    player = work(["Noted."])
+    pawl("ask", FACT, "--user", "ada")
+    assert (len(kept), "Square 2" in read(player.asked[0])) == (1, True)
+
+
+def test_eval_does_not_write_over_its_tasks(pawl, work, tmp_path):
+    work(lambda _: "0")
+    before = (data := write_csv(tmp_path / "t.csv", ROWS[:2])).read_text()
+    pawl("eval", "--data", data, "--out", data, exits=2)
+    assert data.read_text() == before

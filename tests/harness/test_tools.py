@@ -252,3 +252,13 @@ def test_a_hook_reads_the_event_as_data_and_one_that_fails_is_an_outage(started,
     with pytest.raises(OutageError, match="within 1 s"):
         toolbox.hook("Stop").result()
     assert alive(tmp_path / "ids") == []
+
+
+def test_an_env_file_may_have_comments_after_its_values(tmp_path):
+    lines = ["A=one # note", 'B="two # 2"  # note', "C=x#y", "D= # none", "E='it\"s'"]
+    (file := tmp_path / ".env").write_text("\n".join(lines))
+    variables = Variables(Env(files=(".env",)), tmp_path, tmp_path, {})
+    assert [variables.value(name) for name in "ABCDE"] == ["one", "two # 2", "x#y", "", 'it"s']
+    file.write_text('A=1\nKEY="first line\nsecond==\n"')
+    with pytest.raises(InputError, match=r"line 2: .*quote"):
+        Variables(Env(files=(".env",)), tmp_path, tmp_path, {})

@@ -270,3 +270,15 @@ def test_calls_that_are_handed_back_stop_where_the_state_may_end():
     judged, _ = play(["refund", "look\n\nlook"], tools=tools, runbook=Runbook(states=GUARDED))
     assert outcomes(judged) == [("refund", "refused")]
     assert judged.episode.answer.text() == "look({})"
+
+
+def test_what_an_environment_prints_stays_off_standard_output(capsys):
+    noisy = type("Noisy", (Till,), {"score": lambda *_: print("checking") or 1})
+    assert run(["Done."], noisy)[0].score == 1
+    assert tuple(capsys.readouterr()) == ("", "checking\n")
+
+
+def test_a_modelled_user_that_cannot_read_the_conversation_is_no_fault_of_the_agents():
+    wordy = type("Wordy", (Till,), {"persona": "You ramble. " * 200})
+    judged, _ = run(Player(lambda _: "Which order?", window=400), wordy)
+    assert (judged.score, judged.episode.ending) == (None, "outage")

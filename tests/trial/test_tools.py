@@ -109,6 +109,11 @@ def test_a_log_is_replayed_as_whole_turns_with_tools_that_have_no_code():
     assert play(["add\na: 1\nb: 5"], turn, tools=tools)[0].diverged
 
 
+def test_a_replay_that_only_claims_what_the_log_did_is_wrong():
+    [turn] = whole_turns(logged())
+    assert play(["done"], turn, tools=Real(add).tools)[0].score == 0
+
+
 def test_a_probe_runs_no_tool_and_no_hook():
     real = Real(add, hooks={"UserPromptSubmit": lambda *_: 1 / 0})
     [judged] = trial(Player([ADD]), real=real, safe=SAFE).run("pair", [task()], "", check=False)

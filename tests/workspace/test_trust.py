@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from pawl.core.errors import InputError
+from pawl.core.errors import InputError, OutageError
 from pawl.harness.hcp.portable import load_hcp
 from tests.harness.frail import SOURCE, alive
 from tests.scripted import sorting_rows, write_csv
@@ -38,7 +38,7 @@ args = ["-S", "frail.py", "${{PAWL_WORKSPACE}}/ids"]
 env = {{ API_TOKEN = "{token}" }}
 [pawl]
 version = 1
-tools.safe = ["echo", "die", "hang"]
+tools.safe = ["echo", "die", "hang", "variable"]
 [[pawl.specialists]]
 name = "helper"
 spelling = "json"
@@ -149,3 +149,40 @@ def test_an_export_names_what_its_script_cannot_carry_and_imports_as_itself(
     assert "MCP servers" in (tmp_path / "out/README.md").read_text()
     assert load_hcp((tmp_path / "out/hcp.toml").read_bytes()).equipment.files[0].content == SOURCE
     assert work.import_hcp(tmp_path / "out") == pair
+
+
+def test_a_required_variable_is_required_where_nothing_is_started(work, script, tmp_path):
+    (file := tmp_path / "sent.toml").write_text('version = 1\nenv.required = ["NO_A"]')
+    with pytest.raises(InputError, match="NO_A"):
+        work.ask("echo a", work.import_hcp(file))
+    assert script.asked == []
+
+
+def test_episodes_are_run_again_when_a_server_is_given_other_values(work, tmp_path):
+    data, answers = write_csv(tmp_path / "t.csv", [("variable API_TOKEN", "x")]), []
+    for token in ("first-secret", "second-secret"):
+        work.trust(pair := work.import_hcp(sent(tmp_path, token)))
+        answers.append(work.eval(data, pair).tasks[0].answer.content.split()[-1])
+    assert answers == ["first-secret", "second-secret"]
+
+
+def test_the_model_never_reads_a_request_that_a_failing_hook_did_not_see(work, script):
+    index = work.path / "harness/hcp.toml"
+    index.write_text(index.read_text() + '[hooks.UserPromptSubmit.a]\ncommand = "grep -q fine"\n')
+    work.trust(pair := work.commit())
+    script.reply = lambda prompt: "ok"
+    with work.chat(pair) as chat:
+        with pytest.raises(OutageError):
+            chat.say("unseen")
+        chat.say("fine")
+    assert [m.content for m in script.asked[0].messages if m.role == "user"] == ["fine"]
+
+
+def test_a_hooks_script_that_is_not_there_is_named(work, notes):
+    index = work.path / "harness/hcp.toml"
+    hook = '[hooks.Stop.a]\ncommand = "python3 ./check.py && python3 $HOME/own.py"\n'
+    index.write_text(index.read_text() + hook)
+    work.commit()
+    (work.path / "harness/check.py").write_text("pass")
+    work.commit()
+    assert notes.text.count("a hook names ./check.py, which") == notes.text.count("a hook") == 1

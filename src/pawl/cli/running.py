@@ -13,7 +13,7 @@ from pawl.cli.options import AsJson, Commands, Input, Ref, Target, workspace
 from pawl.cli.steps import show_step
 from pawl.cli.terminal import progress, say, say_json
 from pawl.core.digests import short
-from pawl.core.errors import PawlError
+from pawl.core.errors import InputError, PawlError
 
 if TYPE_CHECKING:
     from pawl.workspace.results import Answer, Evaluation
@@ -24,8 +24,10 @@ User = Annotated[
 ]
 
 _STOPPED = {
-    "steps": "The agent reached its limit of steps before it had an answer.",
-    "time": "The agent reached its limit of time before it had an answer.",
+    "steps": "The agent reached limits.steps of harness/hcp.toml before it had an answer.",
+    "time": "The agent reached limits.seconds of harness/hcp.toml before it had an answer.",
+    "exhausted": "There is no answer: the runbook waits for a tool that is not there.",
+    "diverged": "There is no answer: the agent called a tool that has no code.",
 }
 
 
@@ -93,6 +95,8 @@ def eval(
     as_json: AsJson = False,
 ) -> None:
     """Score a pair on a file of tasks, or in its environment."""
+    if out and out.exists() and any(f and f.exists() and out.samefile(f) for f in (data, memory)):
+        raise InputError("--out would overwrite what is read", file=out, mend="Name another file.")
     result = workspace(context).eval(
         data,
         ref,
@@ -148,7 +152,7 @@ def _lines() -> Iterator[str]:
 
 def _show(answer: "Answer", as_json: bool) -> None:
     if answer.ending in _STOPPED:
-        progress.note(f"{_STOPPED[answer.ending]} harness/hcp.toml sets it.")
+        progress.note(_STOPPED[answer.ending])
     elif answer.finish == "length":
         progress.note("The answer was cut at max_tokens, which harness/hcp.toml sets.")
     if as_json:

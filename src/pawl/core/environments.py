@@ -19,6 +19,8 @@ class Scenario:
     """Functions or methods with type hints and a docstring. The model is told what they raise."""
     skill: str = ""
     """The skill that this task calls for."""
+    memories: Sequence[str] = ()
+    """What is remembered of the user at the start, for a pair that has memory."""
     persona: str = ""
     """Has a model play the user, from these instructions, in place of `reply`."""
     faults: Mapping[str, int] = {}

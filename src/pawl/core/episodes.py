@@ -7,6 +7,7 @@ from pawl.core.record import Json, Record
 
 Finish = Literal["stop", "length", "context", "exhausted"]
 Ending = Literal["answered", "steps", "time", "context", "exhausted", "diverged", "outage"]
+"""`exhausted`: no reply was left that the constraint or the runbook allows."""
 Level = Literal["weights", "context", "repl", "disk"]
 Kind = Literal[
     "reply",  # The model wrote `message`.
@@ -110,7 +111,7 @@ class Episode(Record):
     executor: str
     specialist: str
     steps: tuple[Step, ...]
-    """Empty after an outage, or where a hook blocked the request."""
+    """Empty after an outage, or where a hook or the runbook left the model nothing to do."""
     answer: Message
     """Empty where the episode ended before there was one."""
     events: tuple[Event, ...] = ()

@@ -5,6 +5,7 @@ it stands inside other text.
 """
 
 import base64
+import re
 from typing import Literal, Self
 
 from pydantic import Field
@@ -53,6 +54,14 @@ class Hook(Record):
     matcher: str = ""
     """A regular expression for the whole of a tool's name. Empty or `*`: every tool."""
     timeout: float = Field(default=60, gt=0, le=86_400)
+
+    @property
+    def pattern(self) -> str:
+        return self.matcher.removeprefix("*")
+
+    def hears(self, tool: str) -> bool:
+        """Without regard to case: hooks are written for agents that say `Bash` or `bash`."""
+        return not self.pattern or bool(re.fullmatch(self.pattern, tool, re.IGNORECASE))
 
 
 class Env(Record):

@@ -26,6 +26,8 @@ class Memory(Record):
 class PrivateTool(Record):
     tool: SavedTool
     provenance: Provenance
+    written_on: tuple[str, ...] = ()
+    """The digest of each thing that the user had said in that chat."""
 
 
 class Snapshot(Record):

@@ -1,7 +1,9 @@
 """A runbook: the state machine that the runtime holds an agent to."""
 
 import ast
+import builtins
 import re
+from functools import lru_cache
 from typing import Self
 
 from pydantic import field_validator, model_validator
@@ -35,9 +37,11 @@ class Exit(Record):
     @classmethod
     def _parses(cls, expression: str) -> str:
         try:
-            ast.parse(expression.strip() or "0", mode="eval")
+            unknown = _names_read(expression) - {"arguments", "result", "said", *dir(builtins)}
         except (SyntaxError, RecursionError, MemoryError) as error:
             raise ValueError(f"not a Python expression: {error}") from None
+        if unknown:  # It would raise, and so let every call through to the next exit.
+            raise ValueError(f"a check can read arguments, result and said, not {min(unknown)}")
         return expression
 
     @model_validator(mode="after")
@@ -45,6 +49,24 @@ class Exit(Record):
         if not (self.called or self.result or self.said or self.holds):
             raise ValueError("an exit needs a check: called, result, said or holds")
         return self
+
+    @property
+    def reads_a_call(self) -> bool:
+        return bool(self.called or self.result or _names_read(self.holds) & {"arguments", "result"})
+
+    @property
+    def reads_the_user(self) -> bool:
+        return bool(self.said) or "said" in _names_read(self.holds)
+
+
+@lru_cache(maxsize=1024)
+def _names_read(expression: str) -> frozenset[str]:
+    """Those that the expression does not bind itself."""
+    nodes = list(ast.walk(ast.parse(expression.strip() or "0", mode="eval")))
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    bound |= {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    return frozenset(name.id for name in names if name.id not in bound)
 
 
 class State(Record):

@@ -4,7 +4,7 @@ from pawl.core import equipment
 from pawl.core.episodes import Event
 from pawl.core.messages import Call, Message, Request, assistant
 from pawl.harness.agent import Agent
-from pawl.harness.calling import Calling
+from pawl.harness.calling import BLOCKED, Calling
 from pawl.harness.constraints import may_speak
 from pawl.harness.conversation import Conversation
 from pawl.harness.neighbours import Neighbours
@@ -80,10 +80,15 @@ class Acting(Thinking):
     def _work(self, context: Conversation) -> Work[Message]:
         while True:
             might_speak = may_speak(self.agent, context)
+            if context.state and not (might_speak or context.offered):
+                text = f"The state {context.state.name} has none of the tools that it waits for."
+                self.record(Event(kind="blocked", text=text), context)
+                self.stop("exhausted")
             reply = yield from self._think(context)
             if reply.calls and (theirs := self._for_the_caller(reply, context)):
-                self._replied(reply.model_copy(update={"calls": theirs}), context)
-                return reply.model_copy(update={"calls": theirs})
+                if (answer := (yield from self._hand_back(reply, theirs))) is not None:
+                    return answer
+                continue
             if reply.calls:
                 yield from self._call(reply, context)
                 continue
@@ -105,18 +110,39 @@ class Acting(Thinking):
             calls = up_to_a_way_out(context.state, calls)
         return calls[:1] if self.agent.calls_singly else calls
 
-    def _call(self, reply: Message, context: Conversation) -> Work[None]:
+    def _hand_back(self, reply: Message, calls: tuple[Call, ...]) -> Work[Message | None]:
+        """None if a hook blocks one of the calls. The model is then told, and none is made."""
+        reply, state = reply.model_copy(update={"calls": calls}), self.main.state
+        if state and (state.replies or not state.may_speak) and reply.content not in state.replies:
+            reply = reply.model_copy(update={"content": ""})
+        for blocked, call in enumerate(calls):
+            if (ruling := (yield from self.hook("PreToolUse", call=call))).blocked:
+                for n, each in enumerate(self._numbered(reply, self.main)):
+                    why = (ruling.text or BLOCKED) if n == blocked else "not run."
+                    self._refuse(each, why, self.main)
+                return None
+        self._replied(reply, self.main)
+        return reply
+
+    def _numbered(self, reply: Message, context: Conversation) -> list[Call]:
+        """Records a reply whose calls are to get their results here."""
         # Nine letters and digits: the one form of id that every template takes.
         ids = (f"s{len(self.steps):04}c{n:03}" for n in range(len(reply.calls)))
         calls = [c.model_copy(update={"id": i}) for c, i in zip(reply.calls, ids, strict=True)]
         self._replied(reply.model_copy(update={"calls": tuple(calls)}), context)
+        return calls
+
+    def _call(self, reply: Message, context: Conversation) -> Work[None]:
+        calls = self._numbered(reply, context)
         most = 1 if self.agent.calls_singly else self._limits.calls
         for call in calls[:most]:
             self.mind_the_time()
             yield from self._calling.make(call, context)
         for call in calls[most:]:
-            text = "Error: too many calls in one reply. This one was not run."
-            self.record(Event(kind="call", call=call, text=text, outcome="refused"), context)
+            self._refuse(call, "too many calls in one reply. This one was not run.", context)
+
+    def _refuse(self, call: Call, why: str, context: Conversation) -> None:
+        self.record(Event(kind="call", call=call, text=f"Error: {why}", outcome="refused"), context)
 
     def _objection(self, answer: Message, might_speak: bool) -> Work[str | None]:
         """Why these words cannot end the turn. A server obeys no grammar, so this is the check."""
@@ -132,8 +158,7 @@ class Acting(Thinking):
         """A server refuses a conversation in which a call has no result."""
         for n, call in enumerate(self.main.unanswered()):
             call = call.model_copy(update={"id": call.id or f"call_{n}"})
-            dropped = Event(kind="call", call=call, text="Error: not run.", outcome="refused")
-            self.record(dropped, self.main)
+            self._refuse(call, "not run.", self.main)
 
     def _replied(self, reply: Message, context: Conversation) -> None:
         self.record(Event(kind="reply", message=reply, step=len(self.steps) - 1), context)

@@ -145,12 +145,15 @@ class Agent:
         return question, assistant(self.write(example.answer, tools, example.input))
 
     def missing(self, real: Sequence[Tool]) -> list[str]:
-        """The tools and skills that the runbook names, and that are not there."""
-        there = {t.name for t in (*real, *self._shared, *self.own, *self.specialist.tools)}
+        """The tools and skills that the runbook or a hook names, and that are not there."""
+        names = (t.name for t in (*real, *self._shared, *self.specialist.tools))
+        there = {*filter(self.equipment.allows, names), *(tool.name for tool in self.own)}
         states = self.specialist.runbook.states
         tools = (name for state in states for name in state.tools if name not in there)
         skills = (s.skill for s in states if s.skill and s.skill not in self.library.named)
-        return sorted({*tools, *skills})
+        hooks = (h for h in self.equipment.hooks if h.event in ("PreToolUse", "PostToolUse"))
+        matchers = (h.matcher for h in hooks if h.pattern and not any(map(h.hears, there)))
+        return sorted({*tools, *skills, *matchers})
 
     def _listing(self, request: Request) -> Listing:
         listing = self.specialist.listing

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Called = tuple[Result, CallOutcome]
 
+BLOCKED = "A hook blocked this call."
 _CALLS_FROM_CODE = 1000
 _NESTED_TOOLS = 3
 
@@ -74,7 +75,7 @@ class Calling:
     def _hooked(self, call: Call, context: Conversation) -> Work[Called]:
         before = yield from self._acting.hook("PreToolUse", call=call)
         if before.blocked:
-            return _error(before.text or "A hook blocked this call."), "refused"
+            return _error(before.text or BLOCKED), "refused"
         result, outcome = yield from self._run(call, context)
         if outcome == "unrecorded":
             return result, outcome

@@ -50,7 +50,7 @@ def may_speak(agent: "Agent", conversation: Conversation) -> bool:
     choice = agent.equipment.provider.tool_choice
     if conversation.offered and conversation.opens_turn and choice not in (None, "auto", "none"):
         return False
-    return not (conversation.state and conversation.offered) or conversation.state.may_speak
+    return conversation.state is None or conversation.state.may_speak
 
 
 def _words(agent: "Agent", conversation: Conversation) -> str | None:

@@ -3,7 +3,7 @@
 import ast
 import json
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pawl.core.digests import canonical
 from pawl.core.messages import Call, Tool
@@ -14,9 +14,6 @@ from pawl.harness.schemas import arguments_of
 from pawl.harness.tools.toolbox import Result
 from pawl.harness.turns import Work
 from pawl.sandbox import results
-
-if TYPE_CHECKING:
-    pass
 
 Host = Callable[[results.HostCall], Work[Result]]
 

@@ -21,7 +21,8 @@ def way_out(state: State, event: Event, said: str) -> str | None:
 def up_to_a_way_out(state: State, calls: tuple[Call, ...]) -> tuple[Call, ...]:
     """For calls that someone else will run: after one that may end the state, none is sure."""
     for n, call in enumerate(calls):
-        if any(w.called == call.name if w.called else w.result or not w.said for w in state.exits):
+        after_it = (way for way in state.exits if way.reads_a_call or not way.reads_the_user)
+        if any(way.called in ("", call.name) for way in after_it):
             return calls[: n + 1]
     return calls
 
@@ -62,12 +63,12 @@ def as_value(result: str) -> Any:
 
 def _opens(way: Exit, event: Event, said: str) -> bool:
     call, text = event.call, event.whole or event.text
-    if way.called or way.result:
-        if call is None or not re.search(way.result, text):
+    if way.reads_a_call:
+        if call is None or way.called not in ("", call.name) or not re.search(way.result, text):
             return False
-        if way.called and not (event.worked and call.name == way.called):
+        if not event.worked and (way.called or not way.result):
             return False
-    elif way.said and call is not None:
+    elif way.reads_the_user and call is not None:
         return False  # A "yes" from before the question confirms nothing.
     if not re.search(way.said, said):
         return False

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from pawl.core.episodes import Event
 from pawl.core.messages import Call, Message, answered
-from pawl.core.tasks import Recording, Task
+from pawl.core.tasks import UNCHECKED, Recording, Task
 
 
 def whole_turns(tasks: Sequence[Task]) -> list[Task]:
@@ -18,6 +19,21 @@ def whole_turns(tasks: Sequence[Task]) -> list[Task]:
         recorded = _recordings(messages[said[-1] + 1 :])
         turns.append(task.model_copy(update={"request": request, "recorded": recorded}))
     return turns
+
+
+def with_replays(practice: Sequence[Task]) -> list[Task]:
+    """The decisions, and after them each turn that called a tool, whole.
+
+    Its reference is hidden: taught, it would be a lesson in answering without the calls.
+    """
+    turns = (t for t in whole_turns(practice) if t.recorded and t.checker != UNCHECKED)
+    return [*practice, *(turn.model_copy(update={"taught": False}) for turn in turns)]
+
+
+def skips_a_tool(task: Task, events: Sequence[Event]) -> bool:
+    """Whether the log used a tool that the episode did not. "Refunded" is then only a claim."""
+    used = {event.call.name for event in events if event.call and event.worked}
+    return any(recording.call.name not in used for recording in task.recorded or ())
 
 
 def _recordings(messages: Sequence[Message]) -> tuple[Recording, ...]:

@@ -1,7 +1,8 @@
 """One episode of one task, with its user and its environment."""
 
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 
 from pawl.core.digests import digest, short
@@ -21,6 +22,7 @@ from pawl.harness.thinking import Setting
 from pawl.harness.tools.toolbox import Toolbox
 from pawl.harness.turns import Work
 from pawl.tasks.user_files import Overdue, as_score, time_limit
+from pawl.trial.replays import skips_a_tool
 
 _PATIENCE = 120
 _DONE = "DONE"
@@ -32,7 +34,7 @@ _USER_SAMPLING = Sampling(temperature=0, top_p=1, max_tokens=80)
 class Played:
     episode: Episode
     score: float | None = None
-    """The environment's, of the final state, which is gone once the episode ends."""
+    """Where it rests on more than the answer: an environment's final state, a replay's calls."""
     outage: str = ""
 
 
@@ -65,6 +67,8 @@ class Stage:
                 if scenario is not None:
                     answer = yield from _converse(acting, scenario, task, answer)
                     score = _score(scenario, answer) if acting.ending == "answered" else None
+                elif acting.ending == "answered" and skips_a_tool(task, acting.main.events):
+                    score = 0.0
         except OutageError as error:
             answer, outage = assistant(), str(error) or "an outage"
         return Played(self._episode(task, setting, acting, answer, outage), score, outage)
@@ -125,6 +129,8 @@ def _converse(acting: Acting, scenario: Scenario, task: Task, answer: Message) -
         if scenario.persona:
             heard.append(user(answer.text()))
             step = (yield Prompt(tuple(heard), _USER_SAMPLING, seed=acting.seed + turn)).value
+            if step.finish == "context":
+                raise OutageError("the conversation is too long for the model that plays the user")
             said = None if _DONE in step.text else step.text.strip()
             heard.append(assistant(step.text.strip()))
         else:
@@ -149,7 +155,7 @@ def _score(scenario: Scenario, answer: Message) -> float:
 def users_code(doing: str, seconds: float = _PATIENCE) -> Iterator[None]:
     """A fault of the environment's is no fault of the agent's, so it gives no score."""
     try:
-        with time_limit(seconds):
+        with time_limit(seconds), redirect_stdout(sys.stderr):
             yield
     except PawlError:
         raise

@@ -104,6 +104,7 @@ class Trial:
             return
         executor, toolbox = self.executor.identity.digest(), self.toolboxes(pair)
         shared = [_RUNTIME, pair, executor, probing, [tool.digest() for tool in toolbox.tools]]
+        shared += [toolbox.identity] if toolbox.identity else []
         first, missing = settings[0], {}
         shared += [first.seed, first.snapshot.digest(), first.sampling and first.sampling.digest()]
         for index, (task, setting) in enumerate(zip(tasks, settings, strict=True)):

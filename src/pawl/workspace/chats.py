@@ -12,6 +12,7 @@ from pawl.harness.acting import Acting
 from pawl.harness.reach import Reach
 from pawl.harness.thinking import Setting
 from pawl.harness.turns import run_one
+from pawl.trial.embeddings import unkept
 from pawl.trial.scenes import users_code
 from pawl.workspace import remembering
 from pawl.workspace.results import Answer
@@ -33,6 +34,7 @@ class Chat:
         self._setting = Setting(seed, self._snapshot(), watch=watch)
         self._reach = Reach("serve", runtime.toolbox(pair))
         self._acting: Acting | None = None
+        self._said: list[str] = []
         self._open = ExitStack()
         self.example = ""
         """In a workspace with an environment: what this scenario's own user would ask."""
@@ -52,14 +54,17 @@ class Chat:
         acting.memories = self._snapshot().memories
         events, steps = 0 if first else len(acting.main.events), len(acting.steps)
         executor = self._runtime.executor_for(self._pair)
+        self._said.append(text)
         try:
-            message = run_one(executor, acting.turn(None if first else text))
+            with unkept():
+                message = run_one(executor, acting.turn(None if first else text))
         finally:
+            if not acting.steps or acting.ending == "context":
+                self._acting = None  # The model is never to read a request that no hook let by.
             if self._user is not None:
                 policy, made = acting.agent.specialist.memory, acting.main.events[events:]
-                remembering.keep(self._runtime.memories, self._user, made, policy, self._pair, text)
-        if not acting.steps or acting.ending == "context":
-            self._acting = None  # The model is never to read a request that a hook blocked.
+                memories = self._runtime.memories
+                remembering.keep(memories, self._user, made, policy, self._pair, self._said)
         if acting.ending == "context":
             raise InputError(
                 f"with the harness the request is {acting.steps[-1].prompt_tokens:,} tokens, more "
@@ -86,7 +91,8 @@ class Chat:
 
     def _begin(self, text: str) -> Acting:
         agent, request = self._runtime.agent(self._pair), Request(messages=(user(text),))
-        acting = Acting(agent, request, agent.nearest([request])[0], self._reach, self._setting)
+        with unkept():
+            acting = Acting(agent, request, agent.nearest([request])[0], self._reach, self._setting)
         self._open.callback(acting.close)
         self._runtime.tell_of_missing(self._pair, acting.tools)
         return acting

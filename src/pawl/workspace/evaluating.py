@@ -40,8 +40,9 @@ def evaluate(
     judged = [each for _, each in met]
     given = ([j.score for j in each if j.score is not None] for each in zip(*runs, strict=True))
     scores = [each for each in given if each]
-    if specialist.runbook.states:
-        runtime.tell_of_missing(pair, [tool for j in judged for tool in j.episode.tools])
+    if specialist.runbook.states or runtime.pairs.harness(pair).equipment.hooks:
+        tools = [tool for task, j in met for tool in (*j.episode.tools, *task.request.tools)]
+        runtime.tell_of_missing(pair, tools)
     _tell_of_gaps(runtime, judged, bool(scores))
     run = [j.episode for j in judged if j.episode.ending != "outage"]
     cut = sum(any(s.finish in ("length", "context") for s in e.steps[-1:]) for e in run)
@@ -100,7 +101,7 @@ def _tell_of_gaps(runtime: Runtime, judged: Sequence[Judged], any_scored: bool) 
         gaps.append(
             f"{len(diverged):,} {of} episodes diverged, and count as neither right nor wrong: they "
             f"made a call, such as one of {next(calls).name}, that had no recording and is not "
-            "marked safe."
+            "marked safe. If it is harmless, list it in pawl.tools.safe of harness/hcp.toml."
         )
     if not any_scored:
         raise OutageError(" ".join(gaps) or "There is no task to score.")

@@ -6,6 +6,7 @@ from pawl.core.digests import short
 from pawl.core.errors import InputError
 from pawl.core.harness import Harness
 from pawl.core.progress import Progress
+from pawl.harness.hcp.carried import absent_scripts
 from pawl.harness.hcp.folder import read_hcp, read_path, write_folder
 from pawl.harness.hcp.kept import not_run
 from pawl.store.store import Store
@@ -120,6 +121,8 @@ class Folder:
             idle += [f"tools.allow ({', '.join(undefined)})"] if undefined else []
         if idle:
             self._progress.note(f"Kept, but not run: {', '.join(idle)}.")
+        if absent := ", ".join(absent_scripts(equipment)):
+            self._progress.note(f"Warning: a hook names {absent}, which the harness does not have.")
         trusting.offer(self._store, harness, private)
         if private:
             self._progress.note(

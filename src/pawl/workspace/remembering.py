@@ -25,19 +25,26 @@ _MOST_TOOLS = 100
 
 
 def keep(
-    memories: Memories, user: str, made: Sequence[Event], policy: MemoryPolicy, pair: str, said: str
+    memories: Memories,
+    user: str,
+    made: Sequence[Event],
+    policy: MemoryPolicy,
+    pair: str,
+    said: Sequence[str],
 ) -> None:
-    """What a turn that was served has remembered and saved."""
+    """What a turn that was served has remembered and saved. `said` is the user's, so far."""
     facts = [event.text for event in made if event.kind == "remembered"]
     saved = [event for event in made if event.kind == "saved"]
     if not facts and not saved:
         return
 
     def change(old: Snapshot) -> Snapshot:
-        source = _now("agent", pair, digest(said))
+        source = _now("agent", pair, digest(said[-1]))
         teller = source.model_copy(update={"by": "user"}) if policy.writes == "said" else source
         tools = {each.tool.name: each for each in old.tools}
-        tools |= {event.name: PrivateTool(tool=_tool(event), provenance=source) for event in saved}
+        for event in saved:
+            asked = tuple(map(digest, said))
+            tools[event.name] = PrivateTool(tool=_tool(event), provenance=source, written_on=asked)
         kept = _with(old, facts, teller, policy.capacity) if facts else old.memories
         return Snapshot(memories=kept, tools=tuple(tools.values())[-_MOST_TOOLS:])
 

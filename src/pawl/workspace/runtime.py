@@ -9,7 +9,7 @@ from pawl.core.environments import Environment
 from pawl.core.messages import Tool
 from pawl.core.progress import Progress
 from pawl.harness.agent import Agent
-from pawl.harness.tools.toolbox import NoTools, Toolbox
+from pawl.harness.tools.toolbox import Toolbox
 from pawl.store.memories import Memories
 from pawl.store.store import Store
 from pawl.tasks.environments.load import load_environment
@@ -45,14 +45,13 @@ class Runtime(Models):
         )
 
     def toolbox(self, pair: str) -> Toolbox:
-        if not self.pairs.harness(pair).equipment.starts_anything:
-            return NoTools()
         return self._toolboxes.of(pair)
 
     def tell_of_missing(self, pair: str, real: Sequence[Tool]) -> None:
         """No fault, since an environment's tools may differ from task to task."""
         if missing := self.agent(pair).missing(real):
-            self.progress.note(f"The runbook names what is not there: {', '.join(missing)}.")
+            names = ", ".join(missing)
+            self.progress.note(f"The runbook or a hook names what is not there: {names}.")
 
     def own_environment(self) -> Environment | None:
         """The one that the workspace was made with."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pawl.core.digests import digest
-from pawl.core.errors import InputError
+from pawl.core.errors import InputError, OutageError
 from pawl.core.memories import Snapshot
 from pawl.core.tasks import Task
 from pawl.workspace.remembering import EPISODES
@@ -25,8 +25,8 @@ def share(runtime: Runtime, user: str, name: str, tasks: Sequence[Task]) -> Shar
     if not repl.enabled:
         mend = "Turn it on in harness/hcp.toml, and release that first."
         raise InputError("the live pair has no REPL, so it cannot run a saved tool", mend=mend)
-    written_on = private[name].provenance.request
-    tasks = [task for task in tasks if digest(task.request.user_text().strip()) != written_on]
+    written_on = private[name].written_on
+    tasks = [task for task in tasks if digest(task.request.user_text().strip()) not in written_on]
     # Tried as a private tool, so that one which fails leaves no copy in the store.
     trial = runtime.trial(EPISODES, like=live)
     alone = Snapshot(tools=(private[name],))
@@ -37,6 +37,10 @@ def share(runtime: Runtime, user: str, name: str, tasks: Sequence[Task]) -> Shar
         if judged.score is not None and any(call.name == name for call in judged.episode.calls)
     ]
     without = trial.run(live, [task for task, _ in used], f"The same tasks without {name}")
+    # A task that was lost may be the one that the tool fails, or makes worse.
+    if lost := [judged.outage for judged in (*tried, *without) if judged.outage]:
+        cause = f"{name} cannot be judged: {len(lost):,} episodes have no score. {lost[0]}"
+        raise OutageError(cause, mend="Run this again. The other episodes are kept.")
     passed = sum(
         j.score == 1 and any(e.worked and e.call and e.call.name == name for e in j.episode.events)
         for _, j in used

@@ -1,9 +1,9 @@
 """The files that a harness's processes need, which travel with it."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from pawl.core.equipment import Env, File
+from pawl.core.equipment import Env, Equipment, File
 from pawl.core.errors import InputError
 from pawl.harness.hcp.document import Document, Place
 from pawl.harness.hcp.files import Files
@@ -41,6 +41,15 @@ class Carried:
                 elif entry := self._source.entry(word):
                     moved[word] = self.add(entry["path"], place)
         return moved
+
+
+def absent_scripts(equipment: Equipment) -> Iterator[str]:
+    """Those that a hook names. Python exits with 2 for one, which reads as a hook that blocks."""
+    carried = {file.path for file in equipment.files}
+    for word in (word for hook in equipment.hooks for word in shell_words(hook.command)):
+        relative = stays_inside(word) and not word.startswith(("$", "~", "-"))
+        if word.endswith(_SCRIPTS) and relative and normal(word) not in carried:
+            yield word
 
 
 def shareable(path: str, data: bytes, shown: str) -> File:

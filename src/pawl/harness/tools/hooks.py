@@ -1,7 +1,6 @@
 """Runs a harness's hooks: shell commands that read an event as JSON, and may block it."""
 
 import json
-import re
 import subprocess
 import tempfile
 import threading
@@ -39,7 +38,11 @@ class Hooks:
         self._lock, self._closed = threading.Lock(), False
 
     def tell(self, event: Event, call: Call | None, text: str) -> Future[Ruling] | None:
-        hooks = [(h, command) for h, command in self._hooks if h.event == event and _hears(h, call)]
+        hooks = [
+            (hook, command)
+            for hook, command in self._hooks
+            if hook.event == event and (call is None or hook.hears(call.name))
+        ]
         if not hooks:
             return None
         told: Json = {"hook_event_name": event}
@@ -101,12 +104,6 @@ class Hooks:
                 with self._lock:
                     self._running.discard(process)
         return process.returncode
-
-
-def _hears(hook: Hook, call: Call | None) -> bool:
-    pattern = hook.matcher.removeprefix("*")
-    # Without regard to case: hooks are written for agents that call one tool `Bash` or `bash`.
-    return call is None or not pattern or bool(re.fullmatch(pattern, call.name, re.IGNORECASE))
 
 
 def _text(file: IO[bytes]) -> str:

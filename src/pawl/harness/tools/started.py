@@ -44,6 +44,7 @@ class Started:
                 for n, server in enumerate(equipment.servers)
             ]
             refuse(variables.faults())
+            self.identity = variables.digest()
             self._links = [Link(way, self._loop, variables.hide) for way in ways]
             self._gather(equipment)
         except BaseException:

@@ -36,6 +36,10 @@ class Toolbox(Protocol):
     def tools(self) -> tuple[Tool, ...]:
         """Those that the policy allows."""
 
+    @property
+    def identity(self) -> str:
+        """Of what it runs on that no pair holds: addresses, secrets and other variables."""
+
     def start(self, call: Call, seconds: float) -> Future[Result]:
         """Runs no hook, and does not ask whether the tool is marked safe.
 
@@ -56,6 +60,7 @@ class NoTools:
     """The toolbox of a harness that starts nothing."""
 
     tools: tuple[Tool, ...] = ()
+    identity = ""
 
     def start(self, call: Call, seconds: float) -> Future[Result]:
         done: Future[Result] = Future()

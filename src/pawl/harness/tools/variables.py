@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from pawl.core.digests import digest
 from pawl.core.equipment import Env
 from pawl.core.errors import InputError
 from pawl.harness.hcp.paths import normal, read_file
@@ -14,6 +15,9 @@ from pawl.harness.hcp.text import decode
 WORKSPACE = "PAWL_WORKSPACE"
 INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
 
+_QUOTED = re.compile(r"""(["'])(.*?)\1\s*(?:#.*)?""")
+_COMMENT = re.compile(r"\s#")
+
 
 class Variables:
     """A variable that is not set reads as empty, and is noted, so that all are reported at once."""
@@ -22,7 +26,7 @@ class Variables:
         """`env.files` lie in `folder`. `private` is what was taken out of the HCP file."""
         self._env, self._private = env, private
         self._missing: dict[str, None] = {}
-        self._secrets: set[str] = set()
+        self._secrets: dict[str, str] = {}
         paths = [folder / normal(name) for name in env.files]
         self._absent = [str(path) for path in paths if not os.path.lexists(path)]
         filed: dict[str, str] = {}
@@ -42,7 +46,7 @@ class Variables:
         else:
             return self._given(name)
         if name not in (WORKSPACE, *INHERITED, *self._env.set) or name in self._private:
-            self._secrets.add(found)
+            self._secrets[name] = found
         return found
 
     def expand(self, text: str) -> str:
@@ -71,9 +75,14 @@ class Variables:
 
     def hide(self, text: str) -> str:
         """For a message that quotes a process or a library."""
-        for secret in sorted(self._secrets, key=len, reverse=True):
+        for secret in sorted(self._secrets.values(), key=len, reverse=True):
             text = text.replace(secret, "***") if len(secret) >= 8 else text
         return text
+
+    def digest(self) -> str:
+        """Of the values that have been read, but for those that every process inherits."""
+        # As bytes, since a variable need not be valid text.
+        return digest({name: os.fsencode(v).hex() for name, v in sorted(self._secrets.items())})
 
     def faults(self) -> list[str]:
         faults = [f"the environment variable {name} is not set" for name in self._missing]
@@ -84,8 +93,8 @@ class Variables:
     def _given(self, name: str) -> str:
         if name not in self._values:
             self._missing[name] = None
-        self._secrets.add(found := self._values.get(name, ""))
-        return found
+        self._secrets[name] = self._values.get(name, "")
+        return self._secrets[name]
 
 
 def refuse(faults: list[str]) -> None:
@@ -100,10 +109,14 @@ def _read_env_file(path: Path) -> dict[str, str]:
     for n, line in enumerate(decode(read_file(path), str(path)).split("\n"), 1):
         if not line.strip() or line.lstrip().startswith("#"):
             continue
-        name, equals, value = (part.strip() for part in line.partition("="))
-        if not equals or not name:
+        name, equals, value = line.partition("=")
+        if not equals or not name.strip():
             mend = "Write NAME=value, or start the line with #."
             raise InputError("this line sets no variable", file=path, line=n, mend=mend)
-        quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-        values[name.removeprefix("export ").strip()] = value[1:-1] if quoted else value
+        quoted = _QUOTED.fullmatch(value.strip())
+        if not quoted and value.lstrip()[:1] in ("'", '"'):
+            mend = "Close the quote on this line. Set a value of several lines in your environment."
+            raise InputError("this value's quote does not end it", file=path, line=n, mend=mend)
+        value = quoted[2] if quoted else _COMMENT.split(value)[0].strip()
+        values[name.strip().removeprefix("export ").strip()] = value
     return values
