@@ -1,3 +1,4 @@
+import sys
 from collections import Counter
 from importlib.util import find_spec
 from itertools import pairwise
@@ -26,13 +27,17 @@ class Sums(Scenario):
         self.request = f"Say {self.number} at level {difficulty}."
 
     def score(self, answer):
-        print("scoring")
         return answer == str(self.number)
+
+    def close(self):
+        print("closing")
 """
 
 
 @pytest.fixture
-def load(tmp_path):
+def load(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+
     def made(source=SUMS, spec="env.py:Sums"):
         (tmp_path / "env.py").write_text(source)
         return load_environment(spec, tmp_path)
@@ -45,7 +50,15 @@ def test_a_task_opens_as_the_scenario_that_made_it(load, capsys):
     task = environment.task(7, 2)
     assert (task.instance.seed, task.difficulty, task.references) == (7, 2, ())
     assert environment.open(task).score(task.request.user_text().split()[1])
-    assert capsys.readouterr() == ("", "scoring\n")
+    assert capsys.readouterr() == ("", "closing\n")
+
+
+def test_a_scenario_may_state_memories_and_import_its_neighbours_late(load, tmp_path):
+    (tmp_path / "beside_sums.py").write_text("RIGHT = 0.5")
+    source = SUMS.replace("answer == str(self.number)", "__import__('beside_sums').RIGHT")
+    environment = load(source + "    memories = ['Lives in Oslo.']")
+    task = environment.task(1, 1)
+    assert task.memories == ("Lives in Oslo.",) and environment.open(task).score("") == 0.5
 
 
 def test_an_edit_changes_the_identity_and_may_not_change_the_tasks(load):
@@ -66,6 +79,7 @@ def test_an_edit_changes_the_identity_and_may_not_change_the_tasks(load):
         ("(1, 2)", "3", "difficulties", None),
         ("import random", "import random(", "does not load", 1),
         ("10**difficulty", "1 / 0", "ZeroDivisionError", 8),
+        ("    difficulties", "    memories = 'Oslo'\n    difficulties", "list of texts", None),
         ("self.request", "self.prompt", "request", None),
         ("    difficulties", "    faults = {'pay': 1}\n    difficulties", "none of its", None),
         ("    difficulties", "    tools = ['pay']\n    difficulties", "functions", None),
@@ -165,3 +179,12 @@ def test_reasoning_gym_runs_through_a_short_adapter(name):
         assert scenario.score("?") < 0.1
         sizes[task.difficulty] += len(scenario.request)
     assert sizes[1] < sizes[4]
+
+
+def test_the_environment_in_the_docs_works(load):
+    page = (EXAMPLES.parent / "docs" / "environments.md").read_text()
+    environment = load(page.split("```python")[1].split("```")[0], "env.py:Till")
+    scenario = environment.open(task := environment.task(5, 3))
+    assert not scenario.score("")
+    scenario.tools[0](int(task.request.user_text().split()[2]))
+    assert scenario.score("")

@@ -1,8 +1,9 @@
 """What the user brings to `init`, and the first tasks that it gives."""
 
 import os
+import sys
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -89,7 +90,7 @@ def _from_environment(root: Path, spec: str, given: Beginning, progress: Progres
     environment = load_environment(spec, Path(), known_as=_seen_from(root, spec))
     count = drawing.FIRST_DRAW if given.draw is None else given.draw
     sets = drawing.first_sets(environment, count, given.seed, progress)
-    with closing(environment.open(sets["practice"][0])) as scenario:
+    with redirect_stdout(sys.stderr), closing(environment.open(sets["practice"][0])) as scenario:
         acts = bool(scenario.tools)
     data = Data(checker=ENVIRONMENT, environment=_seen_from(root, spec))
     _note_outside("environment", data.environment, progress)

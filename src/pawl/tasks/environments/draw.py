@@ -1,6 +1,8 @@
 """Draws tasks from an environment, each set from seeds that no other set can have."""
 
+import sys
 from collections.abc import Iterable, Iterator
+from contextlib import redirect_stdout
 from itertools import count
 from typing import Literal
 
@@ -24,11 +26,15 @@ class Drawer:
         self._environment, self._seed = environment, seed
         first = environment.task(0, environment.difficulties[0])
         scenario = environment.open(first)
-        # With no tools and no user to answer, two scenarios with one request are one task.
+        # With no tools, memories or user to answer, two scenarios with one request are one task.
         self._is_its_request = not (
-            scenario.tools or scenario.persona or type(scenario).reply is not Scenario.reply
+            scenario.tools
+            or scenario.memories
+            or scenario.persona
+            or type(scenario).reply is not Scenario.reply
         )
-        scenario.close()
+        with redirect_stdout(sys.stderr):
+            scenario.close()
         known = [task for task in known if task.instance is not None]
         self._used = {task.instance.seed for task in known if task.instance is not None}
         self._seeds = {stream: self._stream(stream) for stream in _STREAMS}

@@ -4,7 +4,6 @@ import inspect
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from pawl.core.digests import digest
 from pawl.core.environments import Environment, Scenario
@@ -35,8 +34,9 @@ class UserEnvironment:
                 mend="Give FILE.py:NAME, where NAME is a subclass of pawl.Scenario.",
             )
         self._spec, self._file = known_as, UserFile(root / path, "environment")
-        # Its tools run in the middle of commands whose standard output is JSON.
-        self._file.names.setdefault("print", _print)
+        # Its tools run long after this, and may only then import a module that lies beside it.
+        if (folder := str(self._file.path.parent)) not in sys.path:
+            sys.path.append(folder)
         kind = self._file.get(self._name)
         if not (inspect.isclass(kind) and issubclass(kind, Scenario)):
             raise self._fault("is not a scenario", "Make it a subclass of pawl.Scenario.")
@@ -54,15 +54,16 @@ class UserEnvironment:
                 instance=Instance(environment=self._spec, seed=seed),
                 difficulty=difficulty,
                 skill=scenario.skill,
+                memories=tuple(scenario.memories),
             )
         finally:
-            scenario.close()
+            self._close(scenario)
 
     def open(self, task: Task) -> Scenario:
         assert task.instance is not None
         scenario = self._build(task.instance.seed, task.difficulty)
         if scenario.request != task.request.user_text():
-            scenario.close()
+            self._close(scenario)
             raise self._fault(
                 "gives another request than it did for the same seed",
                 "Draw all that is random from random.Random(seed). If you changed how its tasks "
@@ -82,9 +83,13 @@ class UserEnvironment:
                 mend=f"Mend it. The difficulty was {difficulty}.",
             ) from error
         if wrong := _misfit(scenario):
-            scenario.close()
+            self._close(scenario)
             raise self._fault(wrong, "Its attributes are listed in docs/environments.md.")
         return scenario
+
+    def _close(self, scenario: Scenario) -> None:
+        with self._file.running():
+            scenario.close()
 
     def _read_difficulties(self) -> Sequence[int]:
         given = self._kind.difficulties
@@ -113,13 +118,12 @@ def _misfit(scenario: Scenario) -> str:
         return "has `tools` that are not a list of functions"
     if not isinstance(scenario.turns, int) or scenario.turns < 1:
         return "has `turns` that is not a whole number from 1"
+    memories = scenario.memories
+    if not isinstance(memories, list | tuple) or not all(isinstance(m, str) for m in memories):
+        return "has `memories` that are not a list of texts"
     faults = scenario.faults
     if not isinstance(faults, dict) or not all(isinstance(n, int) for n in faults.values()):
         return "has `faults` that are not a dict from a tool's name to a number of calls"
     if unknown := faults.keys() - {getattr(tool, "__name__", "") for tool in scenario.tools}:
         return f"has a fault for {min(map(str, unknown))!r}, which is none of its tools"
     return ""
-
-
-def _print(*values: object, **options: Any) -> None:
-    print(*values, **{"file": sys.stderr, **options})
