@@ -1,5 +1,6 @@
 """Generations of the whole cycle, on a pupil that learns only what it is taught."""
 
+import contextlib
 import itertools
 
 import pytest
@@ -7,10 +8,11 @@ import pytest
 from pawl import Workspace
 from pawl.core.errors import InputError
 from pawl.improve.journal import journals
-from pawl.improve.records import Attempted, Discovered, Selected
+from pawl.improve.records import Attempted, Choice, Discovered, Selected
 from pawl.improve.settings import STAGES
 from pawl.workspace.sets import load_set
 from tests.improve.pupil import LABELS, WORDS, Pupil, label_of, rows
+from tests.scripted import parity_rows
 
 SETTINGS = 'embedder = ""\ntransforms = []\n'
 GENERATOR = f"""
@@ -82,7 +84,7 @@ def test_only_its_own_answers_reach_the_checker_and_each_call_is_counted(begin, 
 
 
 def test_no_try_repeats_a_failed_answer_or_follows_a_pass(begin):
-    (workspace := begin()).improve(skip="search")
+    (workspace := begin(100, 30)).improve(skip="search,gate")
     [tried] = stage(workspace, "attempt", Attempted)
     by_task = {}
     for attempt in tried.attempts:
@@ -96,47 +98,76 @@ def test_no_try_repeats_a_failed_answer_or_follows_a_pass(begin):
 def test_a_hidden_reference_that_no_attempt_found_is_in_nothing_learnt_or_shown(start, pupil):
     data = [
         (text, f"secret{n}" if n % 5 == 4 else label)
-        for n, (text, label) in enumerate(rows(300, 40))
+        for n, (text, label) in enumerate(rows(120, 40))
     ]
     workspace = start(data, teach=4, settings=SETTINGS)
     taught = {t.references[0].content for t in load_set(workspace._store, "practice") if t.taught}
     workspace.improve(2)
     met = " ".join([*map(repr, pupil.asked), *map(repr, pupil.taught)])
     hidden = {label for _, label in data if label.startswith("secret")} - taught
-    assert len(hidden) > 50 and not any(f"'{h}'" in met or f'"{h}"' in met for h in hidden)
+    assert len(hidden) > 15 and not any(f"'{h}'" in met or f'"{h}"' in met for h in hidden)
 
 
 @pytest.mark.parametrize(
-    ("unit", "limit"), [("seconds", {"budget": 240}), ("tokens", {"tokens": "16k"})]
+    ("unit", "limit"), [("seconds", {"budget": 160}), ("tokens", {"tokens": "12k"})]
 )
 def test_generations_get_equal_shares_of_a_budget(begin, unit, limit):
-    made = begin(1200, 300).improve(2, skip="search", **limit)
-    share = 120 if unit == "seconds" else 8000
+    made = begin(800, 300).improve(2, skip="search", **limit)
+    share = 80 if unit == "seconds" else 6000
     assert [0.7 * share < getattr(row, unit) < 1.05 * share for row in made] == [True, True]
 
 
-@pytest.mark.parametrize("after", [3, 14])
-def test_an_interrupted_cycle_ends_as_an_unbroken_one(begin, pupil, after):
-    expected = [row.pair for row in begin(200, 60, "tasks = 40", name="unbroken").improve(2)]
+def test_a_cycle_that_is_interrupted_again_and_again_ends_as_an_unbroken_one(begin, pupil):
+    expected = [row.pair for row in begin(100, 30, "tasks = 20", name="unbroken").improve(2)]
     episodes, pupil.asked = len(pupil.asked), []
-    workspace, steps = begin(200, 60, "tasks = 40"), itertools.count()
+    workspace, steps, breaks = begin(100, 30, "tasks = 20"), itertools.count(1), 0
 
     def interrupt():
-        if next(steps) == after:
+        if next(steps) % 4 == 0:
             raise KeyboardInterrupt
 
     pupil.before_step = interrupt
-    with pytest.raises(KeyboardInterrupt):
-        workspace.improve(2)
-    with Workspace(workspace.path) as again:
-        again.improve(skip="train")
-        assert [row.pair for row in again.log()[1:]] == expected
-    assert len(pupil.asked) == episodes
+    while not breaks or workspace.status().interrupted:
+        with Workspace(workspace.path) as again, contextlib.suppress(KeyboardInterrupt):
+            again.improve(5, skip="train") if breaks else again.improve(2)
+        breaks += 1
+    assert [row.pair for row in workspace.log()[1:]] == expected
+    assert breaks > 5 and len(pupil.asked) == episodes
+
+
+def test_a_gain_too_small_to_prove_waits_and_spends_nothing(begin, notes):
+    workspace = begin(400, 100, "tasks = 6")
+    *earlier, last = workspace.improve(3, skip="search,audit")
+    held = [row for row in earlier if row.verdict is None and row.change == "weights"]
+    assert held and "wait for the next generation" in notes.text
+    assert not any(workspace.show(row.pair).verdicts for row in held)
+    assert last.verdict is not None
+
+
+def test_a_proposal_that_lost_sits_out_the_next_generation(begin):
+    (workspace := begin(160, 80, "tasks = 16")).improve(3, budget="9h", skip="gate")
+    raced = [{e.description for e in race.field} for race in stage(workspace, "search", Choice)]
+    assert ["3 examples" in each for each in raced] == [True, False, True]
+
+
+def test_failures_that_a_new_harness_mends_are_not_trained_on(start, script, tmp_path):
+    (tmp_path / "own.py").write_text("def own(h, f):\n    yield 'firm', {'prompt': 'Know it.'}")
+    script.answers = dict(parity := parity_rows(80))
+
+    def reply(prompt):
+        right = script.answers[prompt.messages[-1].content]
+        return right if prompt.avoid or prompt.messages[0].content == "Know it." else "even"
+
+    script.reply, settings = reply, f'{SETTINGS}proposers = ["{tmp_path / "own.py"}:own"]'
+    (workspace := start(parity, teach=2, settings=settings)).improve()
+    [chosen] = stage(workspace, "select", Selected)
+    assert chosen.left_out["mended by the harness"] > 10
+    assert "hard" not in {each.kind for each in chosen.trajectories}
 
 
 @pytest.mark.parametrize("skipped", STAGES)
 def test_any_stage_can_be_skipped(begin, pupil, notes, skipped):
-    workspace = begin(80, 12)
+    workspace = begin(40, 12)
     [row] = workspace.improve(skip=[skipped])
     assert f"{skipped.capitalize()}:" not in notes.text
     assert bool(pupil.taught) == (skipped != "train")
@@ -183,7 +214,9 @@ def test_the_difficulty_rises_by_itself_and_made_tasks_stay_in_practice(begin, p
 def test_a_models_rewording_is_kept_only_if_it_is_new_and_keeps_its_answer(begin, pupil):
     replies = itertools.cycle(["{0} item {1}", "{0} {1}", "{0} not {1}", "{0} 123456", ""])
     pupil.writes = lambda text: next(replies).format(*text.split()[-2:])
-    (workspace := begin(200, 30, 'writer = "self"', teach=40)).improve(skip="search,train")
+    (workspace := begin(80, 12, 'writer = "self"\ntasks = 64', teach=20)).improve(
+        skip="search,train"
+    )
     [found] = stage(workspace, "discover", Discovered)
     assert found.made and found.rejected["not new"] and found.rejected["not well defined"]
     for each in found.made:

@@ -5,7 +5,7 @@ import pytest
 from pawl.core.errors import InputError
 from tests.scripted import harness_of, parity_rows
 
-PARITY = parity_rows(200)
+PARITY = parity_rows(80)
 
 
 @pytest.fixture

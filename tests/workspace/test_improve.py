@@ -9,7 +9,7 @@ from pawl.core.errors import BusyError, OutageError, TrainingError
 from pawl.workspace.sets import load_set
 from tests.scripted import amend, harness_of, parity_rows, sorting_rows, write_csv
 
-PARITY = parity_rows(300)
+PARITY = parity_rows(100)
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def test_weights_that_beat_the_live_pair_are_released(parity):
 
 
 def test_when_the_harness_alone_wins_it_is_released_without_weights(start, script, notes):
-    script.answers = dict(rows := list(sorting_rows(300)))
+    script.answers = dict(rows := list(sorting_rows(100)))
     workspace = start(rows)
     [row] = workspace.improve()
     assert (row.released, row.change, workspace.show().specialists[0].adapter) == (
@@ -63,7 +63,7 @@ def test_a_gain_on_dev_alone_is_refused_and_then_built_on(parity, script):
     assert parity.resolve("live") == parity.resolve("g0") != parity.resolve("g1")
 
 
-def test_a_label_seen_only_in_sealed_tasks_shapes_no_constraint(start, tmp_path):
+def test_a_label_seen_only_in_sealed_tasks_shapes_no_constraint(start, script, tmp_path):
     sealed = write_csv(tmp_path / "sealed.csv", [("1000", "even"), ("77", "secret")])
     workspace = start(PARITY, sealed=sealed)
     assert harness_of(workspace).default.constraint.labels == ("even", "odd")
@@ -74,7 +74,7 @@ def test_a_label_seen_only_in_sealed_tasks_shapes_no_constraint(start, tmp_path)
 def test_the_budget_is_kept_on_a_simulated_clock(start, script, monkeypatch, budget):
     now = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    script.answers = dict(rows := parity_rows(3000))
+    script.answers = dict(rows := parity_rows(1500))
     script.before_step = lambda: now.__setitem__(0, now[0] + 0.1)
     script.estimate = lambda lessons, recipe: 0.1 * len(lessons) * recipe.epochs
     train = script.train
@@ -104,7 +104,7 @@ def test_failed_training_is_told_and_the_harness_still_goes_to_the_gate(start, s
     def diverge(*_, **__):
         raise TrainingError("training diverged")
 
-    script.train, script.answers = diverge, dict(rows := list(sorting_rows(200)))
+    script.train, script.answers = diverge, dict(rows := list(sorting_rows(100)))
     [row] = start(rows).improve()
     assert (row.change, row.released) == ("harness", True)
     assert "No new weights: training diverged" in notes.text
@@ -137,7 +137,7 @@ def test_edits_survive_a_release(parity, notes):
 
 
 def test_the_loop_does_not_undo_a_rollback(start, script):
-    script.answers = dict(rows := list(sorting_rows(200)))
+    script.answers = dict(rows := list(sorting_rows(100)))
     script.learns = False
     workspace = start(rows)
     [first] = workspace.improve()

@@ -34,7 +34,9 @@ def attempt(
     allowance: Allowance,
     seed: int,
 ) -> Attempted:
-    practice, deadline, attempts = lab.practice, allowance.share(budget.ATTEMPT), list[Attempt]()
+    practice, attempts = lab.practice, list[Attempt]()
+    latest = allowance.until(budget.DISCOVER + budget.ATTEMPT)
+    deadline = latest.within(budget.ATTEMPT * allowance.total)
     if practice.unchecked:
         trust = journal.once("trust", Trust, lambda: lab.signals.trust(pair, seed))
         tasks = random.Random(seed).sample(practice.unchecked, len(practice.unchecked))

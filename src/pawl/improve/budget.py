@@ -70,6 +70,12 @@ class Allowance:
     def share(self, share: float) -> Deadline:
         return self.deadline.within(share * self.total)
 
+    def until(self, share: float) -> Deadline:
+        """When this share of the whole is spent. A resumed run does not renew it."""
+        if self.total == UNLIMITED:
+            return self.deadline
+        return Deadline(self.deadline.meter, self.deadline.at - (1 - share) * self.total)
+
     def cost(self, measured: Measured) -> float:
         """Of one task."""
         return measured.seconds if self.unit == "seconds" else measured.tokens

@@ -70,7 +70,8 @@ class Experience:
     def add_made(self, made: Iterable[Made]) -> None:
         new = {each.task.id: each for each in made}
         self.practice.adopt(each.task for each in new.values())
-        self.made = new | self.made
+        for name, each in new.items():
+            self.made.setdefault(name, each.model_copy(update={"task": self.practice.tasks[name]}))
 
     def add_attempts(self, attempted: Attempted, generation: int) -> None:
         if attempted.checker != self.practice.checker:

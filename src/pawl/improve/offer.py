@@ -39,10 +39,12 @@ class Offer:
         self, fitted: Choice, alone: Measured, trained: str | None, *, last: bool
     ) -> Candidates:
         """`alone`: the best harness with the live weights. `last`: no generation follows."""
-        best, held_back = self._best(fitted, trained), ""
+        best, held_back, live = self._best(fitted, trained), "", self.timed(self.live)
+        if fmean(gains(live, alone)) <= 0 and not self._is_rewarded(alone, live):
+            alone = live  # It won its race by being cheaper, which this contract does not release.
         offered = self.lab.adapter(best.pair) != self.lab.adapter(self.live)
         cost = self.gate_cost({m.pair: m.seconds for m in ([alone, best] if offered else [alone])})
-        if offered and not (self.allowance.sealed.rewards_cheaper and is_cheaper(best, alone)):
+        if offered and not self._is_rewarded(best, alone):
             differences = self._compared(alone, best, self.allowance.for_gate(cost))
             offered = fmean(differences) > 0
             if offered and not last:
@@ -62,10 +64,12 @@ class Offer:
             return winner
         new = (e.measured for e in fitted.field if self.lab.adapter(e.measured.pair) == adapter)
         for each in sorted(new, key=lambda measured: measured.pair != trained):
-            rewarded = self.allowance.sealed.rewards_cheaper and is_cheaper(each, winner)
-            if not is_behind(each, winner, BEHIND if rewarded else EQUAL):
+            if not is_behind(each, winner, BEHIND if self._is_rewarded(each, winner) else EQUAL):
                 return each
         return winner
+
+    def _is_rewarded(self, one: Measured, other: Measured) -> bool:
+        return self.allowance.sealed.rewards_cheaper and is_cheaper(one, other)
 
     def _compared(self, before: Measured, after: Measured, reserve: float) -> list[float]:
         """On as much of dev as the gate's reserve leaves room for. A race may have ended early."""

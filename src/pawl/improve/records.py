@@ -1,6 +1,6 @@
 """What each stage of a generation leaves in the journal. A release is traced through these.
 
-Tasks are named by `Task.id`, and episodes by their digest. A hidden reference stands in none.
+Tasks are named by `Task.id`, and episodes by their digest.
 """
 
 from typing import Literal

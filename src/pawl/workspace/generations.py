@@ -129,13 +129,8 @@ class Run:
             self.journal.recall("select", Selected),
         )
         if training and training.result and selected:
-            made = [
-                experience.made[t.task].task
-                for t in selected.trajectories
-                if t.task in experience.made
-            ]
-            rows = [self.lab.practice.tasks[task.id] for task in made]
-            tasks = store.put_tasks(rows)
+            made = (experience.made.get(each.task) for each in selected.trajectories)
+            tasks = store.put_tasks(each.task for each in made if each)
             learnt = {"adapter": training.result.adapter, "start": training.start, "tasks": tasks}
             if all(entry.body != learnt for entry in store.ledger.entries("learnt")):
                 store.ledger.append("learnt", learnt, blobs=[tasks])

@@ -32,6 +32,8 @@ def tell_outcome(
     if not verdicts:
         if not offer.held_back:
             note("Nothing new did better than the live pair on dev, so nothing went to the gate.")
+        if offer.best != live and not offer.held_back:
+            note(f"`pawl release {short(offer.best)}` has the gate judge its best pair anyway.")
     elif (last := verdicts[-1]).pair != live:
         waits = f" `pawl approve {short(last.pair)}` releases it." * releases.is_earned(last)
         note(f"Not released. The live pair stays.{waits}")

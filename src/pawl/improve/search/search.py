@@ -77,8 +77,11 @@ class Searcher:
     ) -> dict[str, str]:
         book, found = self._casebook(base, deadline, audited), dict[str, str]()
         limited = self.allowance.total != budget.UNLIMITED
-        for description, proposal in (p for proposer in proposers for p in proposer(book)):
-            if limited and self.experience.is_resting(description, self.generation):
+        offered = ((proposer, each) for proposer in proposers for each in proposer(book))
+        for proposer, (description, proposal) in offered:
+            # A user's proposer may give something new under an old description.
+            may_rest = limited and proposer not in self.lab.proposers
+            if may_rest and self.experience.is_resting(description, self.generation):
                 continue
             if (
                 description != but
