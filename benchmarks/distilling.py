@@ -18,6 +18,8 @@ from pawl.tasks.reading.read import read_tasks
 from pawl.tasks.reading.tools import read_tools
 
 SHOWN = 3
+GENERATIONS = 3
+"""At most. It stops at the first release."""
 COST = "[cost]\ncheaper_by = 0.5\nno_worse_than = 0.05"
 SETTINGS = '\nembedder = ""\nmethod = "distil"\nepochs = 2\n'
 
@@ -64,12 +66,12 @@ def main() -> None:
     if not given.work.exists():
         prepare(given.data, given.work, given.rows, given.seed, given.unchecked)
     with Workspace(given.work / "pawl", progress=progress) as workspace:
-        if len(workspace.log()) == 1:
+        while len(rows := workspace.log()[1:]) < GENERATIONS and not any(r.released for r in rows):
             workspace.improve(skip="discover,search")
-        row = workspace.log()[1]
-        shown = workspace.show(row.trained or row.pair)
-        result = {"rows": given.rows, "seed": given.seed, "generation": row.model_dump()}
-        result["verdicts"] = [verdict.to_json() for verdict in shown.verdicts]
+        result = {"rows": given.rows, "seed": given.seed, "generations": []}
+        for row in rows:
+            verdicts = [v.to_json() for v in workspace.show(row.trained or row.pair).verdicts]
+            result["generations"].append(row.model_dump() | {"verdicts": verdicts})
         name = "distilling-unchecked" if given.unchecked else "distilling"
         save(name, result)
         if given.gaps:

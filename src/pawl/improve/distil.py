@@ -6,6 +6,7 @@ from collections import Counter
 
 from pawl.core.harness import Examples, Specialist
 from pawl.core.policies import Skills
+from pawl.improve.attempt import Attempter
 from pawl.improve.budget import Deadline
 from pawl.improve.experience import Experience
 from pawl.improve.lab import Lab
@@ -15,7 +16,6 @@ from pawl.improve.signals.tallies import is_whole
 TEACHER = "teacher"
 """In place of a signal: no check has passed the answer, and it is learnt as the teacher's."""
 
-_AT_ONCE = 32
 # With this many answers that call a tool, the weights can hold what its listing says.
 _CALLS_OF_A_TOOL = 8
 _LONGEST_PROMPT = 80
@@ -24,21 +24,24 @@ _PLAIN_PROMPT = "Answer."
 
 
 def teach(lab: Lab, teacher: str, deadline: Deadline, checks: Deadline, seed: int) -> Attempted:
-    """The teacher's answers as it would serve them, where no reference says better.
+    """The teacher's answers, where no reference says better.
 
-    An answer that the checker gives nothing for is left out, so the student can pass its teacher.
+    One that fails is tried again. Merely to leave it out would skew the lessons towards the answers
+    that the teacher favours, and the student would give those to everything.
     """
-    practice, attempts = lab.practice, list[Attempt]()
+    practice = lab.practice
     tasks = [t for t in practice.given.values() if not t.references] + practice.unchecked
     tasks = random.Random(seed).sample(tasks, min(len(tasks), lab.settings.tasks))
+    attempts = list(Attempter(lab, teacher, deadline, checks, seed).run(tasks, patient=True))
     unchecked = {task.id for task in practice.unchecked}
-    while (some := tasks[len(attempts) :][: int(min(_AT_ONCE, checks.left))]) and deadline.left:
-        doing = f"Asking the long harness ({len(attempts):,} tasks done)"
-        for attempt in practice.attempt(teacher, some, doing):
-            score = 1.0 if attempt.task in unchecked else attempt.score
-            if score and not attempt.passed and is_whole(attempt.episode):
-                attempt = Attempt(episode=attempt.episode, score=score, passed=True, signal=TEACHER)
-            attempts.append(attempt)
+    settled = {attempt.task for attempt in attempts if attempt.passed}
+    for place, first in enumerate(attempts):
+        score = 1.0 if first.task in unchecked else first.score
+        if score and first.task not in settled and is_whole(first.episode):
+            attempts[place] = Attempt(
+                episode=first.episode, score=score, passed=True, signal=TEACHER
+            )
+            settled.add(first.task)
     return Attempted(attempts=tuple(attempts), checker=practice.checker)
 
 
