@@ -12,8 +12,9 @@ from pawl.core.errors import InputError
 from pawl.core.harness import Sampling, Specialist
 from pawl.core.messages import Call, Request, Tool, assistant, user
 from pawl.core.tasks import Task
-from pawl.improve import distil, grpo
+from pawl.improve import distil
 from pawl.improve.journal import journals
+from pawl.improve.rounds import rounds
 from pawl.workspace.sets import load_set
 from tests.scripted import amend, harness_of, parity_rows
 
@@ -63,7 +64,7 @@ def test_grpo_alone_teaches_a_tiny_model_and_a_resumed_run_repeats_no_round(
 
     assert "GRPO, round 3" in seen and "GRPO, round 2" not in seen
     assert row.released
-    done = list(grpo.rounds(journals(workspace._store)[0]))
+    done = list(rounds(journals(workspace._store)[0]))
     assert sum(each.tasks for each in done) == 104
     for before, after in itertools.pairwise(done):
         assert {attempt.episode.pair for attempt in after.attempts} == {before.pair}

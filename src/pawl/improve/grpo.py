@@ -3,13 +3,12 @@
 import itertools
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from pawl.core.errors import TrainingError
 from pawl.core.executors import Lesson, Trained
-from pawl.core.record import Record
 from pawl.core.tasks import UNCHECKED, Task
 from pawl.improve.advantages import Try, weighed
 from pawl.improve.audit.audit import audit
@@ -17,7 +16,9 @@ from pawl.improve.budget import Deadline
 from pawl.improve.experience import Experience
 from pawl.improve.journal import Journal
 from pawl.improve.lab import Lab
-from pawl.improve.records import Attempt, Flag, Training
+from pawl.improve.records import Attempt, Discovered, Flag, Training
+from pawl.improve.rounds import Round, rounds
+from pawl.improve.settings import Stage
 from pawl.improve.signals.self_checks import Trust
 from pawl.improve.tries import draw_tries
 
@@ -31,28 +32,6 @@ _GENTLER = 0.5
 _PATIENCE = 96
 
 
-class Round(Record):
-    """Stage `round N`."""
-
-    attempts: tuple[Attempt, ...]
-    flags: tuple[Flag, ...] = ()
-    tasks: int
-    telling: int
-    """The tasks whose tries did not all score alike."""
-    cost: float
-    """In the budget's unit."""
-    pair: str
-    """The pair that it ended on."""
-    result: Trained | None = None
-
-
-def rounds(journal: Journal) -> Iterator[Round]:
-    for number in itertools.count(1):
-        if (found := journal.recall(f"round {number}", Round)) is None:
-            return
-        yield found
-
-
 @dataclass(frozen=True)
 class Grpo:
     lab: Lab
@@ -61,9 +40,12 @@ class Grpo:
     deadline: Deadline
     checks: Deadline
     seed: int
+    skipped: Collection[Stage] = ()
 
     def train(self, pair: str) -> Training:
         lab, start = self.lab, self.lab.adapter(pair)
+        if "attempt" in self.skipped:
+            return Training(skipped="GRPO learns from attempts alone, and they were skipped.")
         if lab.settings.tries < 2:
             return Training(skipped="GRPO compares tries, and `tries` under [improve] is 1.")
         # A shortlist that is one label long leaves nothing to explore.
@@ -72,9 +54,8 @@ class Grpo:
         pair = lab.vary(pair, own.model_copy(update={"constraint": open_ended}))
         signal = ""
         if lab.practice.unchecked:
-            signal = self.journal.once(
-                "trust", Trust, partial(lab.signals.trust, pair, self.seed)
-            ).signal
+            measure = partial(lab.signals.trust, pair, self.seed, self.checks.left)
+            signal = self.journal.once("trust", Trust, measure).signal
         queue, done = self._queue(signal), list(rounds(self.journal))
         try:
             while count := self._next_size(done, len(queue)):
@@ -97,13 +78,15 @@ class Grpo:
         return Training(result=result, pair=done[-1].pair, start=start, method="grpo")
 
     def _queue(self, signal: str) -> list[Task]:
-        """A small set is gone through several times."""
+        """What was discovered comes first. A small set is gone through several times."""
         lab, chance = self.lab, random.Random(self.seed)
-        known = (lab.practice.tasks[task.id] for task in self.experience.known())
-        tasks = [task for task in known if not self.experience.is_flagged(task.id)]
-        tasks += lab.practice.unchecked if signal else []
+        discovered = self.journal.recall("discover", Discovered) or Discovered()
+        first = set(discovered.queue)
+        tasks = self.experience.known() + (lab.practice.unchecked if signal else [])
         passes = math.ceil(lab.settings.recipe(len(tasks), self.seed).epochs)
-        queue = [task for _ in range(passes) for task in chance.sample(tasks, len(tasks))]
+        orders = [chance.sample(tasks, len(tasks)) for _ in range(passes)]
+        orders[0].sort(key=lambda task: task.id not in first and task.checker != UNCHECKED)
+        queue = [task for order in orders for task in order]
         return queue[: lab.settings.tasks]
 
     def _next_size(self, done: Sequence[Round], queued: int) -> int:
@@ -127,10 +110,12 @@ class Grpo:
             lab.practice.attempt, lab.pairs, pair, checked, lab.settings.tries, seed, doing
         )
         attempts = [attempt for group in groups for attempt in group]
-        # With no time for experiments, the audit still flags the successes that must not pay.
-        no_time = self.deadline.within(0)
-        flags = audit(lab, self.experience, pair, attempts, no_time, self.checks).flags
-        self.experience.add_flags(flags)
+        flags: tuple[Flag, ...] = ()
+        if "audit" not in self.skipped:
+            # With no time for experiments, the audit still flags the successes that must not pay.
+            no_time = self.deadline.within(0)
+            flags = audit(lab, self.experience, pair, attempts, no_time, self.checks).flags
+            self.experience.add_flags(flags)
         if unchecked := [task for task in tasks.values() if task.checker == UNCHECKED]:
             attempts += lab.signals.attempt(pair, unchecked, signal, seed)
         by_task = itertools.groupby(attempts, lambda attempt: attempt.task)
@@ -141,6 +126,7 @@ class Grpo:
             pair = lab.vary(pair, lab.specialist(pair), result.adapter)
         return Round(
             attempts=tuple(attempts),
+            checker=lab.practice.checker,
             flags=flags,
             tasks=len(queued),
             telling=sum(map(bool, taught)),

@@ -36,7 +36,7 @@ class Gap(Record):
         return self.low > 0
 
     def __str__(self) -> str:
-        if self.accepted_accuracy is None:
+        if self.accepted_accuracy is None and self.tasks >= FEWEST_TASKS:
             return f"it accepts none of {self.answers:,} answers"
         if self.tasks < FEWEST_TASKS:
             return (

@@ -1,5 +1,6 @@
 """A signal rewards training only where the contract trusts it, and while its gap is above zero."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -52,8 +53,11 @@ class SelfChecks:
             found.append(measure(signal, observed))
         return found
 
-    def trust(self, pair: str, seed: int) -> Trust:
-        """Measured for each pair anew: training on a signal wears its gap down."""
+    def trust(self, pair: str, seed: int, checks: float = math.inf) -> Trust:
+        """Measured for each pair anew: training on a signal wears its gap down.
+
+        It takes at most half of `checks`, the calls of the checker that are left.
+        """
         note = self.trial.progress.note
         if not self.allowed:
             note(
@@ -61,7 +65,8 @@ class SelfChecks:
                 "`pawl gap` shows which would help."
             )
             return Trust()
-        tasks = sorted(self.checked(), key=lambda task: digest([seed, task.id]))[:TASKS]
+        count = int(min(TASKS, checks / 2 / TRIES))
+        tasks = sorted(self.checked(), key=lambda task: digest([seed, task.id]))[:count]
         gaps = self.gaps(pair, tasks, self.allowed, TRIES, seed)
         best = max(gaps, key=lambda gap: gap.low)
         for gap in gaps:
