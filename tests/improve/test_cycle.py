@@ -2,6 +2,8 @@
 
 import contextlib
 import itertools
+import json
+import re
 
 import pytest
 
@@ -105,7 +107,7 @@ def test_a_hidden_reference_that_no_attempt_found_is_in_nothing_learnt_or_shown(
     workspace.improve(2)
     met = " ".join([*map(repr, pupil.asked), *map(repr, pupil.taught)])
     hidden = {label for _, label in data if label.startswith("secret")} - taught
-    assert len(hidden) > 15 and not any(f"'{h}'" in met or f'"{h}"' in met for h in hidden)
+    assert len(hidden) > 15 and not hidden & set(re.findall(r"secret\d+", met))
 
 
 @pytest.mark.parametrize(
@@ -117,8 +119,12 @@ def test_generations_get_equal_shares_of_a_budget(begin, unit, limit):
     assert [0.7 * share < getattr(row, unit) < 1.05 * share for row in made] == [True, True]
 
 
-def test_a_cycle_that_is_interrupted_again_and_again_ends_as_an_unbroken_one(begin, pupil):
-    expected = [row.pair for row in begin(100, 30, "tasks = 20", name="unbroken").improve(2)]
+@pytest.mark.parametrize("limit", [{}, {"tokens": 6000}, {"checks": 160}])
+def test_a_cycle_that_is_interrupted_again_and_again_ends_as_an_unbroken_one(begin, pupil, limit):
+    def summary(made):
+        return [(row.pair, row.tokens, row.checks) for row in made]
+
+    expected = summary(begin(100, 30, "tasks = 20", name="unbroken").improve(2, **limit))
     episodes, pupil.asked = len(pupil.asked), []
     workspace, steps, breaks = begin(100, 30, "tasks = 20"), itertools.count(1), 0
 
@@ -129,10 +135,10 @@ def test_a_cycle_that_is_interrupted_again_and_again_ends_as_an_unbroken_one(beg
     pupil.before_step = interrupt
     while not breaks or workspace.status().interrupted:
         with Workspace(workspace.path) as again, contextlib.suppress(KeyboardInterrupt):
-            again.improve(5, skip="train") if breaks else again.improve(2)
+            again.improve(5, skip="train") if breaks else again.improve(2, **limit)
         breaks += 1
-    assert [row.pair for row in workspace.log()[1:]] == expected
-    assert breaks > 5 and len(pupil.asked) == episodes
+    assert summary(workspace.log()[1:]) == expected
+    assert breaks > 3 and len(pupil.asked) == episodes
 
 
 def test_a_gain_too_small_to_prove_waits_and_spends_nothing(begin, notes):
@@ -159,10 +165,68 @@ def test_failures_that_a_new_harness_mends_are_not_trained_on(start, script, tmp
         return right if prompt.avoid or prompt.messages[0].content == "Know it." else "even"
 
     script.reply, settings = reply, f'{SETTINGS}proposers = ["{tmp_path / "own.py"}:own"]'
-    (workspace := start(parity, teach=2, settings=settings)).improve()
-    [chosen] = stage(workspace, "select", Selected)
-    assert chosen.left_out["mended by the harness"] > 10
-    assert "hard" not in {each.kind for each in chosen.trajectories}
+    (workspace := start(parity, teach=2, settings=settings)).improve(2)
+    first, second = stage(workspace, "select", Selected)
+    assert first.left_out["mended by the harness"] > 10
+    assert "hard" not in {each.kind for each in first.trajectories + second.trajectories}
+
+
+def test_real_references_go_before_made_tasks_when_not_all_fit(start, script, tmp_path):
+    rows = [{"input": f"I am name{n}", "target": f'{{"name": "name{n}"}}'} for n in range(200)]
+    data = tmp_path / "names.jsonl"
+    data.write_text(
+        "".join(
+            json.dumps(row | {"input": row["input"] + f" of {n}"}) + "\n"
+            for n, row in enumerate(rows)
+        )
+    )
+    script.reply = lambda prompt: "{}"
+    (workspace := start(data)).improve(tokens=1500, skip="search,gate")
+    [found], [chosen] = (
+        stage(workspace, "discover", Discovered),
+        stage(workspace, "select", Selected),
+    )
+    assert found.made and {each.kind for each in chosen.trajectories} == {"taught"}
+
+
+def test_with_nothing_to_train_the_search_gets_the_budget(begin):
+    trained, searched = (begin(100, 30, name=skip) for skip in ("audit", "train"))
+    for workspace in (trained, searched):
+        workspace.improve(tokens=9000, skip=[workspace.path.name, "gate"])
+    assert (
+        stage(trained, "search", Choice)[0].untried
+        > stage(searched, "search", Choice)[0].untried
+        == 0
+    )
+
+
+def test_graded_scores_end_the_tries_and_name_the_settings_that_use_them(start, script, notes):
+    script.reply = lambda prompt: f"it is number {prompt.messages[-1].content}"
+    workspace = start(
+        [(str(n), f"it is the number {n}") for n in range(200)], teach=0, checker="similarity"
+    )
+    workspace.improve(skip="search,gate")
+    assert len(stage(workspace, "attempt", Attempted)[0].attempts) < 32
+    assert "lower pass_mark" in notes.text
+
+
+@pytest.mark.parametrize("method", ["passing", "grpo"])
+def test_the_gate_is_told_every_made_task_that_was_trained_on(start, script, tmp_path, method):
+    (tmp_path / "make.py").write_text(
+        "def make(seed, d):\n    return {'input': f'made {seed}', 'target': 'odd'}"
+    )
+    script.reply, advance = lambda prompt: ["even", "odd"][prompt.seed % 2], script.advance
+    script.advance = lambda: [
+        (n, step.model_copy(update={"token_ids": (1,)})) for n, step in advance()
+    ]
+    settings = (
+        f'{SETTINGS}tasks = 24\nmethod = "{method}"\ngenerator = "{tmp_path / "make.py"}:make"'
+    )
+    (workspace := start(parity_rows(30), settings=settings)).improve(skip="search,gate")
+    [learnt] = workspace._store.ledger.entries("learnt")
+    told = {task.request.user_text() for task in workspace._store.get_tasks(learnt.body["tasks"])}
+    taught = {each.prompt.messages[-1].content for lessons in script.taught for each in lessons}
+    assert set() < {text for text in taught if "made" in text} <= told
 
 
 @pytest.mark.parametrize("skipped", STAGES)

@@ -77,11 +77,11 @@ def test_a_value_with_no_single_place_is_never_changed(said, arguments):
     assert locate([Call(name="tool", arguments=arguments)], said) == []
 
 
-def test_a_distractor_leaves_the_answer_and_is_never_put_in_free_text():
+def test_a_distractor_leaves_the_answer_and_is_never_put_before_a_label():
     made = varied([trip("Oslo", 2)], "distractor")
     assert set(map(repr, made.values())) == {repr(trip("Oslo", 2).references[0])}
     assert all("Book 2 seats to Oslo." in said and len(said) > 30 for said in made)
-    assert not varied([task("Say hello", answer="Hello")], "distractor", Constraint())
+    assert not varied([task("Say hello", answer="Hello")], "distractor", Constraint(kind="labels"))
 
 
 def test_requests_are_joined_only_where_the_harness_allows_two_calls():
@@ -105,10 +105,11 @@ def test_filters_turn_away_repeats_crowds_and_families_that_meet_dev():
         made("dim lamp", "joined"),
         made("dim lamp 2", "joined"),
     ]
-    rejected = Counter()
-    kept = filters.keep(offered, [task("open door")], [task("dim the lamp").request], rejected)
-    assert kept == offered[1:9]
-    assert rejected == {
+    dev = [task("dim the lamp").request]
+    kept = filters.keep(offered, [task("open door")], dev, Counter())
+    assert kept.made == offered[1:9]
+    assert not filters.keep(offered, [], dev, Counter({"values 0": 1})).made
+    assert kept.rejected == {
         "not new": 3,
         "too like the others": 2,
         "likely to repeat a held-out task": 1,

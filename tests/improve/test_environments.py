@@ -15,6 +15,7 @@ class Door(Scenario):
 
     def __init__(self, seed, difficulty):
         self.request, self.tools, self.done = f"Open door {seed}.", [self.unlock, self.push], []
+        self.request += " It is open already." * (seed % 3 == 0)
 
     def unlock(self) -> str:
         """Unlocks the door."""
@@ -27,7 +28,7 @@ class Door(Scenario):
         return "Pushed."
 
     def score(self, answer):
-        return self.done == ["unlock", "push"]
+        return self.done == ([] if "open already" in self.request else ["unlock", "push"])
 '''
 
 
@@ -37,7 +38,7 @@ def test_episodes_found_by_sampling_give_a_runbook_and_a_lesson_for_each_step(
     def reply(prompt):
         steps = sum(message.role == "assistant" for message in prompt.messages)
         lucky = prompt.sampling.temperature and random.Random(prompt.seed).random() < 0.8
-        if steps < 2 and (prompt.adapter or lucky):
+        if steps < 2 and (prompt.adapter or lucky) and "already" not in repr(prompt.messages):
             name, in_json = ["unlock", "push"][steps], '{"name"' in prompt.messages[0].content
             return json.dumps({"name": name, "arguments": {}}) if in_json else name
         return "Done."
@@ -55,4 +56,5 @@ def test_episodes_found_by_sampling_give_a_runbook_and_a_lesson_for_each_step(
     assert (row.released, row.change, row.difficulty) == (True, "weights", 1)
     assert {"a runbook drawn from successes", "skills drawn from failures"} <= raced
     assert made and all(each.task.instance.seed % 4 == 0 for each in made)
+    assert all("unlock" in lesson.prompt.messages[0].content for lesson in script.taught[0])
     assert [lesson.reply for lesson in script.taught[0][:3]] == ["unlock", "push", "Done."]

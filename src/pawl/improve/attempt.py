@@ -4,6 +4,7 @@ import random
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from pawl.core.harness import Sampling
 from pawl.core.tasks import Task
@@ -38,7 +39,8 @@ def attempt(
     latest = allowance.until(budget.DISCOVER + budget.ATTEMPT)
     deadline = latest.within(budget.ATTEMPT * allowance.total)
     if practice.unchecked:
-        trust = journal.once("trust", Trust, lambda: lab.signals.trust(pair, seed))
+        measure = partial(lab.signals.trust, pair, seed, allowance.checks.left)
+        trust = journal.once("trust", Trust, measure)
         tasks = random.Random(seed).sample(practice.unchecked, len(practice.unchecked))
         half = deadline.within(deadline.left / 2) if discovered.queue else deadline
         for start in range(0, min(len(tasks), lab.settings.tasks), _UNCHECKED_AT_ONCE):
@@ -67,7 +69,7 @@ class Attempter:
     def run(self, queue: Sequence[Task], *, patient: bool) -> Iterator[Attempt]:
         """Tries each task until it passes. No try repeats an answer that has failed."""
         waiting, unsolved = deque(queue), list[tuple[Task, list[Attempt]]]()
-        tried, solved = Counter[int](), Counter[int]()
+        tried, solved, graded = Counter[int](), Counter[int](), 0
         for number, (width, ending) in enumerate(self._rounds()):
             if not (ending and unsolved):
                 room = min(len(waiting), width - len(unsolved))
@@ -81,10 +83,12 @@ class Attempter:
                 earlier.append(made)
                 tried[len(earlier)] += 1
                 solved[len(earlier)] += made.passed
+                graded += bool(made.score) and not made.passed
                 if self._goes_on(task, earlier) and _pays(len(earlier) + 1, tried, solved):
                     unsolved.append((task, earlier))
             hopeless = solved.total() < _HOPELESS * tried[1] and tried.total() >= _HOPELESS_AFTER
-            if hopeless and not patient:
+            # Where scores are graded, no number of tries will reach the pass mark.
+            if hopeless and (not patient or 2 * graded > tried.total()):
                 return
 
     def _rounds(self) -> Iterator[tuple[int, bool]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pawl.improve.records import Measured
@@ -36,14 +36,18 @@ class Deadline:
 
     meter: Callable[[], float]
     at: float
+    unless: "Deadline | None" = None
+    """Nothing is left of this once nothing is left of that."""
 
     @property
     def left(self) -> float:
+        if self.unless and not self.unless.left:
+            return 0.0
         return max(0.0, self.at - self.meter())
 
     def within(self, amount: float) -> "Deadline":
         """`amount` from now, or this deadline if that is sooner."""
-        return Deadline(self.meter, min(self.at, self.meter() + amount))
+        return Deadline(self.meter, min(self.at, self.meter() + amount), self.unless)
 
 
 @dataclass(frozen=True)
@@ -68,13 +72,12 @@ class Allowance:
     sealed: Sealed
 
     def share(self, share: float) -> Deadline:
-        return self.deadline.within(share * self.total)
+        return replace(self.deadline, unless=self.checks).within(share * self.total)
 
     def until(self, share: float) -> Deadline:
         """When this share of the whole is spent. A resumed run does not renew it."""
-        if self.total == UNLIMITED:
-            return self.deadline
-        return Deadline(self.deadline.meter, self.deadline.at - (1 - share) * self.total)
+        later = 0 if self.total == UNLIMITED else (1 - share) * self.total
+        return replace(self.deadline, at=self.deadline.at - later, unless=self.checks)
 
     def cost(self, measured: Measured) -> float:
         """Of one task."""

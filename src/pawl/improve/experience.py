@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pawl.core.tasks import Task
@@ -18,6 +18,7 @@ from pawl.improve.records import (
     Selected,
     Training,
 )
+from pawl.improve.rounds import rounds
 from pawl.improve.sets import Practice
 
 Outcome = Literal["easy", "hard", "unsolved"]
@@ -52,6 +53,7 @@ class Experience:
         """The made tasks of the latest generation."""
         self.uncheckable: set[Origin] = set()
         """Ways of making tasks, most of whose tasks the checker could not score of late."""
+        self.met_on_dev = Counter[str]()
         self.difficulty = 0
         self.tries: dict[str, Tries] = {}
         """The latest at each task."""
@@ -65,6 +67,7 @@ class Experience:
     def add_tasks(self, discovered: Discovered) -> None:
         self.add_made(discovered.made)
         self.fresh = {each.task.id for each in discovered.made}
+        self.met_on_dev += Counter(discovered.met_on_dev)
         self.difficulty = discovered.difficulty or self.difficulty
 
     def add_made(self, made: Iterable[Made]) -> None:
@@ -91,23 +94,15 @@ class Experience:
     def add_flags(self, flags: Iterable[Flag]) -> None:
         self._flags |= {(flag.task, flag.episode) for flag in flags}
 
-    def is_flagged(self, task: str, attempt: Attempt | None = None) -> bool:
-        """A task that was made from a flagged one is flagged too."""
-        if not self._flags:
-            return False
-        sources = self.made[task].sources if task in self.made else ()
-        return (
-            (task, "") in self._flags
-            or (attempt is not None and (task, attempt.episode.digest()) in self._flags)
-            or any(map(self.is_flagged, sources))
-        )
+    def is_flagged(self, task: str, attempt: Attempt) -> bool:
+        return bool(self._flags) and (task, attempt.episode.digest()) in self._flags
 
     def solutions(self, *, flagged: bool = False) -> dict[str, Solution]:
         """The first pass at each task whose reference is hidden, or that has none."""
         found: dict[str, Solution] = {}
         for task, passes in self._passes.items():
             sound = (s for s in passes if flagged or not self.is_flagged(task, s.attempt))
-            if not self.practice.tasks[task].references and (first := next(sound, None)):
+            if (first := next(sound, None)) and not self.practice.tasks[task].references:
                 found[task] = first
         return found
 
@@ -126,7 +121,7 @@ class Experience:
             and len(found.attempt.episode.steps) == 1
             and not found.attempt.signal
         ]
-        return [t for t in self.practice.taught if not self.is_flagged(t.id)] + solved
+        return self.practice.taught + solved
 
     def trained_on(self, adapter: str | None) -> Counter[str]:
         """How often each task has been selected for this adapter and those that it came from."""
@@ -145,13 +140,22 @@ class Experience:
     def _read(self, journal: Journal) -> None:
         self.add_tasks(journal.recall("discover", Discovered) or Discovered())
         attempted = journal.recall("attempt", Attempted) or Attempted()
-        # Trust in a self-check is measured again in each generation, so its scores do not last.
-        checked = tuple(attempt for attempt in attempted.attempts if not attempt.signal)
-        self.add_attempts(attempted.model_copy(update={"attempts": checked}), journal.generation)
-        if attempted.checker == self.practice.checker:
-            self.add_flags((journal.recall("audit", Audited) or Audited()).flags)
+        flags = (journal.recall("audit", Audited) or Audited()).flags
+        sampled = [
+            (Attempted(attempts=r.attempts, checker=r.checker), r.flags) for r in rounds(journal)
+        ]
+        for tried, flagged in [(attempted, flags), *sampled]:
+            if tried.checker == self.practice.checker:
+                # Trust in a self-check is measured in each generation, so its scores do not last.
+                checked = tuple(attempt for attempt in tried.attempts if not attempt.signal)
+                self.add_attempts(
+                    tried.model_copy(update={"attempts": checked}), journal.generation
+                )
+                self.add_flags(flagged)
         selected = journal.recall("select", Selected) or Selected()
         self.add_made(selected.made)
+        for task in selected.mended:
+            self._passes[task] = [replace(each, hard=False) for each in self._passes[task]]
         if (training := journal.recall("train", Training)) and training.result:
             self._lessons[training.result.adapter] = (training.start, selected)
         for field in (race.field for race in journal.races()):

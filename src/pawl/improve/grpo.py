@@ -57,6 +57,7 @@ class Grpo:
             measure = partial(lab.signals.trust, pair, self.seed, self.checks.left)
             signal = self.journal.once("trust", Trust, measure).signal
         queue, done = self._queue(signal), list(rounds(self.journal))
+        self.journal.go_on_after(f"round {len(done)}")
         try:
             while count := self._next_size(done, len(queue)):
                 tasks = queue[sum(each.tasks for each in done) :][:count]

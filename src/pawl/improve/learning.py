@@ -85,7 +85,7 @@ class Learning:
         found = any(each.generation == stages.journal.generation for each in solutions)
         if offer.best != stages.start.best or training.pair or found or self.searched.untried:
             return offer
-        stop = f"no harness did better, and nothing was trained: {training.skipped}"
+        stop = f"it found no better pair, and trained nothing: {training.skipped}"
         return offer.model_copy(update={"stop": stop})
 
     def _reinforce(self) -> Training:
@@ -93,7 +93,15 @@ class Learning:
         kept = self._reserve(lambda: allowance.cost(self.searched.winner) / self._answering).kept
         deadline = allowance.deadline.within(allowance.deadline.left - kept)
         checks = allowance.checks.within(budget.CHECKS_ON_ATTEMPTS * allowance.checks.left)
-        grpo = Grpo(stages.lab, stages.experience, stages.journal, deadline, checks, stages.seed)
+        grpo = Grpo(
+            stages.lab,
+            stages.experience,
+            stages.journal,
+            deadline,
+            checks,
+            stages.seed,
+            stages.skipped,
+        )
         return grpo.train(stages.lab.vary(course.pair, course.specialist))
 
     @cached_property

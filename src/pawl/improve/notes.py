@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from statistics import fmean
 
 from pawl.core.progress import duration
 from pawl.improve.audit.records import Audited
@@ -47,10 +48,18 @@ def attempted(tried: Attempted) -> str:
     first = sum(each[0] for each in passes.values())
     later = sum(any(each) for each in passes.values()) - first
     unscored = sum(attempt.score is None for attempt in tried.attempts)
+    near = [attempt.score for attempt in tried.attempts if attempt.score and not attempt.passed]
+    graded = ""
+    if 2 * len(near) > len(tried.attempts):
+        graded = (
+            f" Scores are graded, with a mean of {fmean(near):.0%} and at best {max(near):.0%}. "
+            'To learn from them, lower pass_mark or set method = "grpo" under [improve].'
+        )
     return (
         f"Attempt: {len(tried.attempts):,} tries at {len(passes):,} tasks. "
         f"{first:,} passed at once, and {later:,} on a later try."
         + (f" {unscored:,} tries got no score." if unscored else "")
+        + graded
     )
 
 

@@ -30,6 +30,8 @@ class Discovered(Record):
     made: tuple[Made, ...] = ()
     rejected: dict[str, int] = {}
     """How many made tasks each filter turned away."""
+    met_on_dev: dict[str, int] = {}
+    """How many dev tasks each family of made tasks has hit."""
     difficulty: int = 0
     """What the generator was mostly asked for. 0: there is none."""
     diversity: float = 0
@@ -61,11 +63,10 @@ class Attempted(Record):
 
 
 class Flag(Record):
-    """What the audit holds against a success or a reference. Nothing flagged is learnt from."""
+    """What the audit holds against a success. Nothing flagged is learnt from."""
 
     task: str
-    episode: str = ""
-    """Empty: the task itself, with its reference and whatever is made from it."""
+    episode: str
     kind: str
     reason: str
 
@@ -117,8 +118,6 @@ class Trajectory(Record):
     """The pair that made the episode. Both are empty for a reference."""
     replayed: bool = False
     """It is from an earlier generation."""
-    times: int = 1
-    """How often it stands among the lessons."""
 
 
 class Selected(Record):
@@ -129,6 +128,8 @@ class Selected(Record):
     """How many, by reason."""
     made: tuple[Made, ...] = ()
     """This generation's hard tasks, with new values."""
+    mended: tuple[str, ...] = ()
+    """Hard tasks that the changed harness passes at once. From now on they count as easy."""
 
 
 class Training(Record):

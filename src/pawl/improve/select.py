@@ -26,6 +26,7 @@ class Sorted:
     """Failed at first, or never trained on."""
     easy: list[Trajectory] = field(default_factory=list)
     replay: list[Trajectory] = field(default_factory=list)
+    mended: list[str] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)
 
 
@@ -53,9 +54,7 @@ def sort(experience: Experience, adapter: str | None, generation: int, *, judgin
         if not task.references or not (made or name in experience.practice.given):
             continue
         trajectory = Trajectory(task=name, kind="made" if made else "taught", replayed=name in seen)
-        if judging and experience.is_flagged(name):
-            found.left_out["flagged"] += 1
-        elif made and made.origin in experience.uncheckable:
+        if made and made.origin in experience.uncheckable:
             found.left_out["not checkable"] += 1
         elif made and name in experience.tries and experience.tries[name].outcome == "easy":
             found.left_out["already solved"] += name in tried
@@ -83,9 +82,9 @@ def select(
     new, easy, replay = (
         chance.sample(part, len(part)) for part in (found.new, found.easy, found.replay)
     )
-    # A generator's tasks never run out, so those that were seen to fail go before them.
-    new.sort(key=lambda each: each.kind == "made" and each.task not in experience.tries)
-    limit = room - min(len(replay), int(_REPLAY * room))
+    # The user's tasks go first. Made ones never run out, and those seen to fail are the best.
+    new.sort(key=lambda each: each.kind == "made" and 1 + (each.task not in experience.tries))
+    limit = room - min(sum(each.replayed for each in replay), int(_REPLAY * room))
     new = _distinct(lab, new, found.left_out)[:limit]
     hard = [each.task for each in new if each.kind == "hard"][: limit - len(new)]
     made = variants(lab, experience, constraint, hard, chance) if constraint else []
@@ -94,7 +93,12 @@ def select(
     share = max(int(_EASY * room), room - len(new) - len(replay))
     chosen = new + easy[: min(share, limit - len(new))]
     chosen += replay[: room - len(chosen)]
-    return Selected(trajectories=tuple(chosen), left_out=dict(+found.left_out), made=tuple(made))
+    return Selected(
+        trajectories=tuple(chosen),
+        left_out=dict(+found.left_out),
+        made=tuple(made),
+        mended=tuple(found.mended),
+    )
 
 
 def drop_mended(lab: Lab, found: Sorted, pair: str, deadline: Deadline) -> None:
@@ -109,6 +113,7 @@ def drop_mended(lab: Lab, found: Sorted, pair: str, deadline: Deadline) -> None:
             mended |= {attempt.task for attempt in again if attempt.passed}
     found.new = [each for each in found.new if each.task not in mended]
     found.left_out["mended by the harness"] += len(mended)
+    found.mended = sorted(mended)
 
 
 def _distinct(lab: Lab, trajectories: list[Trajectory], left_out: Counter[str]) -> list[Trajectory]:

@@ -66,7 +66,11 @@ class Dev:
         self._tasks = tasks
         self.run_by = Counter[str]()
         """How many tasks each pair is known to have run. Those cost nothing again."""
-        for entrant in (each for j in past for race in j.races() for each in race.field):
+        for journal in past:
+            self.remember(journal)
+
+    def remember(self, journal: Journal) -> None:
+        for entrant in (each for race in journal.races() for each in race.field):
             self.run_by |= Counter({entrant.measured.pair: len(entrant.measured.scores)})
 
     def __len__(self) -> int:

@@ -50,7 +50,7 @@ class Stages:
 
     def discover(self) -> Discovered:
         if "discover" in self.skipped:
-            return undiscovered(self.lab, self.experience)
+            return undiscovered(self.lab, self.experience, self.start.best)
         deadline, chance = self.allowance.share(budget.DISCOVER), self.chance("discover")
         return discover(self.lab, self.experience, self.start.best, deadline, chance)
 
@@ -84,7 +84,11 @@ class Stages:
             known[start.edit] = "your committed edit"
         if "search" in self.skipped:
             return self.race(known, budget.SEARCH)
-        return self.searcher.search(known, start.edit or start.best, audited)
+        deadline = self.allowance.share(budget.SEARCH)
+        if self.cannot_train:
+            gate = budget.GATE_AT_MOST if self.allowance.unit == "seconds" else 0
+            deadline = max(deadline, self.allowance.until(1 - gate), key=lambda each: each.at)
+        return self.searcher.search(known, start.edit or start.best, audited, deadline)
 
     def race(self, entrants: Mapping[str, str], share: float) -> Choice:
         return race(self.lab.dev, entrants, self.allowance.share(share), self.allowance)

@@ -39,7 +39,7 @@ class Course:
             task = self.lab.practice.tasks[trajectory.task]
             if not trajectory.episode:
                 lessons += agent.lessons(task.request, task.references)
-            elif (episode := solutions[trajectory.task].attempt.episode).events:
+            elif (episode := solutions[trajectory.task].attempt.episode).events or episode.tools:
                 lessons += agent.lessons_from(task.request, episode)
             else:
                 # Written afresh: a search can reach an answer in an order not worth learning.

@@ -1,6 +1,7 @@
 """One generation of a plan: its start and budget, the loop, the gate, and its ledger entry."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from pawl.core.digests import short
 from pawl.core.executors import Dtype
@@ -13,6 +14,7 @@ from pawl.improve.generation import run_generation
 from pawl.improve.journal import Journal, journals
 from pawl.improve.lab import Lab
 from pawl.improve.records import Candidates, Selected, Training
+from pawl.improve.rounds import rounds
 from pawl.improve.stages import Stages, Start
 from pawl.workspace.folder import Folder
 from pawl.workspace.meter import Meter, Reading
@@ -45,6 +47,7 @@ class Run:
         """Returns why no other should follow, if none should."""
         store, number = self.runtime.store, self.journal.generation
         start = self.journal.once("start", Begun, self._begin)
+        self.lab.dev.remember(self.journal)
         experience = Experience(self.lab.practice, journals(store))
         seed, is_last = self.runtime.config.seed + number, number == self.plan.last_generation
         allowance = self._allowance(start)
@@ -96,7 +99,8 @@ class Run:
             whole, used = getattr(plan, unit) or UNLIMITED, getattr(start.used, unit)
             to_come = plan.last_generation - self.journal.generation + 1
             amount = min(whole / plan.generations, max(0, whole - used) / to_come)
-            return amount, Deadline(lambda: getattr(self.meter.read(), unit), used + amount)
+            meter = partial(self.meter.spent, unit, taped=unit != "seconds" and whole != UNLIMITED)
+            return amount, Deadline(meter, used + amount)
 
         offers = (
             store.get_record(entry.body["candidates"], Candidates)
@@ -129,7 +133,9 @@ class Run:
             self.journal.recall("select", Selected),
         )
         if training and training.result and selected:
-            made = (experience.made.get(each.task) for each in selected.trajectories)
+            sampled = [each.task for done in rounds(self.journal) for each in done.attempts]
+            names = dict.fromkeys([*(each.task for each in selected.trajectories), *sampled])
+            made = map(experience.made.get, names)
             tasks = store.put_tasks(each.task for each in made if each)
             learnt = {"adapter": training.result.adapter, "start": training.start, "tasks": tasks}
             if all(entry.body != learnt for entry in store.ledger.entries("learnt")):

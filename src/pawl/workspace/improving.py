@@ -1,5 +1,7 @@
 """`pawl improve`: the loop offers, the gate decides, and the ledger records both."""
 
+from functools import partial
+
 from pawl.core.progress import duration
 from pawl.gate.outlook import Outlook
 from pawl.improve.estimate import estimate
@@ -32,7 +34,7 @@ def improve(runtime: Runtime, folder: Folder, asked: Order, started: float) -> N
         meter.follow(plan.number)
     for number in range(first, plan.last_generation + 1):
         meter.note(f"Generation {number}")
-        journal = Journal(store, plan.number, number)
+        journal = Journal(store, plan.number, number, partial(meter.mark, number))
         # A generation ends in the dtype that it began in, even on another processor.
         begun = journal.recall("start", Begun)
         runtime.hold_dtype(begun.dtype if begun else None)

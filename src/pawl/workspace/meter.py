@@ -21,6 +21,12 @@ class Reading(Record):
     checks: int = 0
 
 
+class _Saved(Record):
+    used: Reading = Reading()
+    stage: str = ""
+    tapes: dict[str, list[float]] = {}
+
+
 class Meter:
     """It stands in for the progress that it is given, and saves itself as the work beats."""
 
@@ -31,10 +37,14 @@ class Meter:
         self._progress = progress
         self._started = started
         self._saved = 0.0
+        self._stage = self._taped_stage = self._step = ""
+        self._tapes: dict[str, list[float]] = {}
+        self._played = 0
 
     def follow(self, plan: int) -> None:
         self._key = str(plan)
-        before = Reading.model_validate_json(self._cache.get(self._key) or b"{}")
+        saved = _Saved.model_validate_json(self._cache.get(self._key) or b"{}")
+        before, self._taped_stage, self._tapes = saved.used, saved.stage, saved.tapes
         self._started -= before.seconds
         self.tokens += before.tokens
         self._checks.calls += before.checks
@@ -43,10 +53,30 @@ class Meter:
         seconds = time.monotonic() - self._started
         return Reading(seconds=seconds, tokens=self.tokens, checks=self._checks.calls)
 
+    def mark(self, generation: int, stages: Sequence[str]) -> None:
+        self._stage, self._step, self._played = f"{generation} {stages[0]}", "/".join(stages), 0
+
+    def spent(self, unit: str, *, taped: bool) -> float:
+        """With `taped`, a stage that is run again gets the readings that it got the first time.
+
+        Its episodes now come from the cache and cost nothing, so it would otherwise decide anew.
+        """
+        now: float = getattr(self.read(), unit)
+        if not taped:
+            return now
+        if self._stage != self._taped_stage:
+            self._taped_stage, self._tapes = self._stage, {}
+        tape = self._tapes.setdefault(self._step, [])
+        if self._played == len(tape):
+            tape.append(now)
+        self._played += 1
+        return tape[self._played - 1]
+
     def save(self) -> None:
         if self._key:
             self._saved = time.monotonic()
-            self._cache.put(self._key, self.read().to_bytes())
+            saved = _Saved(used=self.read(), stage=self._taped_stage, tapes=self._tapes)
+            self._cache.put(self._key, saved.to_bytes())
 
     def note(self, text: str) -> None:
         self._progress.note(text)

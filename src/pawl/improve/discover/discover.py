@@ -27,7 +27,7 @@ def discover(
     lab: Lab, experience: Experience, pair: str, deadline: Deadline, chance: random.Random
 ) -> Discovered:
     most, rejected = lab.settings.tasks, Counter[str]()
-    fresh, unsolved = _open_tasks(experience)
+    fresh, unsolved = _open_tasks(experience, pair)
     made, edge = list(_varied(lab, experience, pair, chance)), 0
     if generator := lab.generator:
         edge = curriculum.find_edge(lab, generator, pair, experience.difficulty, deadline)
@@ -35,8 +35,8 @@ def discover(
     for each in _written(lab, experience, pair, deadline, chance):
         made += [each] if each else []
         rejected["not well defined"] += each is None
-    made = filters.keep(made, experience.known(), lab.dev.requests, rejected)
-    tasks = [each.task for each in made]
+    kept = filters.keep(made, experience.known(), lab.dev.requests, experience.met_on_dev)
+    tasks = [each.task for each in kept.made]
     answered = [task for task in tasks if task.taught and task.references]
     unanswered = [task for task in tasks if not (task.taught and task.references)]
     taught = chance.sample(lab.practice.taught, min(len(lab.practice.taught), _TAUGHT_TRIED))
@@ -49,16 +49,17 @@ def discover(
     )
     return Discovered(
         queue=tuple(task.id for task in queue[:most]),
-        made=tuple(made),
-        rejected=dict(+rejected),
+        made=tuple(kept.made),
+        rejected=dict(rejected + kept.rejected),
+        met_on_dev=kept.met_on_dev,
         difficulty=edge,
         diversity=filters.diversity(tasks, list(lab.practice.given.values()), chance),
     )
 
 
-def undiscovered(lab: Lab, experience: Experience) -> Discovered:
+def undiscovered(lab: Lab, experience: Experience, pair: str) -> Discovered:
     """With the stage skipped: the user's open tasks, in their stored order."""
-    fresh, unsolved = _open_tasks(experience)
+    fresh, unsolved = _open_tasks(experience, pair)
     queue = [*fresh, *unsolved, *lab.practice.taught[:_TAUGHT_TRIED]]
     return Discovered(queue=tuple(task.id for task in queue[: lab.settings.tasks]))
 
@@ -74,15 +75,19 @@ def variants(
     worked = {task.id: task for task in experience.worked()} if tasks else {}
     transformer = Transformer(list(worked.values()), constraint, lab.settings.transforms, chance)
     made = list(filter(None, (transformer.vary(worked[t]) for t in tasks if t in worked)))
-    return filters.keep(made, experience.known(), lab.dev.requests, Counter())
+    return filters.keep(made, experience.known(), lab.dev.requests, experience.met_on_dev).made
 
 
-def _open_tasks(experience: Experience) -> tuple[list[Task], list[Task]]:
-    """The user's tasks with no known answer: those never tried, and those tried in vain."""
+def _open_tasks(experience: Experience, pair: str) -> tuple[list[Task], list[Task]]:
+    """The user's tasks with no known answer: the untried, and those that another pair failed."""
     solved, fresh, unsolved = experience.solutions(), list[Task](), list[Task]()
     for name, task in experience.practice.given.items():
-        if not (task.references or name in solved or experience.is_flagged(name)):
-            (unsolved if name in experience.tries else fresh).append(task)
+        if task.references or name in solved:
+            continue
+        if name not in experience.tries:
+            fresh.append(task)
+        elif experience.tries[name].attempts[0].episode.pair != pair:
+            unsolved.append(task)
     return fresh, unsolved
 
 

@@ -49,8 +49,8 @@ class Transformer:
         self._values = {slot: list(seen) for slot, seen in values.items()}
         fits = {
             "values": bool(values),
-            # Free text may rightly answer an aside, and so would no longer be known.
-            "distractor": constraint.kind != "none",
+            # An aside can change what free text or a label should be.
+            "distractor": constraint.kind in ("tools", "json"),
             "joined": constraint.parallel_calls,
         }
         self._kinds = [kind for kind in allowed if fits[kind]]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pawl.core.harness import Examples, Specialist
+from pawl.core.tasks import UNCHECKED
 from pawl.harness.first import cover
 from pawl.improve import budget
 from pawl.improve.audit.records import Audited
@@ -38,9 +39,10 @@ class Searcher:
     allowance: Allowance
     generation: int
 
-    def search(self, known: Mapping[str, str], base: str, audited: Audited) -> Choice:
+    def search(
+        self, known: Mapping[str, str], base: str, audited: Audited, deadline: Deadline
+    ) -> Choice:
         """`known`: the pairs to race anyway, with their descriptions. Proposals change `base`."""
-        deadline = self.allowance.share(budget.SEARCH)
         proposers = (*self.lab.proposers, *_IN_CODE)
         covered = {self.lab.vary(base, self.covered(base)): "room for the added tasks"}
         choice = self._race(
@@ -103,10 +105,12 @@ class Searcher:
 
     def _casebook(self, pair: str, deadline: Deadline, audited: Audited) -> Casebook:
         experience, tasks = self.experience, self.lab.practice.tasks
-        passes = {task: found.attempt for task, found in experience.solutions().items()}
+        # What only a self-check or a teacher has accepted is no example of a right answer.
+        solved = experience.solutions().items()
+        passes = {task: found.attempt for task, found in solved if not found.attempt.signal}
         cases = []
         for name, tries in experience.tries.items():
-            if tries.generation == self.generation and not experience.is_flagged(name):
+            if tries.generation == self.generation and tasks[name].checker != UNCHECKED:
                 found = (passes[name].episode.answer,) if name in passes else ()
                 right = next(iter(tasks[name].references or found), None)
                 cases.append(Case(tasks[name], tries.attempts[0], right))
