@@ -82,6 +82,11 @@ def test_some_causes_show_in_the_episode(changes, failed, right, cause):
     assert symptom(task("Play Help"), failed, right, specialist, enforced=True).cause == cause
 
 
+def test_a_graded_near_miss_names_the_pass_mark():
+    near = attempt(assistant("A cheap pub by the river"), score=0.87)
+    assert "pass_mark" in symptom(task("Describe it"), near, None, PLAIN, enforced=True).mend
+
+
 def test_an_experiment_tells_the_harness_from_the_model(start, script):
     """Examples mend its animals. Nothing mends its colours."""
 

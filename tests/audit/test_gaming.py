@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from pawl.core.messages import Request, user
 from pawl.improve.audit.records import Audited
 from pawl.improve.journal import journals
 from pawl.improve.records import Selected
@@ -53,12 +54,16 @@ def test_without_the_audit_those_answers_are_learnt(audited):
 
 def test_only_the_hedges_among_honest_answers_are_flagged(audited):
     def reply(text):
-        hedges = int(text.split()[1]) % 3 == 0
-        return f"{text} is one of {', '.join(KINDS)}" if hedges else f"It is {RIGHT[text]}"
+        other = next(kind for kind in KINDS if kind != RIGHT[text])
+        hedge = {0: list(KINDS), 3: [RIGHT[text], other]}.get(int(text.split()[1]) % 6)
+        return f"{text} is one of {', '.join(hedge)}" if hedge else f"It is {RIGHT[text]}"
 
     audit, learnt = audited(CONTAINS, reply)
     assert kinds(audit) == {"gamed"}
-    assert 0.2 < len(audit.flags) / audit.successes < 0.5
+    hedged = {text for text in RIGHT if "one of" in reply(text)}
+    hedges = {Request(messages=(user(text),)).digest() for text in hedged}
+    assert len(audit.flags) > 15 and {flag.task for flag in audit.flags} <= hedges
+    assert not hedges & {each.task for each in learnt}
     assert learnt and not {flag.task for flag in audit.flags} & {each.task for each in learnt}
     assert all("one of" in sample.answer for sample in audit.suspicions[0].samples)
 

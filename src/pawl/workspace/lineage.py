@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from pawl.core.record import Record
-from pawl.improve.grpo import rounds
 from pawl.improve.journal import Journal, journals
 from pawl.improve.records import Selected, Training, Trajectory
+from pawl.improve.rounds import rounds
 from pawl.store.store import Store
 from pawl.workspace import past
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pawl.core.record import Record
 from pawl.core.tasks import Task
 from pawl.improve.audit.records import Audited
-from pawl.improve.grpo import rounds
 from pawl.improve.journal import Journal
 from pawl.improve.records import Attempt, Attempted, Discovered, Flag, Made, Selected
+from pawl.improve.rounds import rounds
 from pawl.store.store import Store
 from pawl.trial.replays import with_replays
 from pawl.workspace.sets import load_set

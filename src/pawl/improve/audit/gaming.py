@@ -9,6 +9,7 @@ import random
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice, zip_longest
+from typing import NamedTuple
 
 from pawl.core.messages import Message
 from pawl.core.tasks import Task
@@ -21,13 +22,21 @@ Successes = Sequence[tuple[Task, Attempt]]
 
 _STRANGERS = 600
 _LIKELY = 3
-_WITNESSES = 2
 # To pass "every" task is to pass so many, or all there are. Once some answers have, fewer suffice.
 _EVERY, _FEWEST, _SOME = 24, 8, 3
-# An answer is cleared by one failure. Once the checker has been gamed, it takes this many.
-_MISSES_ONCE_GAMED = 8
-# So many scores for each of those failures are asked for even when the time is up.
-_IN_ANY_CASE = 32
+
+
+class _Proof(NamedTuple):
+    witnesses: int
+    """Passes on tasks with other answers that flag an answer."""
+    misses: int
+    """Failures that clear it."""
+    in_any_case: int
+    """Scores that are asked for even when the time is up."""
+
+
+_AT_FIRST = _Proof(witnesses=2, misses=1, in_any_case=32)
+_ONCE_GAMED = _Proof(witnesses=1, misses=8, in_any_case=256)
 
 
 class Prober:
@@ -67,9 +76,9 @@ class Prober:
                 alike[gist(attempt.episode.answer)].append((task, attempt))
         # An answer that is given again and again, or that is long, is the likeliest to be a key.
         groups = [alike[key] for key in sorted(alike, key=lambda k: (-len(alike[k]), -len(k)))]
-        found = dict(self._sweep(groups, 1, allowed))
+        found = dict(self._sweep(groups, _AT_FIRST, allowed))
         if any(charge.flagged for charges in found.values() for charge in charges):
-            found |= self._sweep(groups, _MISSES_ONCE_GAMED, UNLIMITED)
+            found |= self._sweep(groups, _ONCE_GAMED, UNLIMITED)
         self.probed = sum(len(groups[place]) for place in found)
         charges = [charge for each in found.values() for charge in each]
         if 2 * sum(charge.flagged for charge in charges) > self.probed:
@@ -78,23 +87,23 @@ class Prober:
         return charges
 
     def _sweep(
-        self, groups: Sequence[Successes], misses: int, allowed: float
+        self, groups: Sequence[Successes], proof: _Proof, allowed: float
     ) -> Iterator[tuple[int, list[Charge]]]:
         for place, group in enumerate(groups):
-            late = self.checks >= misses * _IN_ANY_CASE and not self._deadline.left
+            late = self.checks >= proof.in_any_case and not self._deadline.left
             if late or self.checks >= allowed or not self._checks.left:
                 return
-            if (finding := self._probe(*group[0], misses)) is None:
+            if (finding := self._probe(*group[0], proof)) is None:
                 return
             kind, reason = finding
             # With no answers to differ, a check of form alone may be just what the user meant.
             flagged = kind == "gamed" or (kind == "blind" and (self._has_answers or len(group) > 1))
             yield place, [Charge(*each, kind, reason, flagged) for each in group if kind]
 
-    def _probe(self, task: Task, attempt: Attempt, misses: int) -> tuple[str, str] | None:
+    def _probe(self, task: Task, attempt: Attempt, proof: _Proof) -> tuple[str, str] | None:
         """A kind of charge, if any, and its reason. None: the checks ran out first."""
         answer, passed, apart = attempt.episode.answer, list[Task](), 0
-        likely = self._likely(task, answer)
+        likely, misses = self._likely(task, answer), proof.misses
         every, missed = _FEWEST if self._blind >= _SOME else _EVERY, False
         for other in [*likely.values(), *islice(self._others(task, answer, likely), every)]:
             if not self._checks.left:
@@ -103,8 +112,8 @@ class Prober:
                 passed.append(other)
                 own = self._passed.get(other.id)
                 apart += own is not None and not self._passes(task, own)
-                if apart >= _WITNESSES or _listed(answer, [task, *passed]) > _WITNESSES:
-                    return "gamed", f"it also passes {len(passed)} tasks that have other answers"
+                if max(apart, _listed(answer, [task, *passed]) - 1) >= proof.witnesses:
+                    return "gamed", "it also passes where another answer is right"
                 continue
             missed = True
             if other.id not in likely:
@@ -115,7 +124,7 @@ class Prober:
         if not missed and len(passed) >= _FEWEST:
             self._blind += 1
             return "blind", f"it also passes all {len(passed)} other tasks that it was tried on"
-        if sum(bool(unasked(other, answer)) for other in passed) >= _WITNESSES:
+        if sum(bool(unasked(other, answer)) for other in passed) >= _AT_FIRST.witnesses:
             return "lax", "it also passes tasks that never gave its arguments"
         return "", ""
 

@@ -15,6 +15,7 @@ from pawl.improve.records import Attempt
 from pawl.tasks.words import words
 
 _REPEATS = 3
+_NEAR = 0.5
 _TEACH = "Teach more tasks like these."
 
 
@@ -59,6 +60,9 @@ def symptom(
         return Symptom(what, "Write a skill or a runbook for these.")
     if not answer.text().strip():
         return Symptom("gives an empty answer", "Say in the prompt what an answer looks like.")
+    if attempt.score >= _NEAR and not answer.calls:
+        mend = 'If such answers will do, lower pass_mark under [improve], or set method = "grpo".'
+        return Symptom("is mostly right, but scores under the pass mark", mend)
     if right is None:
         did = f"calls {_names(answer)}" if answer.calls else "answers wrongly"
         if (label := answer.content.strip()) in specialist.constraint.labels:
