@@ -141,7 +141,11 @@ def main() -> None:
                 print(f"\n{name}: {json.dumps(results[name], indent=2)}", flush=True)
             else:
                 rounds, sides = chosen[name]()
-                rounds = rounds[: given.rounds + machine.ON_GPU] if isinstance(rounds[0], Generate) else rounds
+                rounds = (
+                    rounds[: given.rounds + machine.ON_GPU]
+                    if isinstance(rounds[0], Generate)
+                    else rounds
+                )
                 results[name] = hold(setup, rounds, sides)
                 show(name, results[name])
             save(record, {"peer_dtype": setup.peer_dtype, "work": results})
