@@ -128,7 +128,9 @@ def test_a_look_that_cannot_be_trusted_is_invalid(serve, on, fault):
         begun = fault == "down" or len(server.bodies) > 60
         if begun and fault == "changes":
             return "another" if probed else sorter(body)
-        return (503, "") if begun and not (probed and fault == "drops tasks") else sorter(body)
+        if begun and fault == "drops tasks":
+            return sorter(body) if probed else (400, "")
+        return (503, "") if begun else sorter(body)
 
     workspace = on(server := serve(answer))
     (prompt := workspace.path / "new.txt").write_text("Know it.")

@@ -101,7 +101,7 @@ def test_after_kill_9_in_training_the_same_command_finishes(start):
     workspace = start(sorting_rows(90), settings='embedder = ""\nepochs = 20')
     command = [sys.executable, "-m", "pawl", "-C", workspace.path, "improve", "--json"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
-        assert any("Best harness" in line for line in child.stderr)
+        assert any(line.startswith("Select:") for line in child.stderr)
         time.sleep(0.3)
         child.kill()
     assert child.returncode == -signal.SIGKILL
@@ -134,7 +134,7 @@ def test_the_real_model_calls_a_tool_and_its_export_agrees_without_pawl(start, h
 
 
 def test_on_another_processor_the_dtype_changes_between_generations(start, notes, monkeypatch):
-    workspace = start(sorting_rows(30), settings='embedder = ""\nepochs = 1')
+    workspace = start(sorting_rows(90), settings='embedder = ""\nepochs = 1')
     native = {"avx512_bf16": False}
     monkeypatch.setattr("torch.cpu.get_capabilities", lambda: native)
     config = workspace.path / "pawl.toml"

@@ -129,7 +129,7 @@ def _groups(tasks: Sequence[Task]) -> Iterable[Group]:
 
 
 def _quotas(
-    have: Mapping[SetName, int], free: list[Group], seal: bool, renew: float | None
+    have: Mapping[SetName, int], free: list[Group], seal: bool, renew: float | None = None
 ) -> dict[SetName, int]:
     """How many more tasks the sealed and dev sets should get."""
     empty = [name for name in SETS if not have[name] and (seal or name != "sealed")]

@@ -135,7 +135,7 @@ def _first_harness(given: Beginning, material: Material, progress: Progress) -> 
         if found:
             fate = f"{own.name} takes its place" if own else "it moved into the harness"
             progress.note(f"The rows share their {what}: {fate}.")
-    progress.note(_describe(specialist))
+    progress.note(_describe(specialist, bool(specialist.tools or equipment.python)))
     intake.review(specialist, material.sets, progress)
     return Harness(model=given.model or "", specialists=(specialist,), equipment=equipment)
 
@@ -151,13 +151,13 @@ def _read_schema(file: Path) -> Json:
     return schema
 
 
-def _describe(specialist: Specialist) -> str:
+def _describe(specialist: Specialist, has_tools: bool) -> str:
     constraint = specialist.constraint
     words = " or words" if constraint.allow_text else ""
     return (
         "Output: "
         + {
-            "none": "free text" + (", or calls to the tools." if specialist.tools else "."),
+            "none": "free text" + (", or calls to the tools." if has_tools else "."),
             "labels": f"one of {len(constraint.labels):,} labels.",
             "json": "JSON that follows the schema in the harness.",
             "tools": f"calls to {len(specialist.tools) or 'the'} tools{words}.",

@@ -49,9 +49,7 @@ def describe(store: Store) -> str:
     from pawl.gate.outlook import outlook
 
     contract = in_force(store)
-    text = "{practice:,} practice, {dev:,} dev and {sealed:,} sealed tasks. ".format_map(
-        sizes(store)
-    )
+    text = "{:,} practice, {:,} dev and {:,} sealed tasks. ".format(*sizes(store).values())
     return text + outlook(batches(store, contract), store.ledger.entries("look"), contract).text
 
 
