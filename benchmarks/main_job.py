@@ -53,15 +53,16 @@ def run(name: str, data: Path, work: Path) -> dict[str, Any]:
     if len(pawl("-C", work, "log")) == 1:
         pawl("-C", work, "improve", "--budget", study.budget)
     start, generation = pawl("-C", work, "log")
-    trained = generation["trained"]
+    trained = generation["trained"] or generation["best"]
     looks = len(pawl("-C", work, "show", trained)["verdicts"])
-    if study.second_look and looks == 1 and generation["pair"] != trained:
+    if study.second_look and looks <= 1 and generation["pair"] != trained:
         subprocess.run([sys.executable, "-m", "pawl", "-C", work, "release", trained], check=False)
     verdicts = pawl("-C", work, "show", trained)["verdicts"]
-    rivals = {clause["name"]: clause["against"] for clause in verdicts[0]["clauses"]}
+    rivals = {c["name"]: c["against"] for verdict in verdicts[:1] for c in verdict["clauses"]}
+    alone = generation["pair"] if generation["change"] == "harness" else start["pair"]
     pairs = {
         "base": start["pair"],
-        "harness-only": rivals["beats-harness-only"],
+        "harness-only": rivals.get("beats-harness-only") or alone,
         "released": pawl("-C", work, "status")["live"],
     }
     test = {}
