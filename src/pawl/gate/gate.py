@@ -58,10 +58,6 @@ class Gate:
     pinned: Callable[[], dict[str, str]]
     progress: Progress
 
-    @property
-    def sealed(self) -> list[Task]:
-        return [task for batch in self.batches for task in batch.tasks]
-
     def outlook(self) -> Outlook:
         return outlook(self.batches, self._verdicts.looks(), self.contract)
 
@@ -80,7 +76,7 @@ class Gate:
         )
         if pair == question.baseline:
             return self._unchanged(question, "none")
-        sealed = self.sealed
+        sealed = [task for batch in self.batches for task in batch.tasks]
         facts, leaked = self._facts(question, sealed)
         evidence = self._evidence(question, "none", facts)
         if not self._may_begin(evidence):
@@ -212,7 +208,8 @@ class Gate:
         return evidence.model_copy(update={"findings": findings, "basis": basis, "alpha": alpha})
 
     def _ask_dev(self, evidence: Evidence, paper: Paper, look: Look, caution: Caution) -> str:
-        if not (dev := self.dev()[: min(caution.tasks, paper.fresh)]):
+        most = paper.fresh // 4 if paper.hurried else paper.fresh
+        if not (dev := self.dev()[: min(caution.tasks, most)]):
             return ""
         findings = self.examiner.examine(evidence.question, Paper.of(dev), "dev", guarded=False)
         on_dev = evidence.model_copy(update={"findings": findings})
