@@ -1,6 +1,7 @@
 """Conversations."""
 
 import json
+import re
 from typing import Literal
 
 from pawl.core.record import Json, Record
@@ -77,6 +78,12 @@ class Request(Record):
     def user_text(self) -> str:
         """The last thing that the user said."""
         return next((m.content for m in reversed(self.messages) if m.role == "user"), "")
+
+
+def unfenced(text: str) -> str:
+    """Without the code fence that models and people often put round JSON."""
+    fenced = re.fullmatch(r"```(?:json)?(.*)```", text.strip(), re.DOTALL | re.IGNORECASE)
+    return fenced[1] if fenced else text.strip()
 
 
 def user(content: str) -> Message:

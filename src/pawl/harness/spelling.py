@@ -1,14 +1,13 @@
 """Tool calls as the model writes them, and back."""
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pawl.core.executors import CallFormat, Dialect
 from pawl.core.harness import Spelling
-from pawl.core.messages import Call, Message, Tool, assistant
+from pawl.core.messages import Call, Message, Tool, assistant, unfenced
 from pawl.harness.quotes import is_bare
 from pawl.harness.schemas import arguments_of, is_text
 
@@ -22,8 +21,7 @@ def spell_json(value: Any) -> str:
 
 def read_json(text: str) -> Any:
     """A reference's JSON, bare or in a code fence. Raises `ValueError`."""
-    fenced = re.fullmatch(r"```(?:json)?(.*)```", text.strip(), re.DOTALL | re.IGNORECASE)
-    return json.loads(fenced[1] if fenced else text)
+    return json.loads(unfenced(text))
 
 
 def _checked(value: Any) -> Any:

@@ -1,17 +1,14 @@
 """JSON values and tool calls."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Hashable
 
 from pawl.core.errors import OutageError
-from pawl.core.messages import Message
+from pawl.core.messages import Message, unfenced
 from pawl.tasks.checkers.text import similarity
 
 MOST_DEPTH = 100
-
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 def json_value(reference: Message, answer: Message) -> float:
@@ -42,10 +39,8 @@ def tool_call(reference: Message, answer: Message) -> float:
 
 def parse(text: str) -> Hashable:
     """The JSON in a text, bare or fenced, as a value to compare. Raises `ValueError`."""
-    text = text.strip()
-    fenced = _FENCED.fullmatch(text)
     try:
-        return _comparable(json.loads(fenced[1] if fenced else text))
+        return _comparable(json.loads(unfenced(text)))
     except RecursionError:
         raise ValueError(f"it is nested over {MOST_DEPTH} deep") from None
 
