@@ -135,3 +135,18 @@ def test_tasks_on_which_only_the_candidate_gets_no_score_never_help_it(
     assert len(workspace._store.ledger.entries("look")) == 1
     assert f"no score on {lost} tasks" in notes.text
     assert workspace.verify() == []
+
+
+def test_eval_on_sealed_tasks_warns_is_recorded_and_leaves_the_loop_nothing(desk, tmp_path, notes):
+    workspace = desk.workspace
+    workspace.eval(write_csv(tmp_path / "other.csv", [("7", "odd"), ("8", "even")]))
+    assert "are sealed" not in notes.text
+    assert workspace.eval(tmp_path / "data.csv").n == 600
+    assert "180 of these 600 tasks are sealed" in notes.text
+    [entry] = workspace._store.ledger.entries("exposure")
+    assert (entry.body["tasks"], workspace.verify()) == (180, [])
+    desk.script.asked.clear()
+    workspace._runtime.trial("episodes").run(
+        entry.body["pair"], load_set(workspace._store, "sealed"), ""
+    )
+    assert len(desk.script.asked) == 180

@@ -15,6 +15,7 @@ from pawl.workspace import remembering
 from pawl.workspace.endpoints import endpoint_of
 from pawl.workspace.results import Evaluation, Scored
 from pawl.workspace.runtime import Runtime
+from pawl.workspace.sets import load_set
 
 MOST_REPEATS = 100
 
@@ -33,7 +34,8 @@ def evaluate(
         note("At temperature 0 the repeats differ only if the tools or the executor do.")
     if snapshot and snapshot.memories and not specialist.memory.enabled:
         note("This pair has memory turned off, so it recalls nothing of the snapshot.")
-    trial = runtime.trial(remembering.EPISODES if snapshot else "episodes", like=pair)
+    cache = "sealed" if _reads_sealed(runtime, pair, tasks) else "episodes"
+    trial = runtime.trial(remembering.EPISODES if snapshot else cache, like=pair)
     doing = f"Evaluating {short(pair)}"
     runs = [trial.run(pair, tasks, doing, seed=seed, snapshot=snapshot) for seed in range(repeats)]
     met = [(task, judged) for run in runs for task, judged in zip(tasks, run, strict=True)]
@@ -90,6 +92,18 @@ def pass_k(scores: Sequence[Sequence[float]]) -> dict[int, float]:
         k: fmean(comb(passed, k) / comb(tried, k) for passed, tried in tallies if tried >= k)
         for k in range(1, max(tried for _, tried in tallies) + 1)
     }
+
+
+def _reads_sealed(runtime: Runtime, pair: str, tasks: Sequence[Task]) -> bool:
+    """No error budget covers such a reading, so it is told and recorded."""
+    sealed = {task.id for task in load_set(runtime.store, "sealed")}
+    if count := sum(task.id in sealed for task in tasks):
+        runtime.store.ledger.append("exposure", {"pair": pair, "tasks": count})
+        runtime.progress.note(
+            f"Warning: {count:,} of these {len(tasks):,} tasks are sealed in this workspace. "
+            "Choosing among pairs by this score weakens the gate."
+        )
+    return bool(count)
 
 
 def _tell_of_gaps(runtime: Runtime, judged: Sequence[Judged], any_scored: bool) -> None:
