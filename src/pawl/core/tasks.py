@@ -63,6 +63,11 @@ class Task(Record):
         return self.conversation or self.id
 
 
+def mixing_order(task: Task) -> str:
+    """A sort key that mixes the tasks of several files, so that any start is a fair sample."""
+    return digest(["order", task.id])
+
+
 class Checker(Protocol):
     @property
     def identity(self) -> str:

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from pawl.core.digests import digest
-from pawl.core.tasks import Task
+from pawl.core.tasks import Task, mixing_order
 from pawl.gate.budget import Batch, Look
 
 # A pinned pair is often the slowest of all. Short of time, it meets only this many tasks.
@@ -47,7 +46,7 @@ def _mixed(
 ) -> list[tuple[Task, int]]:
     """Each task with the number of its batch, in an order whose every start is a fair sample."""
     tasks = [(t, n) for n, batch in enumerate(batches, start) for t in batch.tasks if keeps(t)]
-    return sorted(tasks, key=lambda each: digest(["order", each[0].id])) if batches[1:] else tasks
+    return sorted(tasks, key=lambda each: mixing_order(each[0])) if batches[1:] else tasks
 
 
 def _first(tasks: list[tuple[Task, int]], most: int, fewest: int) -> list[tuple[Task, int]]:

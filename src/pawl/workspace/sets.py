@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from pawl.core.digests import digest
 from pawl.core.record import Json
-from pawl.core.tasks import SetName, Task
+from pawl.core.tasks import SetName, Task, mixing_order
 from pawl.gate.budget import Batch
 from pawl.gate.contract import Contract, Source
 from pawl.gate.rulebook import in_force
@@ -28,7 +27,7 @@ def load_set(store: Store, name: SetName) -> list[Task]:
     """In an order that mixes the files, so that any first part is a fair sample."""
     parts = [store.get_tasks(part["tasks"]) for part in _parts(store, name) if part["count"]]
     tasks = [task for part in parts for task in part]
-    return sorted(tasks, key=lambda task: digest(["order", task.id])) if len(parts) > 1 else tasks
+    return sorted(tasks, key=mixing_order) if len(parts) > 1 else tasks
 
 
 def batches(

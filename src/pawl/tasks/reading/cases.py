@@ -13,7 +13,7 @@ from pawl.tasks.reading.cells import as_text, decoded, quoted
 from pawl.tasks.reading.layouts import is_conversation
 from pawl.tasks.reading.messages import is_message, is_messages, read_messages
 from pawl.tasks.reading.reading import describe_skipped
-from pawl.tasks.reading.rows import Row, RowError, Skipped
+from pawl.tasks.reading.rows import Row, RowError, take_rows
 from pawl.tasks.reading.tables import read_table
 
 MAX_CASES = 10_000
@@ -40,18 +40,13 @@ def read_cases(path: Path) -> tuple[list[Case], list[str]]:
     start = list(islice(table.rows, 100))
     columns = _columns(path, list({c: None for r in start if isinstance(r, Row) for c in r.cells}))
     cases: list[Case] = []
-    skipped: list[Skipped] = []
-    for count, row in enumerate(chain(start, table.rows), 1):
-        if count > MAX_CASES:
-            cause = f"There are more than {MAX_CASES:,} cases."
-            raise InputError(cause, file=path, line=row.line, mend="A few hundred are enough.")
-        if isinstance(row, Skipped):
-            skipped.append(row)
-            continue
-        try:
-            cases.append(columns.read(row.cells))
-        except RowError as error:
-            skipped.append(Skipped(row.line, str(error)))
+    too_many = f"There are more than {MAX_CASES:,} cases."
+    _, skipped = take_rows(
+        chain(start, table.rows),
+        lambda cells: cases.append(columns.read(cells)),
+        MAX_CASES,
+        lambda line: InputError(too_many, file=path, line=line, mend="A few hundred are enough."),
+    )
     if not cases:
         cause = "\n".join(["No row gives a case.", *describe_skipped(skipped)])
         raise InputError(cause, file=path, mend=_MEND)

@@ -11,7 +11,7 @@ from pawl.tasks.reading.layouts import Layout
 from pawl.tasks.reading.names import plain, sought_for_tasks
 from pawl.tasks.reading.reading import Reading, describe_skipped
 from pawl.tasks.reading.recognise import recognise
-from pawl.tasks.reading.rows import Row, RowError, Skipped
+from pawl.tasks.reading.rows import Row, Skipped, take_rows
 from pawl.tasks.reading.tables import read_table
 from pawl.tasks.reading.tally import Tally
 
@@ -49,19 +49,13 @@ def read_tasks(
     layout, guesses = recognise(path, sample, input, target, unanswered)
 
     tally = Tally()
-    skipped: list[Skipped] = []
-    rows = 0
-    for rows, row in enumerate(chain(start, table.rows), 1):
-        if rows > MAX_ROWS:
-            cause = f"There are more than {MAX_ROWS:,} rows."
-            raise InputError(cause, file=path, line=row.line, mend="Give a sample of them.")
-        if isinstance(row, Skipped):
-            skipped.append(row)
-            continue
-        try:
-            tally.add(layout.read(row.cells))
-        except RowError as error:
-            skipped.append(Skipped(row.line, str(error)))
+    too_many = f"There are more than {MAX_ROWS:,} rows."
+    rows, skipped = take_rows(
+        chain(start, table.rows),
+        lambda cells: tally.add(layout.read(cells)),
+        MAX_ROWS,
+        lambda line: InputError(too_many, file=path, line=line, mend="Give a sample of them."),
+    )
     if not tally.read:
         raise _no_tasks(path, skipped)
 

@@ -1,6 +1,6 @@
 """Rows, whatever kind of file they came from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,3 +39,27 @@ class Series:
 
 class RowError(Exception):
     """One row cannot be used. The message is the reason, as a phrase."""
+
+
+def take_rows(
+    rows: Iterable[Row | Skipped],
+    take: Callable[[Json], object],
+    most: int,
+    too_many: Callable[[int], Exception],
+) -> tuple[int, list[Skipped]]:
+    """Hands over each row's cells. Returns how many rows there were, and those that were skipped.
+
+    `too_many` makes the error for the line at which there are more than `most`.
+    """
+    count, skipped = 0, []
+    for count, row in enumerate(rows, 1):
+        if count > most:
+            raise too_many(row.line)
+        if isinstance(row, Skipped):
+            skipped.append(row)
+            continue
+        try:
+            take(row.cells)
+        except RowError as error:
+            skipped.append(Skipped(row.line, str(error)))
+    return count, skipped
