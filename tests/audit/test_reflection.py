@@ -3,11 +3,14 @@
 import pytest
 from llguidance import LLMatcher, LLTokenizer
 
+from pawl.core.harness import Model
 from pawl.core.messages import Request, user
+from pawl.core.policies import Skill, Skills
+from pawl.core.tasks import Task
 from pawl.improve.audit.records import Audited, Cluster, Sample
 from pawl.improve.budget import UNLIMITED, Deadline
 from pawl.improve.reflection import _TAGS, Reflector, _grammar, _tagged
-from pawl.improve.search.casebook import Casebook
+from pawl.improve.search.casebook import Case, Casebook, changed
 from pawl.workspace.sets import load_set
 from tests.audit.test_causes import PLAIN
 from tests.scripted import Script, harness_of
@@ -16,13 +19,14 @@ DEV = "my card was swallowed by the machine"
 SKILL = "<name>Lost cards</name><when>lost, card</when><skill>Block it first.</skill>"
 
 
-def proposals(reply, notes):
+def proposals(reply, notes, now=PLAIN):
     sample = Sample(task="t", input="I am ann@example.com")
     cluster = Cluster(
         cause="model", what="w", mend="", tasks=("t",), evidence={}, samples=(sample,)
     )
     audited, asked = Audited(clusters=(cluster,)), []
-    book = Casebook(PLAIN, None, (), None, (), (), audited, Deadline(lambda: 0, UNLIMITED))
+    cases = [Case(Task(request=Request(messages=(user("I lost my purse"),))), None, None)]
+    book = Casebook(now, None, (), None, cases, (), audited, Deadline(lambda: 0, UNLIMITED))
 
     def ask(briefs):
         asked.extend(text for text, _ in briefs)
@@ -40,6 +44,29 @@ def test_it_proposes_a_prompt_and_a_skill(notes):
     assert prompted.prompt == "Be exact." and not notes.text
     [skill] = skilled.skills.library
     assert (skill.name, skill.body, skilled.prompt) == ("lost-cards", "Block it first.", "")
+
+
+_OWN = (Skill(name="purses", description="I lost my purse", body="Look again."),)
+
+
+@pytest.mark.parametrize(
+    ("when", "changes", "kept"),
+    [
+        ("purse", {}, True),
+        ("2023-01-01", {}, False),
+        ("purse", {"skills": Skills(library=_OWN, loading="selected")}, False),
+        ("2023-01-01", {"skills": Skills(library=_OWN)}, True),
+        (
+            "2023-01-01",
+            {"examples": changed(PLAIN.examples, embedder=Model(id="m", sha256="0"))},
+            True,
+        ),
+    ],
+)
+def test_a_skill_that_no_task_would_load_is_left_out(notes, when, changes, kept):
+    reply = f"<name>Cards</name><when>{when}</when><skill>Block it first.</skill>"
+    assert len(proposals(reply, notes, changed(PLAIN, **changes))) == kept
+    assert ("no task would load it" in notes.text) != kept
 
 
 @pytest.mark.parametrize(

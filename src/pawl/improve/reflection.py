@@ -14,6 +14,7 @@ from pawl.core.harness import Specialist
 from pawl.core.messages import Request
 from pawl.core.policies import Skill
 from pawl.core.progress import Progress
+from pawl.harness.skills import Library
 from pawl.improve.audit.records import Cluster
 from pawl.improve.search.casebook import Casebook, Proposal, changed
 from pawl.tasks import personal
@@ -71,14 +72,15 @@ class Reflector:
             parts = [_tagged(reply, tag) for tag in _TAGS[kind]]
             if fault := self._fault(parts, book.now):
                 self.progress.note(f"The reflector's {kind} was left out: {fault}.")
+                continue
+            # Its description is its name, and a name that has lost a race rests.
+            name = f"the reflector's {kind} {short(digest(parts))[:4]}"
+            if kind == "prompt":
+                yield name, changed(book.now, prompt=parts[0])
+            elif _is_reached(skilled := _with(book.now, *parts), book):
+                yield name, skilled
             else:
-                # Its description is its name, and a name that has lost a race rests.
-                name = f"the reflector's {kind} {short(digest(parts))[:4]}"
-                now = book.now
-                yield (
-                    name,
-                    changed(now, prompt=parts[0]) if kind == "prompt" else _with(now, *parts),
-                )
+                self.progress.note("The reflector's skill was left out: no task would load it.")
 
     def _fault(self, parts: Sequence[str], now: Specialist) -> str:
         text = "\n".join(parts)
@@ -145,6 +147,17 @@ def _with(now: Specialist, name: str, when: str, body: str) -> Specialist:
     skill = Skill(name=name, description=" ".join(when.split())[:1000], body=body)
     loading = own.loading if own.library else "selected"
     return changed(now, skills=changed(own, library=(*own.library, skill), loading=loading))
+
+
+def _is_reached(skilled: Specialist, book: Casebook) -> bool:
+    """Where skills are selected by words, the newest must be the choice for an attempted task."""
+    if skilled.skills.loading != "selected" or skilled.examples.embedder:
+        return True
+    library, newest = Library(skilled.skills, None), skilled.skills.library[-1]
+    said = (
+        m.content for case in book.cases for m in case.task.request.messages if m.role == "user"
+    )
+    return any(library.select(text) == newest for text in said)
 
 
 def _masks(text: str) -> set[str]:
