@@ -55,6 +55,5 @@ PARTS = {
     "training-alone": Arm(skip=("search",)),
     "one-generation": Arm(generations=1),
     "no-discovery": Arm(skip=("discover",)),
-    "no-discovery-again": Arm(skip=("discover",), seed=1),
     "no-audit": Arm(skip=("audit",)),
 }

@@ -1,6 +1,7 @@
 """The stored results of the studies, and the statistics that are taken of them."""
 
 import json
+from pathlib import Path
 from typing import NamedTuple
 
 from scipy.stats import binomtest
@@ -20,17 +21,17 @@ class Score(NamedTuple):
     high: float
 
 
-def stored(study: str) -> dict[str, Result]:
-    """By the name of the run. Those that were scored on cut rows are under `cut/COMMIT.STUDY`."""
+def stored(study: str, folder: Path = KEPT) -> dict[str, Result]:
+    """By the name of the run."""
     return {
         file.stem.rpartition(".")[2]: json.loads(file.read_text(encoding="utf-8"))
-        for file in sorted(KEPT.glob(f"{study}.*.json"))
+        for file in sorted(folder.glob(f"{study}.*.json"))
     }
 
 
-def seeds() -> dict[int, Result]:
+def seeds(folder: Path = KEPT) -> dict[int, Result]:
     """The runs of the study of compounding, without its ceiling."""
-    runs = stored("compounding").items()
+    runs = stored("compounding", folder).items()
     return {run["settings"]["seed"]: run for name, run in runs if name != "ceiling"}
 
 
@@ -47,7 +48,7 @@ def gain(before: str, after: str) -> Score:
 def best(run: Result, generation: int = -1) -> str:
     """The marks of the pair that the loop would build on, released or not."""
     row = run["generations"][generation]
-    return _marks(run, row["best"] or row["pair"])
+    return scored(run["marks"][row["best"] or row["pair"]])
 
 
 def released(run: Result, generation: int) -> bool:
@@ -57,9 +58,10 @@ def released(run: Result, generation: int) -> bool:
 
 
 def live(run: Result) -> str:
-    return _marks(run, run["live"])
+    return scored(run["marks"][run["live"]])
 
 
-def _marks(run: Result, pair: str) -> str:
-    [marks] = run["marks"][pair].values()
-    return str(marks)
+def scored(marks: dict[str, str]) -> str:
+    """A run is scored on `test` or on the cut rows, and never on both."""
+    [digits] = marks.values()
+    return digits

@@ -1,9 +1,12 @@
-"""The tables of docs/evidence.md, from the stored results: python -m benchmarks.evidence.tables"""
+"""The tables of docs/evidence.md: python -m benchmarks.evidence.tables [WORK/results]"""
 
+import argparse
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
+from benchmarks.evidence import results
 from benchmarks.evidence.proposers import is_the_reflectors
-from benchmarks.evidence.results import Score, best, gain, live, released, score, seeds, stored
+from benchmarks.evidence.results import Score, best, gain, live, released, score, scored, stored
 from benchmarks.evidence.setting import Result
 
 Rows = Iterator[Sequence[str]]
@@ -16,47 +19,51 @@ _ARMS = {
     "no-discovery": "No discovery",
     "no-audit": "No audit",
 }
-# Each row of the table of mends: its name, its commit, and its run under seed 0.
-_MENDS = (("Mends 1 to 4", "aaf611f", "whole"), ("Mends 1 to 5", "bb6a147", "whole"))
+# The runs on cut rows are under `cut`, in a folder for each of these commits.
+_MENDS = {"aaf611f": "1 to 4", "bb6a147": "1 to 5"}
 _COSTS = ("Tokens", "Checks", "CPU minutes")
 
 
-def compounding() -> Rows:
+def compounding(folder: Path) -> Rows:
     numbers = range(1, 6)
     yield "Seed", *(f"`g{n}`" for n in numbers), "From `g1` to `g5`", "Live pair", *_COSTS
-    for seed, run in seeds().items():
+    for seed, run in results.seeds(folder).items():
         scores = (_plain(best(run, n)) + ("" if released(run, n) else " †") for n in numbers)
         rise = _points(gain(best(run, 1), best(run, 5)))
         yield str(seed), *scores, rise, _plain(live(run)), *_costs(run)
 
 
-def parts() -> Rows:
-    runs = stored("parts")
+def ceiling(folder: Path) -> Rows:
+    yield "Ceiling", "Ahead of each seed's `g5` by", *_COSTS
+    if run := stored("compounding", folder).get("ceiling"):
+        ahead = (_points(gain(best(each), best(run))) for each in results.seeds(folder).values())
+        yield _share(best(run)), ", ".join(ahead), *_costs(run)
+
+
+def parts(folder: Path) -> Rows:
     yield "Arm", "Best pair", "The whole loop is ahead by", "Live pair", *_COSTS
+    runs = stored("parts", folder)
     for name in filter(runs.__contains__, _ARMS):
         run = runs[name]
-        ahead = "" if name == "whole" else _points(gain(best(run), best(runs["whole"])))
+        ahead = "" if name == "whole" else _behind_the_whole_loop(best(run), folder)
         yield _ARMS[name], _share(best(run)), ahead, _plain(live(run)), *_costs(run)
 
 
-def mends() -> Rows:
-    yield "Code", "Commit", "Seed 0", "Seed 1", "Checks", "CPU minutes"
-    for name, commit, arm in _MENDS:
-        runs = [stored(f"cut/{commit}.parts").get(each) for each in (arm, f"{arm}-again")]
-        scores = (_share(best(run)) if run else "Not run" for run in runs)
-        costs = zip(*(_costs(run)[1:] for run in runs if run), strict=True)
-        yield name, f"`{commit}`", *scores, *(" and ".join(each) for each in costs)
+def mends(folder: Path) -> Rows:
+    yield "Mends", *next(parts(folder))
+    for commit, made in _MENDS.items():
+        _, *rows = parts(folder / "cut" / commit)
+        yield from ((f"{made} (`{commit}`)", *row) for row in rows)
 
 
-def peers() -> Rows:
-    runs, [peer] = stored("parts"), stored("peers").values()
-    marks = peer["marks"]["test"]
-    yield "Score", "Pawl is ahead by", "Under seed 1", *_COSTS
-    ahead = (_points(gain(marks, best(runs[name]))) for name in ("whole", "whole-again"))
-    yield _share(marks), *ahead, *_costs(peer)
+def peers(folder: Path) -> Rows:
+    yield "Score", "The whole loop is ahead by", *_COSTS
+    for run in stored("peers", folder).values():
+        marks = scored(run["marks"])
+        yield _share(marks), _behind_the_whole_loop(marks, folder), *_costs(run)
 
 
-def proposers() -> Rows:
+def proposers(folder: Path) -> Rows:
     yield (
         "Proposer",
         "Executor",
@@ -65,32 +72,40 @@ def proposers() -> Rows:
         "Its skill gains",
         "Code gains",
     )
-    for run in stored("proposers").values():
+    for run in stored("proposers", folder).values():
         gains = dict.fromkeys(("prompt", "skill", "code"), "None was usable")
         for each in run["proposals"]:
             said = each["description"]
             kind = said.split()[2] if is_the_reflectors(said) else "code"
-            gains[kind] = _points(gain(run["first"], each["marks"]))
+            same = each["marks"] == run["first"]
+            gains[kind] = "No task changed" if same else _points(gain(run["first"], each["marks"]))
         yield _size(run["proposer"]), _size(run["executor"]), _plain(run["first"]), *gains.values()
 
 
-def self_checks() -> Rows:
+def self_checks(folder: Path) -> Rows:
     yield "Set", "Model", "Answers right", "`majority`", "`verdict`", "`confidence`"
-    for run in (run for run in stored("self-checks").values() if "gaps" in run):
-        gaps = [
-            _points(Score(gap["gap"], gap["low"], gap["high"])) if gap["accepted"] else "Took none"
-            for gap in run["gaps"]
-        ]
-        yield run["set"].title(), _size(run["model"]), f"{run['gaps'][0]['accuracy']:.1%}", *gaps
+    for run in (run for run in stored("self-checks", folder).values() if "gaps" in run):
+        right = f"{run['gaps'][0]['accuracy']:.1%}"
+        yield run["set"].title(), _size(run["model"]), right, *map(_gap, run["gaps"])
 
 
-def training() -> Rows:
-    run = stored("self-checks")["training"]
-    before, after = run["marks"]["g0"], run["marks"]["g1"]
+def training(folder: Path) -> Rows:
     yield "Before", "After", "Gain", "Gate", *_COSTS
-    row = run["generation"]
-    costs = _costs(run | {"generations": [row]})
-    yield _share(before), _share(after), _points(gain(before, after)), f"`{row['verdict']}`", *costs
+    if run := stored("self-checks", folder).get("training"):
+        before, after, row = run["marks"]["g0"], run["marks"]["g1"], run["generation"]
+        rise, costs = _points(gain(before, after)), _costs(run | {"generations": [row]})
+        yield _share(before), _share(after), rise, f"`{row['verdict']}`", *costs
+
+
+def _behind_the_whole_loop(marks: str, folder: Path) -> str:
+    whole = stored("parts", folder).get("whole")
+    return _points(gain(marks, best(whole))) if whole else "Not run"
+
+
+def _gap(gap: Result) -> str:
+    if gap["accepted"] in (0, gap["answers"]):
+        return "Took all" if gap["accepted"] else "Took none"
+    return _points(Score(gap["gap"], gap["low"], gap["high"]))
 
 
 def _costs(run: Result) -> list[str]:
@@ -120,7 +135,18 @@ def markdown(rows: Rows) -> str:
     return "\n".join([lines[0], "|---" * (lines[0].count("|") - 1) + "|", *lines[1:]])
 
 
-TABLES = (compounding, parts, mends, peers, proposers, self_checks, training)
+TABLES = (compounding, ceiling, parts, mends, peers, proposers, self_checks, training)
+
+
+def filled(folder: Path) -> list[str]:
+    """The tables for which the folder has a run."""
+    return [text for table in TABLES if (text := markdown(table(folder))).count("\n") > 1]
+
 
 if __name__ == "__main__":
-    print("\n\n".join(markdown(table()) for table in TABLES))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=results.KEPT)
+    folder = parser.parse_args().folder
+    if not (tables := filled(folder)):
+        parser.error(f"{folder} holds no result. Name the `results` folder of a WORK.")
+    print("\n\n".join(tables))

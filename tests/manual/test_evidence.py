@@ -1,12 +1,24 @@
+import re
+
 import pytest
 
 from benchmarks.evidence import results, tables
 from tests.manual.pages import text_of
 
 
-@pytest.mark.parametrize("table", tables.TABLES)
-def test_each_table_is_that_of_the_stored_results(table):
-    assert f"\n\n{tables.markdown(table())}\n\n" in text_of("evidence.md")
+def test_each_table_is_that_of_the_stored_results():
+    shown = re.findall(r"(?:^\|.*\n)+", text_of("evidence.md"), re.MULTILINE)
+    measured = [table.strip() for table in shown if re.search(r"\d\.\d%", table)]
+    assert measured == tables.filled(results.KEPT)
+
+
+def test_each_stored_run_on_snips_had_its_whole_budget_and_the_rows_that_the_page_names():
+    folders = {results.KEPT: "test"} | dict.fromkeys(results.KEPT.glob("cut/*"), "cut")
+    for folder, rows in folders.items():
+        runs = [*results.stored("compounding", folder).values()]
+        runs += results.stored("parts", folder).values()
+        found = {(run["share"], *marks) for run in runs for marks in run["marks"].values()}
+        assert found == {(1, rows)}
 
 
 def test_a_gain_is_paired_task_by_task():
