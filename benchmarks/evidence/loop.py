@@ -46,8 +46,13 @@ class Arm:
 
 
 _LONG = {"tokens": 500_000, "checks": 10_000, "small": False}
-COMPOUNDING = {f"seed-{seed}": Arm(generations=5, seed=seed, **_LONG) for seed in (0, 1, 2)}
-COMPOUNDING["ceiling"] = Arm(generations=1, teach=None, skip=("gate",), **_LONG)
+_SEEDS = (0, 1, 2)
+_AT_ONCE = {"generations": 1, "skip": ("gate",), **_LONG}
+COMPOUNDING = {
+    **{f"seed-{seed}": Arm(generations=5, seed=seed, **_LONG) for seed in _SEEDS},
+    **{f"at-once-{seed}": Arm(seed=seed, **_AT_ONCE) for seed in _SEEDS},
+    "ceiling": Arm(teach=None, **_AT_ONCE),
+}
 PARTS = {
     "whole": Arm(),
     "whole-again": Arm(seed=1),

@@ -33,6 +33,14 @@ def compounding(folder: Path) -> Rows:
         yield str(seed), *scores, rise, _plain(live(run)), *_costs(run)
 
 
+def at_once(folder: Path) -> Rows:
+    yield "Seed", "One generation", "Five are ahead by", *_COSTS
+    long = results.seeds(folder)
+    for seed, run in results.seeds(folder, "at-once").items():
+        ahead = _points(gain(best(run), best(long[seed]))) if seed in long else "Not run"
+        yield str(seed), _share(best(run)), ahead, *_costs(run)
+
+
 def ceiling(folder: Path) -> Rows:
     yield "Ceiling", "Ahead of each seed's `g5` by", *_COSTS
     if run := stored("compounding", folder).get("ceiling"):
@@ -135,7 +143,7 @@ def markdown(rows: Rows) -> str:
     return "\n".join([lines[0], "|---" * (lines[0].count("|") - 1) + "|", *lines[1:]])
 
 
-TABLES = (compounding, ceiling, parts, mends, peers, proposers, self_checks, training)
+TABLES = (compounding, at_once, ceiling, parts, mends, peers, proposers, self_checks, training)
 
 
 def filled(folder: Path) -> list[str]:
