@@ -19,10 +19,12 @@ class Arm:
     """1,000 practice tasks and a reflector, in place of all of `train` and none."""
     teach: int | None = snips.TAUGHT
     skip: tuple[str, ...] = ()
+    epochs: int | None = None
 
     def __call__(self, setting: Setting) -> Result:
         given, scored = snips.files(setting, small=self.small)
-        settings = {"reflector": setting.reflector} if self.small else {}
+        settings: Result = {"reflector": setting.reflector} if self.small else {}
+        settings |= {"epochs": self.epochs} if self.epochs else {}
         limits = {"tokens": setting.scaled(self.tokens), "checks": setting.scaled(self.checks, 100)}
         with setting.workspace(settings, teach=self.teach, seed=self.seed, **given) as workspace:
             with setting.timed():
@@ -51,6 +53,8 @@ _AT_ONCE = {"generations": 1, "skip": ("gate",), **_LONG}
 COMPOUNDING = {
     **{f"seed-{seed}": Arm(generations=5, seed=seed, **_LONG) for seed in _SEEDS},
     **{f"at-once-{seed}": Arm(seed=seed, **_AT_ONCE) for seed in _SEEDS},
+    # By default one generation has done its work on under half of the tokens. This spends them.
+    **{f"at-once-long-{seed}": Arm(seed=seed, epochs=8, **_AT_ONCE) for seed in _SEEDS},
     "ceiling": Arm(teach=None, **_AT_ONCE),
 }
 PARTS = {

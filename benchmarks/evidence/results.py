@@ -29,10 +29,10 @@ def stored(study: str, folder: Path = KEPT) -> dict[str, Result]:
     }
 
 
-def seeds(folder: Path = KEPT, arm: str = "seed") -> dict[int, Result]:
-    """One arm of the study of compounding: five generations, or its control `at-once`."""
+def seeds(folder: Path = KEPT) -> dict[int, Result]:
+    """The runs of the study of compounding, without its controls and its ceiling."""
     runs = stored("compounding", folder).items()
-    return {run["settings"]["seed"]: run for name, run in runs if name.startswith(arm)}
+    return {run["settings"]["seed"]: run for name, run in runs if name.startswith("seed")}
 
 
 def score(marks: str) -> Score:

@@ -34,11 +34,13 @@ def compounding(folder: Path) -> Rows:
 
 
 def at_once(folder: Path) -> Rows:
-    yield "Seed", "One generation", "Five are ahead by", *_COSTS
-    long = results.seeds(folder)
-    for seed, run in results.seeds(folder, "at-once").items():
-        ahead = _points(gain(best(run), best(long[seed]))) if seed in long else "Not run"
-        yield str(seed), _share(best(run)), ahead, *_costs(run)
+    yield "`epochs`", "Seed", "One generation", "Five are ahead by", *_COSTS
+    five = results.seeds(folder)
+    for name, run in stored("compounding", folder).items():
+        if name.startswith("at-once"):
+            seed, epochs = run["settings"]["seed"], run["settings"].get("epochs", "Default")
+            ahead = _points(gain(best(run), best(five[seed]))) if seed in five else "Not run"
+            yield str(epochs), str(seed), _share(best(run)), ahead, *_costs(run)
 
 
 def ceiling(folder: Path) -> Rows:
