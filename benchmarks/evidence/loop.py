@@ -53,7 +53,7 @@ _AT_ONCE = {"generations": 1, "skip": ("gate",), **_LONG}
 COMPOUNDING = {
     **{f"seed-{seed}": Arm(generations=5, seed=seed, **_LONG) for seed in _SEEDS},
     **{f"at-once-{seed}": Arm(seed=seed, **_AT_ONCE) for seed in _SEEDS},
-    # By default one generation has done its work on under half of the tokens. This spends them.
+    # By default one generation ends with a third of the tokens left, or more.
     **{f"at-once-long-{seed}": Arm(seed=seed, epochs=8, **_AT_ONCE) for seed in _SEEDS},
     "ceiling": Arm(teach=None, **_AT_ONCE),
 }
@@ -64,5 +64,6 @@ PARTS = {
     "training-alone": Arm(skip=("search",)),
     "one-generation": Arm(generations=1),
     "no-discovery": Arm(skip=("discover",)),
+    "no-discovery-again": Arm(skip=("discover",), seed=1),
     "no-audit": Arm(skip=("audit",)),
 }

@@ -17,6 +17,7 @@ _ARMS = {
     "training-alone": "Training alone",
     "one-generation": "One generation",
     "no-discovery": "No discovery",
+    "no-discovery-again": "No discovery, seed 1",
     "no-audit": "No audit",
 }
 # The runs on cut rows are under `cut`, in a folder for each of these commits.
@@ -55,7 +56,8 @@ def parts(folder: Path) -> Rows:
     runs = stored("parts", folder)
     for name in filter(runs.__contains__, _ARMS):
         run = runs[name]
-        ahead = "" if name == "whole" else _behind_the_whole_loop(best(run), folder)
+        whole = "whole-again" if name == "no-discovery-again" else "whole"
+        ahead = "" if name == whole else _behind_the_whole_loop(best(run), folder, whole)
         yield _ARMS[name], _share(best(run)), ahead, _plain(live(run)), *_costs(run)
 
 
@@ -107,8 +109,8 @@ def training(folder: Path) -> Rows:
         yield _share(before), _share(after), rise, f"`{row['verdict']}`", *costs
 
 
-def _behind_the_whole_loop(marks: str, folder: Path) -> str:
-    whole = stored("parts", folder).get("whole")
+def _behind_the_whole_loop(marks: str, folder: Path, run: str = "whole") -> str:
+    whole = stored("parts", folder).get(run)
     return _points(gain(marks, best(whole))) if whole else "Not run"
 
 
