@@ -26,8 +26,10 @@ def trained(tiny_model, tmp_path_factory):
     data = scripted.write_csv(folder / "data.csv", ROWS)
     (prompt := folder / "prompt.md").write_text(PROMPT)
     with Workspace.init(folder / "work", data, base=tiny_model(), prompt=prompt) as work:
-        with (work.path / "pawl.toml").open("a") as config:
-            config.write('embedder = ""\nepochs = 4\nlearning_rate = 0.01\n')
+        # In bfloat16, two engines can round a near tie to different answers.
+        config = work.path / "pawl.toml"
+        text = config.read_text().replace('# dtype = "auto"', 'dtype = "float32"')
+        config.write_text(text + 'embedder = ""\nepochs = 4\nlearning_rate = 0.01\n')
         [row] = work.improve(skip="discover,attempt,audit,search")
         assert row.change == "weights" and row.released
         yield work
