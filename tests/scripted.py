@@ -99,6 +99,14 @@ class Notes:
         pass
 
 
+def configure(workspace, table, lines):
+    before, found, after = (
+        (file := workspace.path / "pawl.toml").read_text().partition(f"[{table}]")
+    )
+    file.write_text(f"{before}{found}\n{lines}\n{after.partition(chr(10))[2]}")
+    workspace.__dict__.pop("_runtime", None)
+
+
 def amend(workspace, old, new):
     """Edits the contract as a person would, and accepts it."""
     file = workspace.path / "contract.toml"

@@ -27,9 +27,8 @@ def trained(tiny_model, tmp_path_factory):
     (prompt := folder / "prompt.md").write_text(PROMPT)
     with Workspace.init(folder / "work", data, base=tiny_model(), prompt=prompt) as work:
         # In bfloat16, two engines can round a near tie to different answers.
-        config = work.path / "pawl.toml"
-        text = config.read_text().replace('# dtype = "auto"', 'dtype = "float32"')
-        config.write_text(text + 'embedder = ""\nepochs = 4\nlearning_rate = 0.01\n')
+        scripted.configure(work, "engine", 'dtype = "float32"')
+        scripted.configure(work, "improve", 'embedder = ""\nepochs = 4\nlearning_rate = 0.01')
         [row] = work.improve(skip="discover,attempt,audit,search")
         assert row.change == "weights" and row.released
         yield work

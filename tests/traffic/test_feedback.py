@@ -13,7 +13,8 @@ from pawl.tasks.masking import masked
 from pawl.workspace import sets
 from pawl.workspace.traffic.dealing import room
 from tests import scripted
-from tests.traffic.visiting import configure, stored_bytes, taken, users, visit
+from tests.scripted import configure
+from tests.traffic.visiting import stored_bytes, taken, users, visit
 
 ANN, BOB, CY = users("practice", 3)
 

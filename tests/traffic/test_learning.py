@@ -23,8 +23,9 @@ from pawl.workspace.traffic import drift, slow, worker
 from pawl.workspace.traffic.learners import Learner, Learners
 from pawl.workspace.traffic.settings import LearnSettings
 from tests import scripted, servers
+from tests.scripted import configure
 from tests.serving.stage import content, until
-from tests.traffic.visiting import configure, update, users, visit
+from tests.traffic.visiting import update, users, visit
 
 ANN, BOB = users("practice", 2)
 

@@ -46,13 +46,5 @@ def update(workspace):
     return fast.update(workspace._runtime, workspace._folder)
 
 
-def configure(workspace, table, lines):
-    before, found, after = (
-        (file := workspace.path / "pawl.toml").read_text().partition(f"[{table}]")
-    )
-    file.write_text(f"{before}{found}\n{lines}\n{after.partition(chr(10))[2]}")
-    workspace.__dict__.pop("_runtime", None)
-
-
 def stored_bytes(workspace):
     return b"".join(f.read_bytes() for f in (workspace.path / ".pawl").rglob("*") if f.is_file())

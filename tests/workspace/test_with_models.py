@@ -17,7 +17,7 @@ from pawl.harness.hcp.folder import read_hcp, write_folder
 from pawl.workspace.config import DEFAULT_BASE
 from pawl.workspace.sets import load_set
 from tests import tiny
-from tests.scripted import Notes, harness_of, sorting_rows
+from tests.scripted import Notes, configure, harness_of, sorting_rows
 
 LEARNING = 'embedder = ""\nepochs = 6\nlearning_rate = 3e-3'
 
@@ -115,8 +115,7 @@ def test_after_kill_9_in_training_the_same_command_finishes(start):
 @pytest.mark.real_model
 def test_the_real_model_calls_a_tool_and_its_export_agrees_without_pawl(start, household, tmp_path):
     workspace = start(household[0], tools=household[1], base=DEFAULT_BASE)
-    config = workspace.path / "pawl.toml"
-    config.write_text(config.read_text().replace('# dtype = "auto"', 'dtype = "float32"'))
+    configure(workspace, "engine", 'dtype = "float32"')
     quoted = {"quoted": ("get_weather.city",)}
     pair = edited(workspace, shown=3, spelling="lines", listing="names", constraint=quoted)
     answer = workspace.ask("check the weather in Rome", pair).message
