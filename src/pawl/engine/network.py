@@ -4,7 +4,7 @@ import gc
 import itertools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -63,6 +63,11 @@ class Network:
         trim_heap()
         self.model.get_output_embeddings().compact()
         trim_heap()
+
+    @property
+    def path(self) -> Literal["packed", "cached", "uncached"]:
+        """How the model generates."""
+        return "packed" if self.packed else "uncached"
 
     def logits(
         self,
