@@ -164,6 +164,7 @@ class Agent:
             self._adapter,
             seed,
             options=self.equipment.provider.options,
+            thinking_tokens=self.specialist.thinking_tokens,
         )
 
     def prompts(self, requests: Sequence[Request], seeds: Sequence[int]) -> list[Prompt]:

@@ -70,6 +70,8 @@ class Step(Record):
     """At each token, the probability of the likeliest one that no reply has taken there."""
     other_model: str = ""
     """The model that an endpoint says it answered with, where that is not the pair's."""
+    thinking: str = ""
+    """What the model thought before it wrote `text`. The token ids and counts cover both."""
 
     @property
     def tokens(self) -> int:
@@ -183,6 +185,13 @@ class TextDelta:
 
 
 @dataclass(frozen=True)
+class ThinkingDelta:
+    """The next characters of the model's thinking."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class CallDelta:
     """The next part of a tool call."""
 
@@ -193,7 +202,7 @@ class CallDelta:
     """The next characters of their JSON."""
 
 
-StreamEvent = TurnStarted | TextDelta | CallDelta | Event
+StreamEvent = TurnStarted | TextDelta | ThinkingDelta | CallDelta | Event
 
 
 class SkillUse(Record):

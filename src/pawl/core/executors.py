@@ -31,7 +31,7 @@ class ExecutorIdentity(Record):
 
 @dataclass(frozen=True)
 class CallFormat:
-    """A model's tool-call format: `open NAME middle ARGUMENTS close`, with JSON arguments.
+    """A model's tool-call format: `open NAME middle ARGUMENTS close`.
 
     `between` takes the place of `close` and `open` between two calls.
     """
@@ -40,6 +40,14 @@ class CallFormat:
     middle: str
     close: str
     between: str
+    arguments: Literal["json", "xml", "gemma"] = "json"
+    """`xml`: Qwen3.5's `<parameter=KEY>` for each. `gemma`: Gemma 4's `{key:<|"|>text<|"|>}`."""
+    end: str = ""
+    """The token that ends a reply with calls, where that is not the one that ends other replies."""
+    before_words: str = ""
+    """What opens an answer in words where a call could have stood: gpt-oss's channel `final`."""
+    several_in_a_turn: bool = True
+    """Whether the chat template can show more than one call in a turn."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,8 @@ class Capabilities:
     """Whether the executor can enforce a grammar. A server cannot."""
     opens_thinking: bool = False
     """Whether the template opens a block of thinking for the model, where that can be seen."""
+    thinking: Literal["none", "optional", "always"] = "none"
+    """Whether `Prompt.thinking_tokens` makes the model think. `always`: it also does without."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +89,12 @@ class Prompt:
     """Called with each piece of the reply as it is written, from any thread. The pieces join to a
     start of the step's text. An executor may ignore this and `stop`.
     """
+    thinking_tokens: int | None = None
+    """As a specialist's: the most tokens of thinking, which `max_tokens` does not count."""
+    watch_thinking: Callable[[str], None] | None = field(default=None, compare=False, repr=False)
+    """As `watch`, for the step's thinking."""
+    native_calls: bool = False
+    """Whether the reply may be a call in the model's own format."""
 
 
 class Executor(Protocol):

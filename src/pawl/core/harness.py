@@ -395,6 +395,11 @@ class Specialist(Record):
     """Things that users say to it. The router learns from these, or else from the description."""
     allow: tuple[str, ...] | None = None
     """Which of the tools that really run it may use. None: all."""
+    thinking_tokens: int | None = Field(default=None, ge=0)
+    """The most tokens of thinking before each reply, on top of `max_tokens`. 0 turns thinking off.
+
+    With None, an endpoint is sent nothing, and an open model thinks only if it has no switch.
+    """
 
 
 class Routing(Record):

@@ -27,6 +27,8 @@ class Message(Record):
     """For a tool's result: the call that it answers."""
     specialist: str = ""
     """Whose turn it belongs to, where that is known. No model and no caller is shown it."""
+    thinking: str = ""
+    """What led to its calls, for the model to read again with their results. No answer has it."""
 
     def to_openai(self) -> Json:
         """Returns the message as callers see it, whichever tool-call format the model used."""

@@ -187,6 +187,7 @@ _PART_OF = {
     "allow": "tools",
     "safe": "tools",
     "provider": "model",
+    "thinking_tokens": "sampling",
 }
 _NESTED = {"specialists", "equipment"}
 
