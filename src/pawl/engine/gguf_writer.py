@@ -49,7 +49,7 @@ def why_no_base(folder: Path) -> str:
         return f"Pawl writes no GGUF base of the architecture {config.model_type}"
     if (rope := config.rope_parameters.get("rope_type", "default")) not in ("default", "llama3"):
         return f"Pawl writes no GGUF base with {rope} positions"
-    if is_quantised(config):
+    if is_quantised(folder):
         return "Pawl writes no GGUF base from quantised weights"
     # llama.cpp builds these architectures one way, and would ignore such a setting.
     if config.hidden_act != "silu" or config.rope_parameters.get("partial_rotary_factor", 1) != 1:

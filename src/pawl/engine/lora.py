@@ -19,27 +19,31 @@ _WRONG_BASE = "Give the base that the adapter was trained on."
 
 
 def decode(adapter: Adapter, network: Network, dtype: torch.dtype) -> Lora:
-    """Loads an adapter. Every tensor must find its layer, or a part would pass for the whole."""
+    """Loads an adapter, whichever of the base's classes it was saved from.
+
+    Every tensor of the text model must find its layer, or a part would pass for the whole.
+    """
     try:
         tensors = load(adapter.weights)
     except SafetensorError as error:
         raise InputError(f"the adapter's weights cannot be read: {error}") from error
     if not tensors:
         raise InputError("the adapter has no weights")
-    lora: Lora = {}
     for key in tensors:
-        name = peft_layout.layer_of(key)
-        if name is None or name.endswith("lm_head"):
+        if (peft_layout.layer_of(key) or "lm_head").endswith("lm_head"):
             raise InputError(
                 f"the adapter's {key} is not LoRA on a linear layer of a block",
                 mend=peft_layout.MERGE_IT,
             )
-        if name in lora:
-            continue
-        layer = network.linears.get(name)
+    places = {text: name for name, text in peft_layout.text_names(network.linears).items()}
+    lora: Lora = {}
+    for name, text in peft_layout.text_names(
+        filter(None, map(peft_layout.layer_of, tensors))
+    ).items():
         a, b = (tensors.get(peft_layout.tensor_key(name, side)) for side in "AB")
-        if layer is None or a is None or b is None:
-            raise InputError(f"the adapter's {key} has no place in the base", mend=_WRONG_BASE)
+        if text not in places or places[text] in lora or a is None or b is None:
+            raise InputError(f"the adapter's {name} has no place in the base", mend=_WRONG_BASE)
+        layer = network.linears[places[text]]
         rank = len(a) if a.dim() else 0
         if not rank or (a.shape, b.shape) != (
             (rank, layer.in_features),
@@ -52,7 +56,7 @@ def decode(adapter: Adapter, network: Network, dtype: torch.dtype) -> Lora:
             raise InputError(f"the adapter holds NaN or infinity in {name}")
         b = b.float() * peft_layout.scale(adapter.config, name, len(a))
         down, up = (x.T.to(network.device, dtype).contiguous() for x in (a, b))
-        lora[name] = (down, up)
+        lora[places[text]] = (down, up)
     return lora
 
 

@@ -86,6 +86,7 @@ def _losses(lost: dict[str, list[str]]) -> list[str]:
 def _write(models: Models, pair: str, form: Form, folder: Path) -> str:
     """Writes the weights and the form's files, and returns Markdown on how to run them."""
     require_engine("An export of weights")
+    from pawl.engine import weights
     from pawl.export import writers
 
     context = writers.ExportContext(
@@ -93,8 +94,8 @@ def _write(models: Models, pair: str, form: Form, folder: Path) -> str:
     )
     context.write(MANIFEST, Manifest(version=1, pair=pair, form=form).to_json())
     for name, digest in context.parts.adapters.items():
-        adapter, base = models.store.get_adapter(digest), context.base_name
-        config = peft_layout.without_rslora(adapter.config) | {"base_model_name_or_path": base}
+        adapter = weights.for_peft(models.store.get_adapter(digest), context.base.folder)
+        config = adapter.config | {"base_model_name_or_path": context.base_name}
         peft_layout.write_adapter(Adapter(config, adapter.weights), folder / "adapters" / name)
     if any(specialist.constraint.kind == "a2ui" for specialist in context.harness.specialists):
         from pawl.genui import standalone

@@ -27,7 +27,7 @@ from pawl.engine.decoding import MAX_TOKENS
 from pawl.engine.encoders import EMBEDDER_MAX_TOKENS
 from pawl.engine.files import ModelFiles
 from pawl.engine.hardware import choose_device, choose_dtype
-from pawl.engine.weights import model_config, write_merged
+from pawl.engine.weights import model_config, multimodal_class, write_merged
 from pawl.export.forms import BASE_GGUF, Form, carried, flatten
 from pawl.project.models import Models
 
@@ -142,9 +142,11 @@ def _write_script(context: ExportContext, specialist: Specialist, place: str) ->
         weights = {"base": f"{up}models/{name}", "revision": None, "adapter": None}
     script = (files("pawl.export.standalone") / "example.py").read_text(encoding="utf-8")
     folder = context.write(f"{place}example.py", script).parent
+    named = multimodal_class(context.base.folder)
     spec = {
         "version": 1,
         **weights,
+        "model_class": named.__name__ if named else "AutoModelForCausalLM",
         "dtype": choose_dtype(settings, choose_device(settings)),
         "chat_template": chat.tokenizer.chat_template,
         "stops": [chat.end_of_turn, *sorted(chat.stops - {chat.end_of_turn})],
@@ -184,7 +186,9 @@ def write_for_vllm(context: ExportContext) -> str:
     lines += [("--revision", context.base.revision)] if context.base.revision else []
     ranks = []
     for name, digest in context.parts.adapters.items():
-        adapter = weights.at_scale_one(context.models.store.get_adapter(digest))
+        adapter = weights.at_scale_one(
+            context.models.store.get_adapter(digest), context.base.folder
+        )
         adapter.config["base_model_name_or_path"] = context.base_name
         peft_layout.write_adapter(adapter, context.folder / "adapters" / name)
         ranks.append(adapter.config["r"])

@@ -171,7 +171,9 @@ def open_server(
     context = getattr(config, "max_position_embeddings", None) or 8192
     server: InferenceServer
     if settings.kind == "vllm":
-        adapter_dir = AdapterDir(settings, folder, adapters, convert or _as_peft)
+        adapter_dir = AdapterDir(
+            settings, folder, adapters, convert or partial(_as_peft, base.folder)
+        )
         server = Vllm(settings, connect_to(settings), adapter_dir)
     else:
         convert = convert or partial(gguf_writer.write_adapter, config)
@@ -182,5 +184,5 @@ def open_server(
     return ServerExecutor(ServerVerifier(settings, server, chat, identify), base.digest, context)
 
 
-def _as_peft(adapter: Adapter, folder: Path) -> None:
-    peft_layout.write_adapter(weights.at_scale_one(adapter), folder)
+def _as_peft(base: Path, adapter: Adapter, folder: Path) -> None:
+    peft_layout.write_adapter(weights.at_scale_one(adapter, base), folder)

@@ -20,10 +20,11 @@ from typing import Any
 import llguidance
 import llguidance.hf
 import torch
+import transformers
 from jinja2 import TemplateError
 from peft import PeftModel
 from safetensors.torch import load_file
-from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModel, AutoTokenizer
 
 Json = dict[str, Any]
 CUT = "\ufdd0"  # Splits text that spells a control token, so that it stays text.
@@ -38,7 +39,8 @@ class Pair:
         base = str(folder / base) if (folder / base).is_dir() else base
         self.tokenizer = AutoTokenizer.from_pretrained(base, revision=revision)
         self.tokenizer.chat_template = spec["chat_template"]
-        model = AutoModelForCausalLM.from_pretrained(base, revision=revision, dtype=spec["dtype"])
+        kind = getattr(transformers, spec["model_class"])  # The adapter's names are this class's.
+        model = kind.from_pretrained(base, revision=revision, dtype=spec["dtype"])
         size = max(len(self.tokenizer), len(model.get_output_embeddings().weight))
         self.vocabulary = llguidance.hf.from_tokenizer(self.tokenizer, size, spec["stops"][0])
         if spec["adapter"]:
