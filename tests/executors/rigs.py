@@ -30,7 +30,7 @@ def random_adapter(base, seed, strength=0.5):
     """On every linear layer, with an rsLoRA scale, which servers get wrong unless it is folded."""
     random, tensors, layers = torch.Generator().manual_seed(seed), {}, []
     for name, weight in tensors_in(base / "model.safetensors"):
-        if name.endswith("_proj.weight"):
+        if ".layers." in name and weight.dim() == 2:
             layers.append(layer := name.removesuffix(".weight"))
             a, b = (torch.randn(n, 4, generator=random) for n in reversed(weight.shape))
             tensors[peft_layout.tensor_key(layer, "A")] = a.T.contiguous() / len(a) ** 0.5

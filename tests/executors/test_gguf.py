@@ -8,6 +8,7 @@ import pytest
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, trainers
 from tokenizers.pre_tokenizers import ByteLevel, Digits, Sequence, Split
 from transformers import PreTrainedTokenizerFast
+from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX
 
 from pawl.core.errors import InputError
 from pawl.engine import gguf_writer, weights
@@ -15,7 +16,7 @@ from pawl.engine.chat import ChatTokenizer
 from tests import tiny
 from tests.executors.rigs import DIRECT, gguf_of, needs_llama, random_adapter
 
-TEXT = "I'LL pay  12345.67 €,\r\n\r\n it's (really)   9 水果\tcafé's x_y!!\n    <|im_end|> a\n"
+TEXT = "I'LL pay  12345.67 €,\r\n\r\n it's (really)   9 水果\tcafé's नमस्ते x_y!!\n    <|im_end|> a\n"
 LLAMA3 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -26,6 +27,8 @@ CUTS = {
     "smollm": Sequence([Digits(individual_digits=True), PLAIN]),
     "llama-bpe": Sequence([Split(Regex(LLAMA3), "isolated"), BYTES]),
     "qwen2": Sequence([Split(Regex(LLAMA3.replace("{1,3}", "")), "isolated"), BYTES]),
+    "dbrx": Sequence([Split(Regex(LLAMA3), "removed", invert=True), BYTES]),
+    "qwen35": Sequence([Split(Regex(PRETOKENIZE_REGEX), "isolated"), BYTES]),
 }
 
 
@@ -52,7 +55,8 @@ def retokenized(base, cut, *, whole_words=False, normalizer=None):
 @needs_llama
 @pytest.mark.parametrize("name", CUTS)
 def test_llama_cpp_cuts_text_as_the_tokenizer_does(name, base, tmp_path, started):
-    others = {tuple(retokenized(base, CUTS[n]).encode(TEXT)) for n in CUTS if n != name}
+    alike = {"llama-bpe", "dbrx"} if name in ("llama-bpe", "dbrx") else {name}
+    others = {tuple(retokenized(base, CUTS[n]).encode(TEXT)) for n in CUTS if n not in alike}
     right = retokenized(base, CUTS[name], whole_words=name == "llama-bpe").encode(TEXT)
     started.start("llama-server", "-m", gguf_of(base, tmp_path))
     body = json.dumps({"content": TEXT, "add_special": True}).encode()
@@ -66,6 +70,7 @@ def test_llama_cpp_cuts_text_as_the_tokenizer_does(name, base, tmp_path, started
     [
         (ByteLevel(add_prefix_space=True), {}),
         (BYTES, {}),
+        (Sequence([Split(Regex(LLAMA3), "removed"), BYTES]), {}),
         (Sequence([Digits(individual_digits=False), PLAIN]), {}),
         (CUTS["qwen2"], {"whole_words": True}),
         (PLAIN, {"normalizer": normalizers.Lowercase()}),

@@ -2,6 +2,8 @@
 
 import psutil
 import pytest
+import torch
+from safetensors.torch import save_file
 
 from pawl.backends.servers import verification
 from pawl.backends.servers.adapters import adapter_name
@@ -9,7 +11,8 @@ from pawl.core.errors import InputError
 from pawl.engine.engine import Engine
 from pawl.engine.files import locate
 from pawl.engine.settings import EngineSettings
-from tests import tiny
+from pawl.engine.weights import tensors_in
+from tests import families, tiny
 from tests.executors.rigs import agree, gguf_of, needs_llama, prompt, random_adapter, run, served
 
 pytestmark = needs_llama
@@ -32,11 +35,24 @@ def test_a_gguf_base_and_adapter_compute_what_the_engine_does(
 ):
     sizes = tiny.ARCHITECTURES.get(architecture, tiny.ARCHITECTURES["llama"])
     monkeypatch.setitem(tiny.ARCHITECTURES, architecture, sizes | more)
-    base = tiny.model_folder(tmp_path, architecture)
+    compare_with_the_engine(tiny.model_folder(tmp_path, architecture), store, tmp_path)
+
+
+@pytest.mark.parametrize("family", ["qwen3.5", "granite4"])
+def test_so_do_those_whose_tensors_llama_cpp_orders_differently(family, store, tmp_path):
+    """Norms start at one value throughout, which would hide a wrong order or offset."""
+    file = families.save(tmp_path / "base", family) / "model.safetensors"
+    shaken = {k: v + 0.2 * torch.randn_like(v) * (v.dim() == 1) for k, v in tensors_in(file)}
+    save_file(shaken, file, metadata={"format": "pt"})
+    compare_with_the_engine(file.parent, store, tmp_path)
+
+
+def compare_with_the_engine(base, store, tmp_path):
     engine = Engine(locate(str(base)), store, EngineSettings(dtype="float32"))
     executor = served(base, store, tmp_path / "odd, name", **OWN)
     asked = prompt(adapter=store.put_adapter(random_adapter(base, 1)), most=4)
-    assert agree(*run(executor, asked), *run(engine, asked))
+    [theirs], [ours] = run(executor, asked), run(engine, asked)
+    assert agree(theirs, ours) and theirs.logprobs[0] == pytest.approx(ours.logprobs[0], abs=0.01)
     assert (
         verification.distance(executor.prepare().base, verification.engine_fingerprint(engine))
         < 0.01
