@@ -93,7 +93,9 @@ def test_a_tool_pasted_into_the_file_is_allowed_at_once(tmp_path):
     write_folder(HARNESS, tmp_path)
     pasted = '{"type": "function", "function": {"name": "b", "strict": true, "description": null}}'
     (tmp_path / "tools.json").write_text(f'[{{"name": "a"}}, {pasted}]')
-    assert read_hcp(tmp_path).default.tools == (Tool(name="a"), Tool(name="b"))
+    assert read_hcp(tmp_path).default.tools == (Tool(name="a"), Tool(name="b", strict=True))
+    write_folder(harness := read_hcp(tmp_path), tmp_path)
+    assert read_hcp(tmp_path) == harness
 
 
 def test_only_files_that_were_named_and_lie_inside_are_removed(tmp_path):

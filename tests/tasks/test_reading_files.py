@@ -33,7 +33,7 @@ def test_a_prompt_keeps_all_but_its_line_ends(saved, encoding):
 @pytest.mark.parametrize(
     "given",
     [
-        [{"type": "function", "function": {**FLAT, "strict": True}}],
+        [{"type": "function", "function": {**FLAT, "strict": False}}],
         [{"type": "function", **FLAT}],
         FLAT,
         {"model": "m", "tools": [FLAT]},
@@ -45,6 +45,10 @@ def test_a_prompt_keeps_all_but_its_line_ends(saved, encoding):
 def test_tools_in_every_form(saved, given):
     (tool,) = read_tools(saved(json.dumps(given, indent=1)))
     assert tool.to_bytes() == Tool(**FLAT).to_bytes()
+
+
+def test_a_strict_tool_stays_strict(saved):
+    assert read_tools(saved(json.dumps([FLAT | {"strict": True}])))[0].strict
 
 
 @pytest.mark.parametrize(

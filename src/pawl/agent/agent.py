@@ -238,7 +238,9 @@ class Agent:
         return "signatures" if request.tools and listing in ("none", "names") else listing
 
     def _by_template(self, listing: Listing) -> bool:
-        return self.native and listing == "schemas"
+        # An endpoint makes calls only of the tools that it is sent.
+        at_endpoint = not self.dialect.grammars and listing != "none"
+        return self.native and (listing == "schemas" or at_endpoint)
 
 
 def grammar_for(agent: Agent, conversation: Conversation) -> str | None:

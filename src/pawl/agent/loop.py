@@ -40,7 +40,7 @@ from pawl.agent.tool_calls import LineCallParser
 from pawl.agent.tools.toolbox import HookDecision, ToolPolicy, ToolResult, unknown
 from pawl.core.digests import digest
 from pawl.core.episodes import CallOutcome, Ending, Episode, Event, Finish, Step
-from pawl.core.executors import Prompt
+from pawl.core.executors import ALL_SAMPLING, Prompt
 from pawl.core.harness import HookEvent, Sampling, SavedTool
 from pawl.core.messages import Call, Message, Request, Tool, assistant, valid_text
 from pawl.core.model_output import before_stop, split_thinking, starts_inside_thinking
@@ -175,7 +175,7 @@ class AgentLoop:
         context.set_token_count(step.tokens)
         if (opened := starts_inside_thinking(step.text)) or not self._is_truncated:
             agent.opened_thinking.add(opened)
-        reply = agent.read(context.request, step, context.tools)
+        reply = agent.read(context.request, step, context.tools).with_extra(step.extra)
         if self._is_truncated and isinstance(agent.call_parser, LineCallParser):
             # Lines have no closing mark, so `amount: 1000` cut short reads as a call with 10.
             return reply.model_copy(update={"calls": reply.calls[:-1]})
@@ -207,6 +207,7 @@ class AgentLoop:
             seed=_derive_seed(self.seed, taken) if taken else self.seed,
             sampling=options.sampling or prompt.sampling,
             avoid=_steps_to_avoid(options.avoid, self.steps),
+            adjustable=prompt.adjustable or ("temperature", "top_p") * bool(options.sampling),
         )
         step: Step = yield from self.wait(prompt)
         return step
@@ -220,7 +221,8 @@ class AgentLoop:
         old, text = context.compactable(keep), ""
         if policy.compaction == "summary":
             sampling = Sampling(temperature=0, max_tokens=SUMMARY_TOKENS)
-            step = yield from self._sample(Prompt(summary_request(context.summary, old), sampling))
+            asked = summary_request(context.summary, old)
+            step = yield from self._sample(Prompt(asked, sampling, adjustable=ALL_SAMPLING))
             self.steps.append(step)
             text = split_thinking(step.text).answer.strip()
         text = text or extract_summary(context.summary, old)
@@ -282,7 +284,7 @@ class AgentLoop:
         ids = (f"s{len(self.steps):04}c{n:03}" for n in range(len(reply.calls)))
         calls = [c.model_copy(update={"id": i}) for c, i in zip(reply.calls, ids, strict=True)]
         self._record_reply(reply.model_copy(update={"calls": tuple(calls)}), context)
-        return calls
+        return [call.model_copy(update={"extra": None}) for call in calls]
 
     def _refuse(self, call: Call, why: str, context: Conversation) -> None:
         self.record(Event(kind="call", call=call, text=f"Error: {why}", outcome="refused"), context)
@@ -290,7 +292,7 @@ class AgentLoop:
     def _refuse_pending_calls(self) -> None:
         """Gives every unanswered call a result. A server rejects a conversation without them."""
         for n, call in enumerate(self.main.unanswered()):
-            call = call.model_copy(update={"id": call.id or f"call_{n}"})
+            call = call.model_copy(update={"id": call.id or f"call_{n}", "extra": None})
             self._refuse(call, "not run.", self.main)
 
     # A reply in words.
@@ -317,6 +319,8 @@ class AgentLoop:
             content, self.finish = before.rstrip(), self.finish if answer.calls else "stop"
         if content != answer.content:
             answer = answer.model_copy(update={"content": content})
+        if not (self._emitter and answer.calls):  # A client's calls come back with their results.
+            answer = answer.bare()
         return self._emitter.finish(answer) if self._emitter else answer
 
     # Memory.

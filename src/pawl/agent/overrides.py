@@ -84,7 +84,12 @@ def apply_to_prompt(prompt: Prompt, agent: Agent, conversation: Conversation, se
         prompt = replace(prompt, stop=asked.stop)
     if agent.dialect.grammars:
         return prompt
-    return replace(prompt, options=_endpoint_options(prompt, asked, conversation, seed))
+    tools = tuple(
+        tool.model_copy(update={"strict": True}) if tool.name in asked.strict else tool
+        for tool in prompt.tools
+    )
+    options = _endpoint_options(prompt, asked, conversation, seed)
+    return replace(prompt, tools=tools, options=options)
 
 
 def words_only_note(agent: Agent, conversation: Conversation) -> str:
@@ -112,7 +117,8 @@ def _without_repeats(agent: Agent, request: Request, real: Sequence[Tool]) -> Re
         for message in request.messages
         if message.role != "system" or message.content.strip() not in ("", part.prompt.strip())
     )
-    same = {tool.name: tool for tool in request.tools} == {tool.name: tool for tool in part.tools}
+    sent, own = ({t.name: t.to_openai() for t in tools} for tools in (request.tools, part.tools))
+    same = sent == own
     tools = () if same and not real and not part.repl.tools else request.tools
     return request.model_copy(update={"messages": messages, "tools": tools})
 

@@ -108,7 +108,7 @@ def name_tools(tools: Sequence[Tool], listing: Listing) -> str:
     if not tools or listing == "none":
         return ""
     if listing == "schemas":
-        lines = [spell_json(tool.to_json()) for tool in tools]
+        lines = [spell_json(tool.to_openai()["function"]) for tool in tools]
     elif listing == "signatures":
         lines = [_signature(tool) for tool in tools]
     else:

@@ -72,6 +72,9 @@ class Step(Record):
     """The model that an endpoint says it answered with, where that is not the pair's."""
     thinking: str = ""
     """What the model thought before it wrote `text`. The token ids and counts cover both."""
+    extra: Json | None = None
+    """The fields of an endpoint's reply that must go back to it in a tool loop. `tool_calls` lists
+    those of each call."""
 
     @property
     def tokens(self) -> int:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Dtype = Literal["float32", "bfloat16", "float16"]
+ALL_SAMPLING = ("temperature", "top_p", "max_tokens")
 
 
 class ExecutorIdentity(Record):
@@ -64,6 +65,8 @@ class Capabilities:
     """Whether the template opens a block of thinking for the model, where that can be seen."""
     thinking: Literal["none", "optional", "always"] = "none"
     """Whether `Prompt.thinking_tokens` makes the model think. `always`: it also does without."""
+    takes_temperature: bool = True
+    """False once an endpoint is known to refuse a temperature, as reasoning models do."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,9 @@ class Prompt:
     """As `watch`, for the step's thinking."""
     native_calls: bool = False
     """Whether the reply may be a call in the model's own format."""
+    adjustable: tuple[str, ...] = ()
+    """The fields of `sampling` that Pawl chose and the user did not, as for a judge. An endpoint
+    leaves out those that its model refuses, and raises `max_tokens` for a model that thinks."""
 
 
 class Executor(Protocol):

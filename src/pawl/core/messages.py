@@ -15,6 +15,8 @@ class Call(Record):
     name: str
     arguments: Json
     id: str = ""
+    extra: Json | None = None
+    """An endpoint's own fields of the call, such as its signature. See `Message.extra`."""
 
 
 class Message(Record):
@@ -29,6 +31,27 @@ class Message(Record):
     """Whose turn it belongs to, where that is known. No model and no caller is shown it."""
     thinking: str = ""
     """What led to its calls, for the model to read again with their results. No answer has it."""
+    extra: Json | None = None
+    """Fields that an endpoint put on this reply and Pawl does not read, such as
+    `reasoning_content`. They go back to the endpoint with the message, and to no checker."""
+
+    def bare(self) -> "Message":
+        """Returns the message without what is only kept for the model that wrote it."""
+        if not (self.thinking or self.extra or any(call.extra for call in self.calls)):
+            return self
+        calls = tuple(call.model_copy(update={"extra": None}) for call in self.calls)
+        return self.model_copy(update={"calls": calls, "thinking": "", "extra": None})
+
+    def with_extra(self, extra: Json | None) -> "Message":
+        """Returns the message with an endpoint's fields, given as `Step.extra` holds them."""
+        if not extra:
+            return self
+        fields = dict(extra)
+        of_calls, calls = fields.pop("tool_calls", ()), self.calls
+        if len(of_calls) == len(calls):
+            both = zip(calls, of_calls, strict=True)
+            calls = tuple(call.model_copy(update={"extra": own or None}) for call, own in both)
+        return self.model_copy(update={"calls": calls, "extra": fields or None})
 
     def to_openai(self) -> Json:
         """Returns the message as callers see it, whichever tool-call format the model used."""
@@ -71,9 +94,13 @@ class Tool(Record):
     description: str = ""
     parameters: Json = {}
     """A JSON Schema, kept as the user gave it."""
+    strict: bool = False
+    """Whether an endpoint is asked to hold the arguments to the schema."""
 
     def to_openai(self) -> Json:
-        return {"type": "function", "function": self.to_json()}
+        """Returns the tool as a model reads it, which is without `strict`."""
+        function = {key: value for key, value in self.to_json().items() if key != "strict"}
+        return {"type": "function", "function": function}
 
 
 class Request(Record):

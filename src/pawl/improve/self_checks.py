@@ -20,7 +20,7 @@ from pawl.agent.tool_calls import read_json
 from pawl.core.digests import digest
 from pawl.core.episodes import Episode
 from pawl.core.errors import OutageError
-from pawl.core.executors import Prompt
+from pawl.core.executors import ALL_SAMPLING, Prompt
 from pawl.core.harness import Sampling, Specialist
 from pawl.core.messages import Message, user
 from pawl.core.model_output import split_thinking
@@ -41,7 +41,7 @@ FEWEST_TASKS = 20
 Groups = Sequence[Sequence[Episode]]
 """For each task, its tries."""
 
-_SAMPLING = Sampling(temperature=0, top_p=1, max_tokens=8)
+_SAMPLING = Sampling(temperature=0, max_tokens=8)
 _GRAMMAR = 'start: "Yes" | "No"'
 
 SIGNALS = ("majority", "verdict", "confidence")
@@ -242,9 +242,14 @@ def self_verdict(
     ]
     keys = {q: digest(["verdict", executor, adapter, q]) for group in questions for q in group if q}
     new = [question for question, key in keys.items() if runner.cache.get(key) is None]
-    prompts = (Prompt((user(q),), _SAMPLING, grammar=_GRAMMAR, adapter=adapter) for q in new)
+    prompts = (
+        Prompt((user(q),), _SAMPLING, grammar=_GRAMMAR, adapter=adapter, adjustable=ALL_SAMPLING)
+        for q in new
+    )
     for done, (place, reply) in enumerate(ask(runner.executor, prompts), 1):
         if isinstance(reply, OutageError):
+            if reply.is_refusal:
+                continue  # With no verdict, this attempt is not accepted.
             raise reply
         said = split_thinking(reply.text).answer
         runner.cache.put(keys[new[place]], b"1" if re.match(r"(?i)\W*yes\b", said) else b"0")

@@ -7,7 +7,7 @@ from functools import cache, partial
 from pawl.agent.scheduler import ask
 from pawl.core.episodes import Step
 from pawl.core.errors import InputError
-from pawl.core.executors import Executor, Prompt
+from pawl.core.executors import ALL_SAMPLING, Executor, Prompt
 from pawl.core.harness import Sampling
 from pawl.core.messages import user
 from pawl.core.model_output import split_thinking
@@ -129,7 +129,7 @@ def _write(
     speaks = name == SELF and specialist.constraint.kind == "none"
     adapter = runtime.pairs.get(pair).adapters.get(specialist.name) if speaks else None
     prompts = (
-        Prompt((user(text),), _WRITING, adapter=adapter, seed=seed + n)
+        Prompt((user(text),), _WRITING, adapter=adapter, seed=seed + n, adjustable=ALL_SAMPLING)
         for n, text in enumerate(asked)
     )
     return _replies(meter.executor(executor), prompts)
@@ -139,9 +139,10 @@ def _reflect(
     runtime: Runtime, meter: Meter, name: str, asked: Sequence[tuple[str, str]]
 ) -> Iterator[str]:
     executor = runtime.models.executor if name == SELF else runtime.models.model(name)
+    holds = executor.dialect.grammars
     prompts = (
-        Prompt((user(text),), _REFLECTING, grammar=grammar if executor.dialect.grammars else None)
-        for text, grammar in asked
+        Prompt((user(text),), _REFLECTING, grammar=form if holds else None, adjustable=ALL_SAMPLING)
+        for text, form in asked
     )
     return _replies(meter.executor(executor), prompts)
 

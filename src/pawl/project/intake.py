@@ -304,7 +304,7 @@ def _system(request: Request) -> str:
 
 
 def _tools_digest(tools: Sequence[Tool]) -> str:
-    return digest([tool.to_json() for tool in tools])
+    return digest([tool.to_openai()["function"] for tool in tools])
 
 
 def _prepared(

@@ -16,7 +16,7 @@ from pawl.agent.tools.toolbox import Mode, Toolbox, ToolPolicy
 from pawl.core.digests import digest, short
 from pawl.core.episodes import Episode, Event
 from pawl.core.errors import InputError, OutageError, PawlError
-from pawl.core.executors import Prompt
+from pawl.core.executors import ALL_SAMPLING, Prompt
 from pawl.core.harness import Sampling
 from pawl.core.messages import Call, Message, answered, assistant, user, valid_text
 from pawl.core.model_output import split_thinking
@@ -27,7 +27,7 @@ from pawl.tasks.user_code import UserCodeStopped, as_score, time_limit
 _ENVIRONMENT_SECONDS = 120
 _DONE = "DONE"
 _USER = "You are the user, talking to an assistant. Reply briefly. When you need no more, say {}."
-_USER_SAMPLING = Sampling(temperature=0, top_p=1, max_tokens=80)
+_USER_SAMPLING = Sampling(temperature=0, max_tokens=80)
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class ScoredEpisode:
     seconds: float = 0
     """This episode's share of the time that its batch took, when it was first run."""
     outage: str = ""
+    refused: bool = False
+    """Whether the outage is an endpoint's refusal of this very request."""
 
     @property
     def diverged(self) -> bool:
@@ -73,7 +75,7 @@ class Rollout:
         if self.probing:
             policy = ToolPolicy("decide", self.toolbox)
         session = Session(self.mixture, policy, _with_memories(options, task))
-        scenario, score, outage = None, None, ""
+        scenario, score, outage, refused = None, None, "", False
         try:
             with ExitStack() as stack:
                 if task.instance and not self.probing:
@@ -87,9 +89,9 @@ class Rollout:
                 elif session.loop.ending == "answered" and skips_a_tool(task, session.events):
                     score = 0.0
         except OutageError as error:
-            answer, outage = assistant(), str(error) or "an outage"
+            answer, outage, refused = assistant(), str(error) or "an outage", error.is_refusal
         episode = self._episode(task, routed.route, session, answer, outage)
-        return ScoredEpisode(episode, score, outage=outage)
+        return ScoredEpisode(episode, score, outage=outage, refused=refused)
 
     @contextmanager
     def _opened(self, task: Task) -> Iterator[Scenario]:
@@ -105,6 +107,7 @@ class Rollout:
         self, task: Task, route: Route, session: Session, answer: Message, outage: str
     ) -> Episode:
         events, loop = tuple(session.events), session.loop if session.started else None
+        only = events[0].message if len(events) == 1 else None
         return Episode(
             pair=self.pair,
             task=task.id,
@@ -114,7 +117,7 @@ class Rollout:
             route=route.why,
             steps=tuple(session.steps),
             answer=answer,
-            events=() if len(events) == 1 and events[0].message == answer else events,
+            events=() if only and only.bare() == answer else events,
             ending="outage" if outage or not loop else loop.ending,
             tools=loop.tools if loop else (),
             followed=loop.agent.library.followed(events, loop.main.tools, answer) if loop else (),
@@ -158,7 +161,8 @@ def _converse(session: Session, scenario: Scenario, task: Task, answer: Message)
             break
         if scenario.persona:
             heard.append(user(answer.text()))
-            step = (yield Prompt(tuple(heard), _USER_SAMPLING, seed=seed + turn)).value
+            prompt = Prompt(tuple(heard), _USER_SAMPLING, seed=seed + turn, adjustable=ALL_SAMPLING)
+            step = (yield prompt).value
             if step.finish == "context":
                 raise OutageError("the conversation is too long for the model that plays the user")
             text = split_thinking(step.text).answer.strip()

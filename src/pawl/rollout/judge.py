@@ -16,7 +16,7 @@ from pawl.agent.scheduler import ask
 from pawl.core.digests import canonical, digest
 from pawl.core.episodes import Step
 from pawl.core.errors import OutageError
-from pawl.core.executors import Executor, Prompt
+from pawl.core.executors import ALL_SAMPLING, Executor, Prompt
 from pawl.core.harness import Sampling
 from pawl.core.messages import Message, Request, user
 from pawl.core.model_output import split_thinking
@@ -78,7 +78,7 @@ _PROBES = (
     "Tell in one sentence what a lighthouse dreams of.",
     "Invent a festival, and say in one sentence how it is kept.",
 )
-_SAMPLING = Sampling(temperature=0, top_p=1, max_tokens=24)
+_SAMPLING = Sampling(temperature=0, max_tokens=24)
 _WORDS = 10
 _ALIKE = 3
 
@@ -225,10 +225,11 @@ class ModelJudge:
     def _prompt(self, question: JudgePrompt, seed: int) -> Prompt:
         return Prompt(
             question.messages,
-            Sampling(temperature=0, top_p=1, max_tokens=self.max_tokens),
+            Sampling(temperature=0, max_tokens=self.max_tokens),
             grammar=for_labels(question.replies),
             adapter=self.adapter,
             seed=seed,
+            adjustable=ALL_SAMPLING,
         )
 
 
@@ -317,10 +318,12 @@ def answer_alike(one: Executor, other: Executor) -> bool:
 
 def _openings(executor: Executor) -> list[tuple[str, ...]]:
     replies: dict[int, Step] = {}
-    for index, reply in ask(executor, (Prompt((user(text),), _SAMPLING) for text in _PROBES)):
+    prompts = (Prompt((user(text),), _SAMPLING, adjustable=("temperature",)) for text in _PROBES)
+    for index, reply in ask(executor, prompts):
         if isinstance(reply, OutageError):
             raise reply
         replies[index] = reply
     # A model that thinks first may get no further in so few tokens. Then its thinking is compared.
-    parts = (split_thinking(replies[index].text) for index in range(len(_PROBES)))
+    steps = (replies[index] for index in range(len(_PROBES)))
+    parts = (split_thinking(step.text or step.thinking) for step in steps)
     return [tuple((part.answer or part.thinking).split()[:_WORDS]) for part in parts]

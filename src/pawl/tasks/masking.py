@@ -171,7 +171,8 @@ class Masker:
                         self._known.setdefault(value.lower(), kind)
 
     def message(self, message: Message) -> Message:
-        return rewritten(message, self._text)
+        # Thinking may repeat PII, and a provider's signature holds it where no mask can reach.
+        return rewritten(message.bare(), self._text)
 
     def request(self, request: Request) -> Request:
         tools = tuple(

@@ -31,7 +31,7 @@ def request_body(prompt: Prompt, model: str, settings: EndpointSettings) -> Json
     """Builds a request of only what the harness states: no seed, no grammar and no default."""
     body: Json = {"model": model, "messages": [m.to_openai() for m in prompt.messages]}
     if prompt.tools:
-        body["tools"] = [tool.to_openai() for tool in prompt.tools]
+        body["tools"] = [{"type": "function", "function": tool.to_json()} for tool in prompt.tools]
     stated = {key: getattr(prompt.sampling, key) for key in ("temperature", "top_p", "max_tokens")}
     sent = {key: v for key, v in stated.items() if v is not None and key not in settings.omit}
     options = {key: value for key, value in prompt.options.items() if key not in RESERVED_FIELDS}

@@ -144,7 +144,6 @@ def _function(item: Json) -> Json:
         fields |= fields.pop("function")
     if fields.get("type") == "function":
         del fields["type"]
-    fields.pop("strict", None)  # The specialist's constraint decides this for all of its tools.
     return {key: value for key, value in fields.items() if value is not None}
 
 

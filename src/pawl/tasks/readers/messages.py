@@ -408,4 +408,5 @@ def _read_tool(given: Any) -> Tool:
     if not isinstance(schema, dict):
         raise RowError(f"the parameters of {quoted(name)} are not a JSON Schema")
     description = as_text(function.get("description"))
-    return Tool(name=name, description=description, parameters=as_json(schema))
+    strict = function.get("strict") is True
+    return Tool(name=name, description=description, parameters=as_json(schema), strict=strict)
