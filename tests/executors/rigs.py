@@ -1,7 +1,11 @@
 """Executors of every kind, on the same weights."""
 
+import json
 import math
+import os
+import re
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -23,6 +27,7 @@ from pawl.engine.files import locate
 from pawl.engine.weights import tensors_in
 
 needs_llama = pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server")
+needs_ollama = pytest.mark.skipif(not shutil.which("ollama"), reason="needs ollama")
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -30,7 +35,7 @@ def random_adapter(base, seed, strength=0.5):
     """On every linear layer, with an rsLoRA scale, which servers get wrong unless it is folded."""
     random, tensors, layers = torch.Generator().manual_seed(seed), {}, []
     for name, weight in tensors_in(base / "model.safetensors"):
-        if ".layers." in name and weight.dim() == 2:
+        if ".layers." in name and weight.dim() == 2 and "router" not in name:
             layers.append(layer := name.removesuffix(".weight"))
             a, b = (torch.randn(n, 4, generator=random) for n in reversed(weight.shape))
             tensors[peft_layout.tensor_key(layer, "A")] = a.T.contiguous() / len(a) ** 0.5
@@ -107,3 +112,46 @@ class Started:
         if self._process:
             self._process.kill()
             self._process.wait()
+
+
+def post(url, body):
+    with DIRECT.open(urllib.request.Request(url, json.dumps(body).encode()), timeout=600) as answer:
+        return json.load(answer)
+
+
+class Ollama:
+    """A real Ollama on loopback, with a home of its own and its cloud off. It pulls nothing."""
+
+    def __init__(self, home):
+        self._env = {"PATH": os.environ["PATH"], "HOME": str(home), "OLLAMA_NO_CLOUD": "1"}
+        home.mkdir(exist_ok=True)
+        with (log := home / "log").open("w") as output:
+            self._process = subprocess.Popen(
+                ["ollama", "serve"],
+                env=self._env | {"OLLAMA_HOST": "127.0.0.1:0"},
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        for _ in range(1200):
+            if found := re.search(r"Listening on (\S+) \(version (\S+)\)", log.read_text()):
+                self._env["OLLAMA_HOST"], self.version = found.groups()
+                return
+            assert self._process.poll() is None, log.read_text()
+            time.sleep(0.05)
+        self.close()
+        raise TimeoutError
+
+    def create(self, modelfile):
+        words = ["ollama", "create", "pair", "-f", modelfile]
+        done = subprocess.run(words, env=self._env, capture_output=True, text=True, check=False)
+        assert not done.returncode, done.stderr
+
+    def chat(self, messages, options=(), **fields):
+        body = {"model": "pair", "messages": messages, "stream": False} | fields
+        body["options"] = {"num_thread": 1} | dict(options)
+        return post(f"http://{self._env['OLLAMA_HOST']}/api/chat", body)
+
+    def close(self):
+        os.killpg(self._process.pid, signal.SIGKILL)  # With the runners that it started.
+        self._process.wait()

@@ -95,8 +95,18 @@ def test_ollama_s_form_says_what_it_drops_and_keeps_the_prompt_as_text(trained, 
     assert lost == ["output constraint"]
     assert "does not carry: output constraint" in (tmp_path / "out/README.md").read_text()
     modelfile = (tmp_path / "out/Modelfile").read_text()
-    assert modelfile.count('"""') == 2 and "\nADAPTER ./adapters/" in modelfile
+    assert modelfile.count('"""') == 2
     assert r"Sort \x22it\x22 \x22\x22\x22 {{ .System }} \\<|im_end|>" in modelfile
+
+
+@needs_llama
+def test_ollama_s_form_is_gated_as_it_is_written_and_as_0_1_0_wrote_it(trained, tmp_path):
+    trained.export("live", tmp_path / "new", to="ollama")
+    trained.export("live", tmp_path / "old", to="gguf")
+    manifest = tmp_path / "old/export.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"form": "ollama"}))
+    new, old = (trained.gate_export(tmp_path / name, no_worse_than=0.2) for name in ("new", "old"))
+    assert new.verdict == old.verdict == "pass"
 
 
 def test_vllm_s_command_loads_what_its_request_names(trained, tmp_path):

@@ -3,7 +3,7 @@
 import itertools
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,49 +15,65 @@ from pawl.core.errors import InputError, OutageError, ReplyError
 from pawl.core.executors import BaseExecutor, Executor, Prompt
 from pawl.core.pairs import Adapter
 from pawl.engine.engine import Engine
-from pawl.engine.files import locate
+from pawl.engine.files import ModelFiles, locate
 from pawl.engine.peft_layout import read_adapter
-from pawl.export.forms import BASE_GGUF, Manifest
+from pawl.export.forms import BASE_GGUF, Manifest, merged_gguf
 from pawl.project.models import Models
 
 
 @contextmanager
 def open_export(models: Models, manifest: Manifest, folder: Path, name: str) -> Iterator[Executor]:
     """Yields an executor for the export. `name` keeps its cached replies apart from all others."""
-    parts, settings = models.pairs.get(manifest.pair), models.config.server
+    parts = models.pairs.get(manifest.pair)
     owners = {digest: owner for owner, digest in parts.adapters.items()}
+    names = {parts.adapters.get(s): s for s in models.pairs.harness(manifest.pair).names}
     base, files = models.files_of(parts.base), _PeftAdapters(folder, owners)
     if manifest.form == "merged":
-        names = {parts.adapters.get(s): s for s in models.pairs.harness(manifest.pair).names}
         merged = {a: _existing(folder / "models" / owner) for a, owner in names.items()}
         engines = {
             a: Engine(locate(str(f)), files, models.config.engine) for a, f in merged.items()
         }
         yield _ExportExecutor(engines, name, merged=True)
+    elif manifest.form == "ollama" and manifest.version > 1:
+        with ExitStack() as stack:
+            servers = {
+                a: stack.enter_context(_llama_server(models, base, folder, merged_gguf(owner), {}))
+                for a, owner in names.items()
+            }
+            yield _ExportExecutor(servers, name, merged=True)
     elif manifest.form in ("gguf", "ollama"):
-        if not settings or settings.url:
-            settings = ServerSettings(kind="llama-server")
-        find_program(settings)
-        base_file = _existing(folder / BASE_GGUF)
-        with tempfile.TemporaryDirectory() as scratch:
-            server = open_server(
-                settings,
-                base,
-                _GgufAdapters(folder, owners),
-                folder=Path(scratch),
-                gguf=lambda: base_file,
-                identify=lambda description, _: description.engine,
-                convert=lambda adapter, file: file.write_bytes(adapter.weights),
-            )
-            try:
-                _start(server, owners, folder)
-                yield _ExportExecutor(dict.fromkeys([None, *owners], server), name)
-            finally:
-                server.unload()
+        with _llama_server(models, base, folder, BASE_GGUF, owners) as server:
+            yield _ExportExecutor(dict.fromkeys([None, *owners], server), name)
     else:
         yield _ExportExecutor(
             dict.fromkeys([None, *owners], Engine(base, files, models.config.engine)), name
         )
+
+
+@contextmanager
+def _llama_server(
+    models: Models, base: ModelFiles, folder: Path, model: str, owners: Mapping[str, str]
+) -> Iterator[ServerExecutor]:
+    """Starts llama-server on the export's file `model`, with the adapters of `owners`."""
+    if not (settings := models.config.server) or settings.url:
+        settings = ServerSettings(kind="llama-server")
+    find_program(settings)
+    model_file = _existing(folder / model)
+    with tempfile.TemporaryDirectory() as scratch:
+        server = open_server(
+            settings,
+            base,
+            _GgufAdapters(folder, owners),
+            folder=Path(scratch),
+            gguf=lambda: model_file,
+            identify=lambda description, _: description.engine,
+            convert=lambda adapter, file: file.write_bytes(adapter.weights),
+        )
+        try:
+            _start(server, owners, folder)
+            yield server
+        finally:
+            server.unload()
 
 
 def _start(server: ServerExecutor, adapters: Iterable[str], folder: Path) -> None:

@@ -92,7 +92,9 @@ def _write(models: Models, pair: str, form: Form, folder: Path) -> str:
     context = writers.ExportContext(
         models, models.pairs.get(pair), models.pairs.harness(pair), form, folder
     )
-    context.write(MANIFEST, Manifest(version=1, pair=pair, form=form).to_json())
+    context.write(
+        MANIFEST, Manifest(version=2 if form == "ollama" else 1, pair=pair, form=form).to_json()
+    )
     for name, digest in context.parts.adapters.items():
         adapter = weights.for_peft(models.store.get_adapter(digest), context.base.folder)
         config = adapter.config | {"base_model_name_or_path": context.base_name}

@@ -42,9 +42,15 @@ _NAMES = {"python": "Python tools", "servers": "MCP servers", "provider": "provi
 class Manifest(Record):
     """Says which pair an export's folder holds, and in which form."""
 
-    version: Literal[1]
+    version: Literal[1, 2]
+    """In 1, the form `ollama` has the GGUF files of the form `gguf`. In 2, it has merged ones."""
     pair: str
     form: Form
+
+
+def merged_gguf(specialist: str) -> str:
+    """Returns the path, within an export for Ollama, of a specialist's model."""
+    return f"models/{specialist}.gguf"
 
 
 def carried(specialist: Specialist, form: Form) -> Specialist:

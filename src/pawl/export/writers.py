@@ -5,7 +5,6 @@ table of its files.
 """
 
 import json
-import re
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from pawl.agent.schemas import standard
 from pawl.backends.servers import llama, vllm
 from pawl.core.errors import InputError
 from pawl.core.harness import Constraint, Examples, Harness, ModelRef, Specialist
-from pawl.core.messages import Message, Tool, assistant, user
+from pawl.core.messages import Message, Tool, user
 from pawl.core.pairs import Adapter, Pair
 from pawl.core.record import Json
 from pawl.engine import gguf_writer, peft_layout, weights
@@ -28,7 +27,8 @@ from pawl.engine.encoders import EMBEDDER_MAX_TOKENS
 from pawl.engine.files import ModelFiles
 from pawl.engine.hardware import choose_device, choose_dtype
 from pawl.engine.weights import model_config, multimodal_class, write_merged
-from pawl.export.forms import BASE_GGUF, Form, carried, flatten
+from pawl.export import ollama
+from pawl.export.forms import BASE_GGUF, Form, carried, flatten, merged_gguf
 from pawl.project.models import Models
 
 _ROUTER_ROWS = """\
@@ -73,10 +73,16 @@ _OLLAMA_HOW = """\
 
 | File | Holds |
 |---|---|
-| `Modelfile` | The default specialist's adapter, prompt and sampling |
+| `models/NAME.gguf` | The base in 16 bits, with that specialist's adapter merged |
+| `Modelfile` | The default specialist's model, prompt and sampling |
 """
 _OTHER_MODELFILES = "| `NAME.Modelfile` | The same, for each other specialist |\n"
-_MARK = "\ue000\ue001"
+_OLLAMA_MEND = (
+    "Export with --to merged, and import its models/NAME into Ollama with the prompt as SYSTEM. "
+    "Or use --to peft or --to vllm."
+)
+_OLLAMA_ROOM = 8192
+"""The tokens that a conversation has in Ollama, beside the prompt and the reply."""
 
 
 @dataclass(frozen=True)
@@ -261,52 +267,49 @@ def _write_request(context: ExportContext, specialist: Specialist, own: Json) ->
 
 
 def write_for_ollama(context: ExportContext) -> str:
-    """Writes GGUF files, and a Modelfile for each specialist."""
-    first, (default, *others) = write_gguf_weights(context), context.harness.specialists
-    context.write("Modelfile", _modelfile(context, default))
-    for specialist in others:
-        context.write(f"{specialist.name}.Modelfile", _modelfile(context, specialist))
-    return first + _OLLAMA_HOW + _OTHER_MODELFILES * bool(others) + GGUF_ROWS
+    """Writes a merged GGUF model and a Modelfile for each specialist.
+
+    Ollama's own engine, which runs Qwen3 and later models, loads no adapter. The GGUF file has no
+    chat template, since from 0.30 Ollama may prefer that to the Modelfile's, which has the prompt.
+    """
+    if fault := gguf_writer.why_no_base(context.base.folder):
+        raise InputError(f"{fault}, and Ollama needs one", mend=_OLLAMA_MEND)
+    default, *others = context.harness.specialists
+    for specialist in context.harness.specialists:
+        name = specialist.name
+        modelfile = "Modelfile" if specialist is default else f"{name}.Modelfile"
+        context.write(modelfile, _modelfile(context, specialist))
+        context.models.progress.update(f"Writing {name} as GGUF", 0)
+        file, adapter = context.folder / merged_gguf(name), context.adapter(name)
+        gguf_writer.write_base(context.base.folder, file, merge=adapter, template=False)
+    return _OLLAMA_HOW + _OTHER_MODELFILES * bool(others)
 
 
 def _modelfile(context: ExportContext, specialist: Specialist) -> str:
-    sampling, name = sampling_of(specialist), specialist.name
+    flat, sampling, chat = context.flat(specialist), sampling_of(specialist), context.chat
+    system = [Message(role="system", content=turn["content"]) for turn in flat["system"]]
+    tools = [Tool(**tool["function"]) for tool in flat["tools"] or ()]
+    template = ollama.go_template(
+        lambda turns: chat.render(turns, tools, True).replace("\ufdd0", ""),
+        system[0].content if system else "",
+        None,
+    )
+    # Ollama cuts a prompt to its context without a word, and its default may be 4,096 tokens.
+    needed = (
+        len(chat.prompt_ids([*system, user("")], tools)) + sampling["max_tokens"] + _OLLAMA_ROOM
+    )
     settings = {
         "temperature": sampling["temperature"],
         "top_p": sampling["top_p"],
         "num_predict": sampling["max_tokens"],
+        "num_ctx": min(needed, model_config(context.base.folder).max_position_embeddings),
         "top_k": 0,
         "repeat_penalty": 1,
     }
-    lines = [f"FROM ./{BASE_GGUF}"]
-    lines += [f"ADAPTER ./adapters/{name}.gguf"] * (name in context.parts.adapters)
+    lines = [f"FROM ./{merged_gguf(specialist.name)}"]
     lines += ["# The system prompt is part of the template, where any character is safe."]
-    lines += [f'TEMPLATE """{_template(context, specialist)}"""']
+    lines += [f'TEMPLATE """{template}"""']
     return "\n".join([*lines, *(f"PARAMETER {key} {v}" for key, v in settings.items())]) + "\n"
-
-
-def _template(context: ExportContext, specialist: Specialist) -> str:
-    """Builds a Go template for Ollama that repeats what the model's own writes between turns."""
-    flat = context.flat(specialist)
-    system = [Message(role="system", content=turn["content"]) for turn in flat["system"]]
-    tools = [Tool(**tool["function"]) for tool in flat["tools"] or ()]
-    text = context.chat.render([*system, user(_MARK), assistant(_MARK), user(_MARK)], tools, True)
-    if len(parts := text.replace("\ufdd0", "").rsplit(_MARK, 3)) != 4:
-        raise InputError("this chat template cannot be said in Ollama's", mend="Use --to gguf.")
-    head, _, after_reply, after_request = map(_printed, parts)
-    return (
-        f"{head}{{{{ range .Messages }}}}"
-        f'{{{{ if eq .Role "user" }}}}{{{{ .Content }}}}{after_request}'
-        f'{{{{ else if eq .Role "assistant" }}}}{{{{ .Content }}}}{after_reply}'
-        "{{ end }}{{ end }}"
-    )
-
-
-def _printed(text: str) -> str:
-    """Quotes a text as a Go string with no quotation mark inside: three would end the template."""
-    inner = json.dumps(text, ensure_ascii=False)[1:-1]
-    inner = re.sub(r"\\.", lambda found: "\\x22" if found[0] == '\\"' else found[0], inner)
-    return f'{{{{ "{inner}" }}}}'
 
 
 def write_router(context: ExportContext) -> str:
