@@ -131,6 +131,12 @@ FAMILIES = {
     ),
     "bloom": ("BloomForCausalLM", tiny.ARCHITECTURES["bloom"], None),
 }
+# Rarer models, each of which needs something of the engine that no family above does.
+OTHERS = {
+    "falcon-mamba": ("FalconMambaForCausalLM", FAMILIES["mamba"][1], None),
+    "recurrent-gemma": ("RecurrentGemmaForCausalLM", _TEXT | {"num_hidden_layers": 3}, None),
+    "rwkv": ("RwkvForCausalLM", {"hidden_size": 32, "num_hidden_layers": 2}, None),
+}
 
 
 def save(folder, family, words=None):
@@ -139,7 +145,7 @@ def save(folder, family, words=None):
     import transformers
 
     words = words or tiny.tokenizer()
-    name, sizes, rest = FAMILIES[family]
+    name, sizes, rest = (FAMILIES | OTHERS)[family]
     ids = {"bos_token_id": 1, "eos_token_id": words.eos_token_id, "pad_token_id": 0}
     text, model = sizes | ids | {"vocab_size": len(words)}, getattr(transformers, name)
     config = model.config_class(**text if rest is None else {"text_config": text, **rest})

@@ -55,7 +55,7 @@ def test_mixed_adapters_and_shared_prefixes_give_the_references_logits(
 ):
     folder = tiny_model(architecture)
     engine = engine_for(folder)
-    assert engine.network.packed == (architecture != "bloom")
+    assert engine.network.path == ("cached" if architecture == "bloom" else "packed")
     sides = [
         (tiny.reference(folder), None),
         adapted(folder, 1),

@@ -9,7 +9,7 @@ from bitsandbytes.functional import dequantize_4bit, quantize_4bit
 from pawl.core.errors import InputError
 from pawl.engine import lora, suggest
 from pawl.engine.loss import Gradients, TokenRow
-from tests import tiny
+from tests import families, tiny
 from tests.engine.test_generation import assert_agrees, branching, finish, prompt
 
 
@@ -112,9 +112,9 @@ def test_four_bits_answer_and_train_as_the_rounded_weights_do(tiny_model, engine
     assert engine.identity != engine_for(tiny_model()).identity
 
 
-def test_four_bits_are_refused_where_they_cannot_work(tiny_model, engine_for, monkeypatch):
+def test_four_bits_are_refused_where_they_cannot_work(tiny_model, models, engine_for, monkeypatch):
     with pytest.raises(InputError, match="cannot run in four bits"):
-        engine_for(tiny_model("bloom"), four_bit=True)
+        engine_for(families.model_folder(models, "mamba"), four_bit=True)
     monkeypatch.setitem(sys.modules, "bitsandbytes", None)
     with pytest.raises(InputError, match=r"pawl-loop\[4bit\]"):
         engine_for(tiny_model(), four_bit=True)

@@ -187,11 +187,13 @@ class Attention:
         scale: float | None,
         window: int | None = None,
         softcap: float | None = None,
+        sinks: Tensor | None = None,  # [heads]: a score that takes weight and has no value
     ) -> Tensor:
         if self._store is not None:
             k, v = self._store.write(layer, self._slots, k, v)
         if self._prefix is None or window or softcap or k.shape[-1] != v.shape[-1]:
-            [out] = self._whole.apply(partial(_product, scale=scale, cap=softcap), q, k, v, window)
+            whole = partial(_product, scale=scale, cap=softcap, sinks=sinks)
+            [out] = self._whole.apply(whole, q, k, v, window)
             return out
         # All rows meet the prefix that they share in one dense product, and the rest in tiles.
         product = partial(_product_with_sums, scale=scale)
@@ -200,7 +202,10 @@ class Attention:
         )
         prefix_out, prefix_sum = (_by_row(x, q.shape[1]) for x in prefix)
         own_out, own_sum = self._branches.apply(product, q, k, v, None)
-        return torch.lerp(own_out, prefix_out, torch.sigmoid(prefix_sum - own_sum).to(q.dtype))
+        out = torch.lerp(own_out, prefix_out, torch.sigmoid(prefix_sum - own_sum).to(q.dtype))
+        if sinks is not None:
+            out *= torch.sigmoid(torch.logaddexp(prefix_sum, own_sum) - sinks[:, None])
+        return out
 
     @cached_property
     def _whole(self) -> "_Tiles":
@@ -281,13 +286,24 @@ def _gather(x: Tensor, slots: Tensor, tiles: int) -> Tensor:
 
 
 def _product(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor, *, scale: float | None, cap: float | None
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor,
+    *,
+    scale: float | None,
+    cap: float | None,
+    sinks: Tensor | None,
 ) -> list[Tensor]:
-    if not cap:
+    if not cap and sinks is None:
         return [functional.scaled_dot_product_attention(q, k, v, attn_mask=mask, scale=scale)]
     scores = q @ k.mT * (scale or q.shape[-1] ** -0.5)
-    scores = torch.tanh(scores / cap) * cap + mask
-    return [scores.softmax(-1, dtype=torch.float32).to(v.dtype) @ v]
+    scores = (torch.tanh(scores / cap) * cap if cap else scores) + mask
+    if sinks is not None:
+        by_group = sinks.view(q.shape[1], -1, 1).to(scores.dtype)
+        column = by_group.repeat(len(q), 1, q.shape[2] // by_group.shape[1], 1)
+        scores = torch.cat([scores, column], -1)
+    return [scores.softmax(-1, dtype=torch.float32)[..., : k.shape[2]].to(v.dtype) @ v]
 
 
 def _product_with_sums(
@@ -310,11 +326,14 @@ def packed_attention(
     scaling: float | None = None,
     sliding_window: int | None = None,
     softcap: float | None = None,
+    s_aux: Tensor | None = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
     """Adapts `Attention` to the signature of transformers' `AttentionInterface`."""
-    if attention_mask is not None or others.get("s_aux") is not None:
-        raise NotImplementedError("a model with its own mask, or with attention sinks")
+    if attention_mask is not None:
+        raise NotImplementedError("a model with its own mask")
     q, k, v = (x[0].transpose(0, 1) for x in (query, key, value))
-    out = pawl_attention(module, q, k, v, scale=scaling, window=sliding_window, softcap=softcap)
+    out = pawl_attention(
+        module, q, k, v, scale=scaling, window=sliding_window, softcap=softcap, sinks=s_aux
+    )
     return out.unsqueeze(0), None

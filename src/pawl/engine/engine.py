@@ -19,15 +19,17 @@ from pawl.engine.grammar import few_columns
 from pawl.engine.layers import Lora
 from pawl.engine.network import Network
 from pawl.engine.prefix_cache import PrefixCache
-from pawl.engine.scheduler import Scheduler, Sequence
+from pawl.engine.scheduler import LEAST_CAPACITY, Scheduler, Sequence
 from pawl.engine.settings import EngineSettings
+from pawl.engine.state_scheduler import StateScheduler
 
 # Raised whenever a change to the engine can change a reply by more than rounding does.
 NUMERICS = "embedded-1"
 _RESIDENT_ADAPTERS = 16
 # Room for the earlier tries of a few hundred tasks, so that a further one costs only what is new.
 _KEPT_TOKENS = 16384
-_LEAST_CAPACITY = 8192
+# Room for the states of some dozens of requests to a hybrid of a billion weights.
+_STATE_BYTES = 2 * 2**30
 
 
 class Engine(BaseExecutor):
@@ -49,9 +51,8 @@ class Engine(BaseExecutor):
             base=files.digest, tokenizer=tokenizer, template=template, dtype=dtype, engine=numerics
         )
         self.computed_tokens = 0
-        self._store = KeyValues(self._capacity())
-        rows, tokens = (128, 512) if device.type == "cpu" else (256, 8192)
-        self._scheduler = Scheduler(self._empty_cache(), max_rows=rows, max_tokens=tokens)
+        self._scheduler = self._make_scheduler()
+        self._store = KeyValues(self._scheduler.capacity)
         self._tickets = itertools.count()
         self._replies: dict[int, ReplyDecoder] = {}
         self._finished: list[ReplyDecoder] = []
@@ -66,6 +67,7 @@ class Engine(BaseExecutor):
             self.load([prompt.adapter])  # A bad adapter fails its own request, and no other.
         sequence = Sequence(next(self._tickets), prompt.adapter, list(ids))
         reply = ReplyDecoder(sequence, prompt, self.chat, self.network.context)
+        sequence.prompt_tokens, sequence.limit = reply.prompt_tokens, reply.limit
         if reply.finish:
             self._finished.append(reply)
         elif reply.limit > self._store.capacity:
@@ -91,7 +93,7 @@ class Engine(BaseExecutor):
                     self._step()
                 except BaseException as error:
                     again = hardware.is_out_of_memory(error) and self._back_off()
-                    self._scheduler.restart(self._empty_cache())
+                    self._scheduler.restart()
                     if not again:
                         raise
         finished, self._finished = self._finished, []
@@ -147,10 +149,9 @@ class Engine(BaseExecutor):
 
     def _back_off(self) -> bool:
         """Halves the batch and the cache when memory has run out. False if neither can shrink."""
-        before = self._store.capacity
-        needed = max(reply.limit for reply in self._replies.values())
-        self._store = KeyValues(min(before, max(before // 2, needed, _LEAST_CAPACITY)))
-        return self._scheduler.narrow() or self._store.capacity < before
+        shrunk = self._scheduler.narrow(max(reply.limit for reply in self._replies.values()))
+        self._store = KeyValues(self._scheduler.capacity)
+        return shrunk
 
     def _end(self, reply: ReplyDecoder) -> None:
         self._scheduler.remove(reply.sequence)
@@ -173,15 +174,17 @@ class Engine(BaseExecutor):
             adapter=reply.sequence.adapter,
         )
 
-    def _capacity(self) -> int:
-        """Returns the size of the KV cache, in tokens."""
-        per_token = self.network.bytes_per_token
-        if self.settings.cache_mb and per_token:
-            return self.settings.cache_mb * 2**20 // per_token
-        if self.network.device.type == "cuda" and per_token:
-            return min(2**18, hardware.free_bytes(self.network.device) // 4 // per_token)
-        return max(_LEAST_CAPACITY, min(self.network.context, 32768))
-
-    def _empty_cache(self) -> PrefixCache:
-        capacity = self._store.capacity
-        return PrefixCache(capacity, keep=max(capacity // 4, min(capacity, _KEPT_TOKENS)))
+    def _make_scheduler(self) -> Scheduler | StateScheduler:
+        network, memory = self.network, self.settings.cache_mb * 2**20
+        rows, tokens = (128, 512) if network.device.type == "cpu" else (256, 8192)
+        if not memory and network.device.type == "cuda":
+            memory = hardware.free_bytes(network.device) // 4
+        capacity = max(LEAST_CAPACITY, min(network.context, 32768))
+        if layout := network.state_layout:
+            memory = memory or max(_STATE_BYTES, layout.bytes_for(capacity))
+            return StateScheduler(layout, memory, max_rows=rows, max_tokens=tokens)
+        if memory and network.bytes_per_token:
+            capacity = memory // network.bytes_per_token
+            capacity = capacity if self.settings.cache_mb else min(capacity, 2**18)
+        cache = PrefixCache(capacity, keep=max(capacity // 4, min(capacity, _KEPT_TOKENS)))
+        return Scheduler(cache, max_rows=rows, max_tokens=tokens)

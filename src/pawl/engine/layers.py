@@ -88,9 +88,12 @@ class FourBit:
     Each product unpacks the matrix and lets it go, so a row's numbers do not depend on its batch.
     """
 
-    def __init__(self, weight: Tensor) -> None:
+    def __init__(self, weight: Tensor, state: Any = None) -> None:
+        """With bitsandbytes' `state`, `weight` is in four bits already."""
         self._nf4 = _library()
-        self._packed, self._state = self._nf4.quantize_4bit(weight.contiguous(), quant_type="nf4")
+        if state is None:
+            weight, state = self._nf4.quantize_4bit(weight.contiguous(), quant_type="nf4")
+        self._packed, self._state = weight, state
 
     @property
     def weight(self) -> Tensor:
@@ -171,6 +174,17 @@ class AdaptedLinear(nn.Module):
         self.matrix: Matrix = Dense(weight)
         self._selection = selection
 
+    @classmethod
+    def of_four_bits(
+        cls, name: str, layer: Any, selection: Selection, dtype: torch.dtype
+    ) -> "AdaptedLinear":
+        """Takes over bitsandbytes' `Linear4bit`, whose weights stay as they were published."""
+        shape = nn.Linear(layer.in_features, layer.out_features, device="meta", dtype=dtype)
+        shape.bias, layer.weight.quant_state.dtype = layer.bias, dtype
+        adapted = cls(name, shape, selection)
+        adapted._hold(FourBit(layer.weight.data, layer.weight.quant_state))
+        return adapted
+
     def compact(self) -> None:
         """Holds the weight as `Compact`, if that loses nothing.
 
@@ -184,7 +198,7 @@ class AdaptedLinear(nn.Module):
         self._hold(FourBit(self.matrix.weight))
 
     def _hold(self, matrix: Matrix) -> None:
-        self.matrix, shape = matrix, self.weight.to("meta")
+        self.matrix, shape = matrix, self.weight.detach().to("meta")
         del self.weight  # No longer a parameter, so that moving the model passes over it.
         self.weight = shape
 
@@ -229,8 +243,10 @@ class FusedNorm(nn.Module):
         if not (type(norm).__name__.endswith("RMSNorm") and hasattr(norm, "variance_epsilon")):
             return False
         weight = getattr(norm, "weight", None)
+        if not isinstance(weight, nn.Parameter) or weight.dim() != 1:
+            return False  # Falcon-Mamba's norm has a buffer of that name, which it never reads.
         # In 16 bits, only a GPU has a kernel that is faster than the seven.
-        if weight is None or weight.dim() != 1 or not (weight.is_cuda or weight.itemsize == 4):
+        if not (weight.is_cuda or weight.itemsize == 4):
             return False
         x = torch.linspace(-1, 3, len(weight)).to(weight)[None]
         rounding = max(1e-5, 2 * torch.finfo(weight.dtype).eps)

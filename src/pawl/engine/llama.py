@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pawl.engine.attention import Attention
-from pawl.engine.layers import Selection
+from pawl.engine.layers import AdaptedLinear, Selection
 
 
 class LlamaPass:
@@ -38,6 +38,12 @@ class LlamaPass:
             type(model).__name__ == "LlamaForCausalLM"
             and config.hidden_act == "silu"
             and not (config.attention_bias or config.mlp_bias)
+            # A layer that was quantised before it was published may have been left as it is.
+            and all(
+                isinstance(m, AdaptedLinear)
+                for n, m in model.named_modules()
+                if n.endswith("_proj")
+            )
         )
 
     def __call__(self, tokens: Tensor, positions: Tensor, attend: Attention) -> Tensor:

@@ -75,6 +75,7 @@ def encode(lora: Lora, network: Network) -> Adapter:
 
 def trainable(start: Lora, network: Network, rank: int, seed: int) -> Lora:
     """Makes an adapter on every linear layer that computes just what `start` does."""
+    network.check_trainable()
     rank = max([rank, *(len(up) for _, up in start.values())])
     random = torch.Generator().manual_seed(seed)
     lora: Lora = {}

@@ -1,8 +1,11 @@
-"""Runs the frozen base on packed batches, through transformers' own model code."""
+"""Runs the frozen base on batches, through transformers' own model code."""
 
 import gc
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,11 +13,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from transformers import AttentionInterface, AutoModelForCausalLM, logging
+from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM, logging
 from transformers.pytorch_utils import Conv1D
 
 from pawl.core.errors import InputError
 from pawl.core.executors import Dtype
+from pawl.engine import model_cache, peft_layout
 from pawl.engine.attention import Attention, KeyValues, packed_attention
 from pawl.engine.batches import PackedBatch, TokenSpan, pack
 from pawl.engine.hardware import is_out_of_memory
@@ -27,15 +31,21 @@ from pawl.engine.layers import (
     trim_heap,
 )
 from pawl.engine.llama import LlamaPass
+from pawl.engine.model_cache import PROBE, CachedPass, StateBatch, StateLayout
 
 _PACKABLE = {"full_attention", "sliding_attention"}
+# Mamba-2 pads each row to whole chunks, at a cost in the square of their size. Any size is right.
+_SCAN_CHUNK = 64
+# These are unpacked on loading. Their kernels are code from the hub, and have no pass back.
+_UNPACKED = ("mxfp4", "fp8")
 
 
 class Network:
     """Turns a batch into logits.
 
     A model whose layers mix tokens in any way but plain attention (state spaces, convolutions,
-    ALiBi) cannot be packed. It runs on padded rows with no cache: slower, and just as right.
+    ALiBi) cannot be packed. It generates through transformers' own cache, and trains on padded
+    rows. If that cache cannot be used either, it generates on padded rows too.
     """
 
     def __init__(
@@ -46,6 +56,7 @@ class Network:
             # cuDNN builds a plan for each new shape, and nearly every pass has new shapes.
             torch.backends.cuda.enable_cudnn_sdp(False)
             gc.collect()  # A model that was let go keeps its memory until its cycles are found.
+        self._folder = folder
         self.model = _load(folder, self.dtype).eval().requires_grad_(False)
         config = self.model.config.get_text_config()
         self.context: int = getattr(config, "max_position_embeddings", None) or 8192
@@ -54,11 +65,15 @@ class Network:
         self.linears = self._replace_layers(four_bit)
         fits = LlamaPass.fits(self.model)
         self._own_pass = LlamaPass(self.model, self._selection) if fits else None
+        self._cached_pass = CachedPass(self.model, device)
         self.packed = False
         self.bytes_per_token = 0
-        self._try_packing(config)
-        if four_bit and not self.packed:
-            mend = "Set four_bit = false under [engine] in pawl.toml."
+        self.state_layout: StateLayout | None = None
+        self._choose_path(config)
+        if self.path == "uncached" and self._is_held():
+            mend = (
+                "Use the unquantised model, and set four_bit = false under [engine] in pawl.toml."
+            )
             raise InputError("this architecture cannot run in four bits", file=folder, mend=mend)
         trim_heap()
         self.model.get_output_embeddings().compact()
@@ -67,11 +82,25 @@ class Network:
     @property
     def path(self) -> Literal["packed", "cached", "uncached"]:
         """How the model generates."""
-        return "packed" if self.packed else "uncached"
+        return "packed" if self.packed else "cached" if self.state_layout else "uncached"
+
+    def check_trainable(self) -> None:
+        """Raises `InputError` if the base is quantised in a way that takes no adapter."""
+        stored = getattr(self.model.config, "quantization_config", None)
+        if stored is None or getattr(stored, "load_in_4bit", False):
+            return
+        method = stored["quant_method"] if isinstance(stored, dict) else stored.quant_method.value
+        if method not in _UNPACKED:
+            raise InputError(
+                f"this base is quantised with {method}, and no adapter can be trained on it",
+                file=self._folder,
+                mend="Use the model that it was made from, with four_bit = true under [engine] in "
+                "pawl.toml if memory is short. Or improve the harness alone, with --skip train.",
+            )
 
     def logits(
         self,
-        batch: PackedBatch,
+        batch: PackedBatch | StateBatch,
         adapters: Mapping[str, Lora],
         store: KeyValues | None = None,
         columns: NDArray[np.int64] | None = None,
@@ -80,6 +109,8 @@ class Network:
         self._selection.columns = (
             None if columns is None else torch.from_numpy(columns).to(self.device)
         )
+        if isinstance(batch, StateBatch):
+            return self._run_cached(batch, adapters)
         if self.packed:
             return self._run_packed(batch, adapters, store)
         return self._run_padded(batch, adapters)
@@ -89,12 +120,7 @@ class Network:
     ) -> Tensor:
         tokens = [token for s in batch.spans for token in s.tokens[s.start : s.end]]
         positions = [position for s in batch.spans for position in range(s.start, s.end)]
-        self._selection.adapters, row = [], 0
-        for name, spans in itertools.groupby(batch.spans, lambda span: span.adapter):
-            first, row = row, row + sum(span.end - span.start for span in spans)
-            if name is not None:
-                rows = None if row - first == len(tokens) else slice(first, row)
-                self._selection.adapters.append((adapters[name], rows))
+        self._select([(s.adapter, s.end - s.start) for s in batch.spans], adapters)
         row_of = {slot: row for row, slot in enumerate(batch.row_slots())}
         self._selection.rows = self._tensor([row_of[slot] for slot in batch.wanted])
         ids, places = self._tensor(tokens), self._tensor(positions)
@@ -102,6 +128,21 @@ class Network:
         if self._own_pass is not None and store is not None:
             return self._own_pass(ids, places, attention)
         return self._call(input_ids=ids[None], position_ids=places[None], pawl_attention=attention)
+
+    def _run_cached(self, batch: StateBatch, adapters: Mapping[str, Lora]) -> Tensor:
+        width = len(batch.spans[0].tokens)
+        self._select([(span.adapter, width) for span in batch.spans], adapters)
+        self._selection.rows = self._tensor([(n + 1) * width - 1 for n in batch.wanted])
+        return self._cached_pass(batch.spans)
+
+    def _select(self, spans: list[tuple[str | None, int]], adapters: Mapping[str, Lora]) -> None:
+        """Gives each adapter its rows, from the adapter and the length of each span."""
+        self._selection.adapters, row, total = [], 0, sum(length for _, length in spans)
+        for name, group in itertools.groupby(spans, lambda span: span[0]):
+            first, row = row, row + sum(length for _, length in group)
+            if name is not None:
+                rows = None if row - first == total else slice(first, row)
+                self._selection.adapters.append((adapters[name], rows))
 
     def _run_padded(self, batch: PackedBatch, adapters: Mapping[str, Lora]) -> Tensor:
         wanted, parts = set(batch.wanted), []
@@ -129,10 +170,21 @@ class Network:
         return torch.tensor(values, dtype=torch.long, device=self.device)
 
     def _replace_layers(self, four_bit: bool) -> dict[str, AdaptedLinear]:
-        """Replaces the layers and moves them to the device one by one, as four bits may need."""
+        """Replaces the layers and moves them to the device one by one, as four bits may need.
+
+        The layers of a vision or audio tower stay as they are, and take no adapter.
+        """
         head, linears = self.model.get_output_embeddings(), {}
-        for name, layer in list(self.model.named_modules()):
-            if layer is not head and isinstance(layer, nn.Linear | Conv1D) and _is_plain(layer):
+        layers = dict(self.model.named_modules())
+        for name in peft_layout.text_names(layers):
+            layer = layers.pop(name)
+            if type(layer).__name__ == "Linear4bit":
+                stored = layer.to(self.device)
+                linears[name] = AdaptedLinear.of_four_bits(
+                    name, stored, self._selection, self.dtype
+                )
+                self.model.set_submodule(name, linears[name])
+            elif layer is not head and _is_plain(layer):
                 linears[name] = AdaptedLinear(name, layer.to(self.device), self._selection)
                 self.model.set_submodule(name, linears[name])
                 if four_bit:
@@ -143,46 +195,98 @@ class Network:
                 self.model.set_submodule(name, SelectiveHead(layer, self._selection))
             elif FusedNorm.can_replace(layer):
                 self.model.set_submodule(name, FusedNorm(layer))
+            elif hasattr(layer, "A_log") and hasattr(layer, "chunk_size"):
+                layer.chunk_size = min(layer.chunk_size, _SCAN_CHUNK)
         return linears
 
     @torch.no_grad()
-    def _try_packing(self, config: Any) -> None:
-        """Packs only if a packed, cached pass is seen to give the model's own logits."""
-        kinds = set(getattr(config, "layer_types", None) or ())
-        if not self.model._supports_attention_backend or kinds - _PACKABLE:
-            return
-        spans, paths = pack([[5, 9, 3, 7, 2], [5, 9, 8, 4], [6, 1]], None)
-        last = [path[-1] for path in paths]
+    def _choose_path(self, config: Any) -> None:
+        """Takes the fastest path that is seen to give the model's own logits."""
+        spans, paths = pack(PROBE, None)
+        batch = PackedBatch(spans, [path[-1] for path in paths])
+        held = self._is_held()
         try:
-            expected = self._run_padded(PackedBatch(spans, last), {}).float()
+            agrees = partial(self._agrees, self._run_padded(batch, {}).float())
         except (NotImplementedError, RuntimeError) as failure:
-            held = any(layer.weight.is_meta for layer in self.linears.values())
             if held and not is_out_of_memory(failure):
                 return  # The model's code reads a weight that is held in four bits.
             raise
-        own, store = self.model.config._attn_implementation, KeyValues(16)
-        AttentionInterface.register("pawl", packed_attention)
         for count, layer in enumerate(self.linears.values()):
             layer.compact()
             if count % 16 == 0:
                 trim_heap()
+        kinds = set(getattr(config, "layer_types", None) or ())
+        if self.model._supports_attention_backend and kinds <= _PACKABLE:
+            self._try_packing(batch, agrees)
+        if self.path == "uncached":
+            self._try_caching(agrees)
+        if self.path == "uncached" and not held:  # Its code may read weights, as Mamba's does.
+            for layer in self.linears.values():
+                layer.expand()
+            self._try_caching(agrees)
+
+    def _is_held(self) -> bool:
+        """Says whether any weight is held in a form that the model's own code cannot read."""
+        return any(layer.weight.is_meta for layer in self.linears.values())
+
+    def _agrees(self, expected: Tensor, run: Callable[[], Tensor]) -> bool:
         try:
-            self.model.set_attn_implementation("pawl")
-            self._run_packed(PackedBatch(spans, []), {}, store)
-            tails = [TokenSpan(None, s.tokens, s.slots, s.end - 1) for s in spans]
-            error = (self._run_packed(PackedBatch(tails, last), {}, store) - expected).norm()
-            tolerance = 1e-3 if self.dtype == torch.float32 else 0.1
-            self.packed = bool(error <= tolerance * expected.norm())
-        except (NotImplementedError, RuntimeError, TypeError, ValueError) as failure:
-            # Any other means that the model's code goes around the layers that were replaced.
+            error = (run() - expected).norm()
+            return bool(error <= (1e-3 if self.dtype == torch.float32 else 0.1) * expected.norm())
+        except Exception as failure:  # Each architecture fails in its own way.
             if is_out_of_memory(failure):
                 raise
+            return False
+
+    def _try_packing(self, batch: PackedBatch, agrees: Callable[..., bool]) -> None:
+        own, store = self.model.config._attn_implementation, KeyValues(batch.size)
+        tails = [TokenSpan(None, s.tokens, s.slots, s.end - 1) for s in batch.spans]
+        AttentionInterface.register("pawl", packed_attention)
+
+        def run() -> Tensor:
+            self.model.set_attn_implementation("pawl")
+            self._run_packed(PackedBatch(batch.spans, []), {}, store)
+            return self._run_packed(PackedBatch(tails, batch.wanted), {}, store)
+
+        with self._rows_seen() as seen:
+            self.packed = agrees(run) and seen <= {batch.size, len(tails)}
         if self.packed:
             self.bytes_per_token = store.bytes_per_token()
-            return
-        self.model.set_attn_implementation(own)
+        else:
+            self.model.set_attn_implementation(own)
+
+    def _try_caching(self, agrees: Callable[..., bool]) -> None:
+        whole: list[bool] = []
+
+        def run(batch: StateBatch) -> Tensor:
+            with self._rows_seen() as seen:
+                logits = self._run_cached(batch, {})
+            whole.append(seen <= {batch.size})
+            return logits
+
+        if layout := model_cache.probe(run, agrees, self._cached_pass):
+            self.state_layout = replace(layout, mixes_adapters=all(whole))
+
+    @contextmanager
+    def _rows_seen(self) -> Iterator[set[int]]:
+        """Collects how many rows the linear layers are given.
+
+        Adapters can share a batch only if each layer is given the batch's own rows. An expert, for
+        one, is given only the tokens that were routed to it.
+        """
+        seen: set[int] = set()
+
+        def product(layer: AdaptedLinear, x: Tensor) -> Tensor:
+            seen.add(len(x))
+            return AdaptedLinear.product(layer, x)
+
         for layer in self.linears.values():
-            layer.expand()
+            vars(layer)["product"] = partial(product, layer)
+        try:
+            yield seen
+        finally:
+            for layer in self.linears.values():
+                del vars(layer)["product"]
 
 
 def _is_plain(layer: nn.Module) -> bool:
@@ -194,8 +298,12 @@ def _load(folder: Path, dtype: torch.dtype) -> Any:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        return AutoModelForCausalLM.from_pretrained(
-            folder, dtype=dtype, use_safetensors=True, trust_remote_code=False
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        stored = getattr(config, "quantization_config", None) or {}
+        if stored.get("quant_method") in _UNPACKED:
+            stored["dequantize"] = True
+        model = AutoModelForCausalLM.from_pretrained(
+            folder, config=config, dtype=dtype, use_safetensors=True, trust_remote_code=False
         )
     except Exception as error:  # Each architecture fails in its own way.
         raise InputError(
@@ -203,3 +311,8 @@ def _load(folder: Path, dtype: torch.dtype) -> Any:
             file=folder,
             mend="Name another base, or download this one again.",
         ) from error
+    if stored.get("quant_method") == "bitsandbytes":  # Its other tensors ignore `dtype`.
+        for parameter in model.parameters():
+            if type(parameter) is nn.Parameter and parameter.is_floating_point():
+                parameter.data = parameter.data.to(dtype)
+    return model

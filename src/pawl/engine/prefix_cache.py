@@ -17,7 +17,7 @@ class PrefixCache:
     def __init__(self, capacity: int, *, keep: int | None = None) -> None:
         """`keep` bounds the idle slots, so that memory follows the load and not the capacity."""
         self.capacity = capacity
-        self._keep = capacity if keep is None else keep
+        self.keep = capacity if keep is None else keep
         self._slots: dict[_Edge, int] = {}
         self._edges: list[_Edge] = []
         self._holders: list[int] = []
@@ -41,7 +41,7 @@ class PrefixCache:
         """Extends a matched `path` to `end` with new slots, which the caller must then fill."""
         while len(path) < end:
             edge = (path[-1] if path else adapter, tokens[len(path)])
-            if len(self._edges) < self.capacity and len(self._idle) <= self._keep:
+            if len(self._edges) < self.capacity and len(self._idle) <= self.keep:
                 slot = len(self._edges)
                 self._edges.append(edge)
                 self._holders.append(1)

@@ -8,6 +8,7 @@ from pawl.engine.prefix_cache import PrefixCache
 
 # Room left for each running sequence when another is let in, so that few are set back.
 _HEADROOM = 16
+LEAST_CAPACITY = 8192
 
 
 @dataclass(eq=False)
@@ -16,6 +17,9 @@ class Sequence:
     adapter: str | None
     tokens: list[int]
     slots: list[int] = field(default_factory=list)
+    prompt_tokens: int = 0
+    limit: int = 0
+    """The most tokens that it can come to have."""
 
 
 class Scheduler:
@@ -23,6 +27,7 @@ class Scheduler:
 
     def __init__(self, cache: PrefixCache, *, max_rows: int, max_tokens: int) -> None:
         self.cache = cache
+        self.capacity = cache.capacity
         self._max_rows = max_rows
         self._max_tokens = max_tokens
         self._waiting: deque[Sequence] = deque()
@@ -35,19 +40,24 @@ class Scheduler:
         self.cache.release(sequence.slots)
         (self._running if sequence in self._running else self._waiting).remove(sequence)
 
-    def restart(self, cache: PrefixCache) -> None:
+    def restart(self) -> None:
         """Requeues every sequence after a pass that failed, whose slots were never filled."""
-        self.cache = cache
+        self.cache = PrefixCache(self.capacity, keep=self.cache.keep)
         for sequence in self._running:
             sequence.slots.clear()
         self._waiting.extendleft(reversed(self._running))
         self._running.clear()
 
-    def narrow(self) -> bool:
-        """Halves the passes. False if they are as small as they get."""
-        before = self._max_tokens
-        self._max_rows, self._max_tokens = max(1, self._max_rows // 2), max(16, before // 2)
-        return self._max_tokens < before
+    def narrow(self, longest: int) -> bool:
+        """Halves the passes, and the cache down to `longest` tokens. False if neither shrinks.
+
+        The smaller cache begins at the next `restart`.
+        """
+        before = (self._max_tokens, self.capacity)
+        self._max_rows = max(1, self._max_rows // 2)
+        self._max_tokens = min(self._max_tokens, max(16, self._max_tokens // 2))
+        self.capacity = min(self.capacity, max(self.capacity // 2, longest, LEAST_CAPACITY))
+        return (self._max_tokens, self.capacity) != before
 
     def schedule(self) -> tuple[PackedBatch, list[Sequence]]:
         """Returns the next batch, and the sequences that get logits from it, in their order."""
