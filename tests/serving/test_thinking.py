@@ -1,7 +1,6 @@
 """Thinking and tagged calls are read once, for the scores and for the caller alike."""
 
 import json
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -12,7 +11,6 @@ from pawl.core.episodes import Step, TextDelta
 from pawl.core.executors import Capabilities
 from pawl.core.messages import Call, Request, Tool, assistant, user
 from pawl.core.model_output import answer_so_far, read_tagged_calls, split_thinking
-from pawl.engine.chat import detect_dialect
 from pawl.serving.turns import TurnRequest
 from tests.harness.test_thinking_split import THOUGHT
 from tests.serving.stage import WEATHER
@@ -49,8 +47,7 @@ def test_an_endpoint_streams_once_a_reply_has_shown_that_it_opens_no_thinking(wo
 
 
 def test_thinking_that_a_local_template_opens_is_held_back_even_when_cut(work, typist):
-    typist.dialect = detect_dialect(lambda *_: "Assistant: <think>\n", {}, "")
-    assert typist.dialect == replace(Capabilities(), opens_thinking=True)
+    typist.dialect = Capabilities(opens_thinking=True)
     replies = ["Is it 7?</think>12", Step(text="Is it 7?", finish="length")]
     results = streamed(work, typist, replies)
     assert [(p, answer.content) for p, answer in results] == [(["1", "2"], "12"), ([], "")]

@@ -165,6 +165,7 @@ class Agent:
             seed,
             options=self.equipment.provider.options,
             thinking_tokens=self.specialist.thinking_tokens,
+            native_calls=self.native and bool(offered),
         )
 
     def prompts(self, requests: Sequence[Request], seeds: Sequence[int]) -> list[Prompt]:
@@ -189,7 +190,8 @@ class Agent:
             reply = without_thinking(self.call_parser.read(step.text, tools))
         else:
             reply = self.call_parser.read(answer, tools)
-        if reply.calls and not reply.content:
+        # A tagged call needs no closing mark, so one that was cut would read as a shorter call.
+        if (reply.calls and not reply.content) or step.finish == "length":
             return reply
         return read_tagged_calls(answer, tools) or reply
 
@@ -216,7 +218,10 @@ class Agent:
     def example_turns(self, example: Example, tools: tuple[Tool, ...]) -> tuple[Message, Message]:
         """Returns a few-shot example as a user's message and the assistant's answer."""
         question = user(click_as_text(example.input) if self.draws else example.input)
-        if self.native and example.answer.calls:
+        calls, form = example.answer.calls, self.dialect.calls
+        # Llama's template takes one call in a turn. As plain text, it can show several.
+        as_text = form and calls[1:] and not (form.several_in_a_turn or self.dialect.markers)
+        if self.native and calls and not as_text:
             return question, example.answer
         tools = tools or self.specialist.tools
         return question, assistant(self.write(example.answer, tools, question.content))
@@ -250,12 +255,13 @@ def grammar_for(agent: Agent, conversation: Conversation) -> str | None:
     speaks = may_speak(agent, conversation)
     if not tools:
         return words
+    markers = agent.dialect.markers if agent.native else {}
     invited = agent.overrides.tool_choice == "auto"
     if speaks and not state and constraint.kind != "tools" and not invited:
         # Labels, JSON and surfaces leave room only for calls that lead on to them.
         handed_back = conversation.request.tools or agent.specialist.tools
         if words is None or tools == handed_back:
-            return words
+            return words and grammars.for_words_among_calls(words, agent.call_parser, markers)
     # An agent that has run a tool must be able to stop.
     free = state or invited or constraint.allow_text or conversation.has_results
     parallel = constraint.parallel_calls and not agent.calls_singly
@@ -265,7 +271,7 @@ def grammar_for(agent: Agent, conversation: Conversation) -> str | None:
             update={"allow_text": speaks and bool(free), "parallel_calls": parallel}
         ),
         agent.call_parser,
-        agent.dialect.markers if agent.native else {},
+        markers,
         "\n".join(conversation.quotable),
         words if speaks else None,
         agent.overrides.strict if conversation.request.tools else (),
@@ -334,6 +340,7 @@ def _replay(agent: Agent, request: Request, episode: Episode) -> list[TrainingEx
             continue
         if event.kind == "subagent":
             sub = agent.delegate(event.text, main)
+        thinking = ""
         if (message := event.message) is not None:
             calls = tuple(call for call in message.calls if call.name not in absent)
             if message.calls and not calls:
@@ -341,10 +348,10 @@ def _replay(agent: Agent, request: Request, episode: Episode) -> list[TrainingEx
             message = message.model_copy(update={"calls": calls})
             step = episode.steps[event.step]
             examples.append(_reply_example(agent, sub if event.depth else main, message, step))
-            event = event.model_copy(update={"message": message})
+            event, thinking = event.model_copy(update={"message": message}), step.thinking
         if event.depth:
-            sub.add(event.model_copy(update={"depth": 0}))
-        main.add(event)
+            sub.add(event.model_copy(update={"depth": 0}), thinking)
+        main.add(event, thinking)
     return examples
 
 
@@ -354,6 +361,7 @@ def _reply_example(
     prompt = agent.prompt(conversation, 0)
     read = agent.read(conversation.request, step, conversation.tools)
     if read.text() == message.text() and len(read.calls) == len(message.calls):
-        return TrainingExample(prompt, step.text, sampled=step)
+        return TrainingExample(prompt, step.text, sampled=step, thinking=step.thinking)
     said = "\n".join(conversation.quotable)
-    return TrainingExample(prompt, agent.write(message, conversation.tools, said))
+    written = agent.write(message, conversation.tools, said)
+    return TrainingExample(prompt, written, thinking=step.thinking)

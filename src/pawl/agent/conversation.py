@@ -88,13 +88,15 @@ class Conversation:
         *earlier, last = self._messages
         return [*earlier, last.model_copy(update={"content": "\n\n".join([last.content, *notes])})]
 
-    def add(self, event: Event) -> None:
+    def add(self, event: Event, thinking: str = "") -> None:
+        """Takes an event. A reply's `thinking` is shown again with the results of its calls."""
         self.events.append(event)
         if event.depth:
             if event.call is not None:
                 self._advance_runbook(event)
         elif event.message is not None:
-            self._add_reply(event.message)
+            kept = {"thinking": thinking} if event.message.calls else {}
+            self._add_reply(event.message.model_copy(update=kept))
         elif event.call is not None:
             self.has_results = self.has_results or event.call.name != LOAD_SKILL
             self._add_result(event.call, event)

@@ -35,7 +35,7 @@ from pawl.agent.repl import Interpreter, as_call
 from pawl.agent.retrieval import MAX_MEMORY, Neighbours, recall
 from pawl.agent.scheduler import Work
 from pawl.agent.schemas import argument_error
-from pawl.agent.streaming import DeltaEmitter, settled_text
+from pawl.agent.streaming import DeltaEmitter, may_show_thinking, settled_text
 from pawl.agent.tool_calls import LineCallParser
 from pawl.agent.tools.toolbox import HookDecision, ToolPolicy, ToolResult, unknown
 from pawl.core.digests import digest
@@ -173,6 +173,8 @@ class AgentLoop:
         if step.finish in ("context", "exhausted"):
             self.stop("context" if step.finish == "context" else "exhausted")
         context.set_token_count(step.tokens)
+        if self._emitter and context is self.main:
+            self._emitter.send_thinking(step.thinking or split_thinking(step.text).thinking)
         if (opened := starts_inside_thinking(step.text)) or not self._is_truncated:
             agent.opened_thinking.add(opened)
         reply = agent.read(context.request, step, context.tools).with_extra(step.extra)
@@ -184,7 +186,7 @@ class AgentLoop:
     def _prompt(self, context: Conversation) -> Prompt:
         prompt = self.agent.prompt(context, 0)
         if self._emitter:
-            self._emitter.next_reply()
+            self._emitter.next_reply(may_show_thinking(self.agent, context, self.policy.hooks))
         if context is not self.main:
             return prompt
         prompt = overrides.apply_to_prompt(prompt, self.agent, context, self._options.seed)
@@ -193,7 +195,7 @@ class AgentLoop:
             watch = self._emitter.watcher(
                 self.agent, context, prompt, self.policy.hooks, only_client_tools
             )
-            prompt = replace(prompt, watch=watch)
+            prompt = replace(prompt, watch=watch, watch_thinking=self._emitter.watch_thinking)
         return prompt
 
     def _sample(self, prompt: Prompt) -> Work[Step]:
@@ -378,9 +380,9 @@ class AgentLoop:
         self.ending = ending
         raise TurnStoppedError
 
-    def record(self, event: Event, context: Conversation) -> None:
+    def record(self, event: Event, context: Conversation, thinking: str = "") -> None:
         """Adds an event to a conversation. A subagent's events go into the main one too."""
-        context.add(event)
+        context.add(event, thinking)
         if context is not self.main:
             self.main.add(event.model_copy(update={"depth": 1}))
         self._notify()
@@ -389,7 +391,8 @@ class AgentLoop:
         self._dispatcher.close()
 
     def _record_reply(self, reply: Message, context: Conversation) -> None:
-        self.record(Event(kind="reply", message=reply, step=len(self.steps) - 1), context)
+        event = Event(kind="reply", message=reply, step=len(self.steps) - 1)
+        self.record(event, context, self.steps[-1].thinking)
 
     def _notify(self) -> None:
         if watch := self._options.watch:
@@ -580,7 +583,10 @@ def _steps_to_avoid(earlier: Sequence[Episode], taken: Sequence[Step]) -> tuple[
         for episode in earlier
         if at < len(episode.steps)
         and _least_sure(episode.steps) == at
-        and all(old.text == new.text for old, new in zip(episode.steps, taken, strict=False))
+        and all(
+            (old.thinking, old.text) == (new.thinking, new.text)
+            for old, new in zip(episode.steps, taken, strict=False)
+        )
     )
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pawl.agent import grammars
 from pawl.agent.agent import Agent
 from pawl.agent.conversation import Conversation
-from pawl.agent.schemas import argument_error
+from pawl.agent.schemas import argument_error, is_plain, standard
 from pawl.agent.tool_calls import (
     call_parser_for,
 )
@@ -49,6 +49,7 @@ def apply_overrides(
     _validate(agent, request, asked, real)
     part, stated = agent.specialist, asked.sampling.to_json()
     singly = asked.parallel_calls is False and not agent.calls_singly
+    thinking = _thinking_tokens(agent, asked)
     differs = {
         "system": any(message.role == "system" for message in request.messages),
         "tools": bool(request.tools),
@@ -57,16 +58,18 @@ def apply_overrides(
         "format": asked.schema is not None,
         "sampling": any(getattr(part.sampling, key) != value for key, value in stated.items()),
         "stop": bool(asked.stop),
+        "thinking": thinking != part.thinking_tokens,
     }
     sampling = part.sampling.to_json()
     if "max_tokens" in sampling and (asked.tool_choice or asked.schema is not None):
         sampling["max_tokens"] = max(sampling["max_tokens"], _ROOM_FOR_OTHER_ANSWERS)
     changed = copy(agent)
     changed.overrides, changed.calls_singly = asked, agent.calls_singly or singly
-    changed.specialist = part.model_copy(update={"sampling": Sampling(**sampling | stated)})
+    changes = {"sampling": Sampling(**sampling | stated), "thinking_tokens": thinking}
+    changed.specialist = part.model_copy(update=changes)
     changed.draws = agent.draws and asked.schema is None
     if request.tools:
-        _use_client_tools(changed, asked)
+        _use_client_tools(changed, asked, request.tools)
     if asked.tool_choice is not None:
         provider = agent.equipment.provider.model_copy(update={"tool_choice": asked.tool_choice})
         changed.equipment = agent.equipment.model_copy(update={"provider": provider})
@@ -140,12 +143,24 @@ def _tool_choice(
     return None
 
 
-def _use_client_tools(agent: Agent, asked: Overrides) -> None:
+def _thinking_tokens(agent: Agent, asked: Overrides) -> int | None:
+    """Returns the limit on thinking: the client's if it changes anything, or else the harness's."""
+    own, kind = agent.specialist.thinking_tokens, agent.dialect.thinking
+    if asked.thinking_tokens and kind == "none" and not own:
+        raise ParameterError("reasoning_effort", "this model cannot be told to think")
+    already_off = asked.thinking_tokens == 0 and not own and kind != "always"
+    return own if asked.thinking_tokens is None or already_off else asked.thinking_tokens
+
+
+def _use_client_tools(agent: Agent, asked: Overrides, tools: Sequence[Tool]) -> None:
     part = agent.specialist
     parallel = part.constraint.parallel_calls or bool(asked.parallel_calls)
     constraint = part.constraint.model_copy(update={"parallel_calls": parallel, "quoted": ()})
-    # Bare lines cannot be held to a pattern or a length.
+    # Only JSON can be held to a pattern or a length.
     spelling = "native" if asked.strict and part.spelling == "lines" else part.spelling
+    if (form := agent.dialect.calls) and form.arguments != "json":
+        strict = (standard(tool.parameters) for tool in tools if tool.name in asked.strict)
+        spelling = spelling if all(map(is_plain, strict)) else "json"
     agent.specialist = part.model_copy(update={"constraint": constraint, "spelling": spelling})
     agent.call_parser = call_parser_for(spelling, agent.dialect)
     agent.native = spelling == "native" and agent.dialect.calls is not None

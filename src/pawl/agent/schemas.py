@@ -25,6 +25,11 @@ _OF_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf",
 # References are written out in place. Past this many, or inside itself, one allows any value.
 _MAX_REFERENCES = 500
 
+_PLAIN_KEYS = {
+    *("type", "enum", "const", "anyOf", "items", "properties", "required", "additionalProperties"),
+    *("title", "description", "default", "examples", "$schema"),
+}
+
 _ERRORS_SHOWN = 3
 _MATCH_SECONDS = 0.25
 
@@ -76,6 +81,18 @@ def takes_other_arguments(tool: Tool) -> bool:
 
 def is_text(schema: Json) -> bool:
     return schema.get("type") == "string"
+
+
+def is_plain(schema: Any) -> bool:
+    """Whether a standard schema asks only for types, listed values and named keys."""
+    if not isinstance(schema, dict) or schema.keys() - _PLAIN_KEYS:
+        return False
+    named = schema.get("properties") or {}
+    if schema.get("additionalProperties") or set(schema.get("required") or ()) - set(named):
+        return False
+    return all(map(is_plain, [*named.values(), *schema.get("anyOf", ())])) and (
+        "items" not in schema or is_plain(schema["items"])
+    )
 
 
 def in_schema_order(value: Any, schema: Any) -> Any:

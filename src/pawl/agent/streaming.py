@@ -1,7 +1,8 @@
 """Streams an answer to a client while the model writes it.
 
 Only settled text is sent: more output can add to it but never change it, so nothing is taken back.
-Thinking, the model's own tool-call format, and whatever a hook may still block are held back.
+The model's own tool-call format, and whatever a hook may still block, are held back. Thinking is
+sent apart from the answer.
 """
 
 import json
@@ -12,10 +13,10 @@ from collections.abc import Callable, Sequence
 from pawl.agent.agent import Agent, callable_now, may_speak
 from pawl.agent.conversation import Conversation
 from pawl.agent.tool_calls import JsonCallParser, LineCallParser, ToolCallParser
-from pawl.core.episodes import CallDelta, StreamEvent, TextDelta
+from pawl.core.episodes import CallDelta, StreamEvent, TextDelta, ThinkingDelta
 from pawl.core.executors import Prompt
 from pawl.core.messages import Message, Tool
-from pawl.core.model_output import OPENING_TAGS, answer_so_far, safe_to_stream
+from pawl.core.model_output import OPENING_TAGS, answer_so_far, safe_to_stream, split_thinking
 
 _ID_ALPHABET = string.ascii_letters + string.digits
 
@@ -31,12 +32,30 @@ class DeltaEmitter:
         self.is_live = listen is not None
         self._listen = listen or (lambda _: None)
         self._text = self._separator = ""
+        self.thinking = ""
+        """The thinking of the turn's replies so far, with a blank line between two."""
+        self._thought = self._thought_sent = ""
+        self._shows_thinking = False
         self._ids: list[str] = []
         self._arguments: list[str] = []
 
-    def next_reply(self) -> None:
+    def next_reply(self, shows_thinking: bool) -> None:
         """Starts a new reply, whose text follows the last one's after a blank line."""
         self._text, self._separator = "", "\n\n" if self._text else self._separator
+        self._thought, self._thought_sent, self._shows_thinking = "", "", shows_thinking
+
+    def watch_thinking(self, piece: str) -> None:
+        """Takes the next piece of this reply's thinking from the executor."""
+        self._thought += piece
+        self.send_thinking(self._thought)
+
+    def send_thinking(self, so_far: str) -> None:
+        """Sends what is new of this reply's thinking, given all of it."""
+        so_far, sent = so_far.strip(), self._thought_sent
+        if self._shows_thinking and len(so_far) > len(sent) and so_far.startswith(sent):
+            piece = ("\n\n" if self.thinking and not sent else "") + so_far[len(sent) :]
+            self.thinking, self._thought_sent = self.thinking + piece, so_far
+            self._listen(ThinkingDelta(piece))
 
     def watcher(
         self,
@@ -72,6 +91,8 @@ class DeltaEmitter:
             nonlocal written
             written += piece
             answer = answer_so_far(written, may_be_opened=may_be_opened)
+            if answer and not self._text:  # Thinking that was written into the text comes first.
+                self.send_thinking(split_thinking(written).thinking)
             if text := settled_text(answer, agent.call_parser, tools):
                 if streams_text:
                     self._send_text(safe_to_stream(text, agent.overrides.stop).rstrip())
@@ -110,6 +131,12 @@ class DeltaEmitter:
         return self._ids[index]
 
 
+def may_show_thinking(agent: Agent, conversation: Conversation, hooks_run: bool) -> bool:
+    """False where a hook or a runbook decides what the client is told: neither sees thinking."""
+    checks = hooks_run and any(hook.event == "Stop" for hook in agent.equipment.hooks)
+    return not (checks or conversation.state)
+
+
 def settled_text(text: str, parser: ToolCallParser, tools: Sequence[Tool]) -> str:
     """Returns an unfinished reply's text, without a call or anything that may begin one."""
     text = text.lstrip()
@@ -132,6 +159,10 @@ def settled_calls(
         written = [(call.name, json.dumps(call.arguments, ensure_ascii=False)) for call in calls]
         return written[:-1] + [(name, arguments[:-1]) for name, arguments in written[-1:]]
     form, names, found = parser.format, {tool.name for tool in tools}, []
+    if form.arguments != "json":  # Each is sent once it is whole.
+        whole = parser.read(text, tools)
+        calls = () if whole.content else whole.calls
+        return [(call.name, json.dumps(call.arguments, ensure_ascii=False)) for call in calls]
     # Text before the opening would mean that the grammar took the whole reply for free text.
     before, more, rest = text.partition(form.open) if form.open else ("", " ", text)
     while more and not before:

@@ -8,27 +8,29 @@ from dataclasses import dataclass
 from typing import Any
 
 from pawl.agent.schemas import arguments_of, in_schema_order, is_text, standard
+from pawl.core.call_arguments import read_arguments, write_arguments
 from pawl.core.executors import CallFormat, Capabilities
 from pawl.core.harness import Constraint, Listing, Spelling
 from pawl.core.messages import Call, Message, Tool, assistant, unfenced, user
 from pawl.core.quotes import is_bare, spell_json
-from pawl.core.safe_json import parse_json, parse_json_prefix
+from pawl.core.safe_json import parse_json
 from pawl.genui.codec import a2ui_to_outline
 
 JSON_FORMAT = CallFormat('{"name": "', '", "arguments": ', "}", '}\n{"name": "')
 
+_MISTRAL_ID = "[CALL_ID]"
 _SAMPLE = Tool(name="tool_name", parameters={"properties": {"argument": {"type": "string"}}})
 
 
 @dataclass(frozen=True)
 class JsonCallParser:
-    """Calls as a name and JSON arguments inside fixed text: a model's own format, or plain JSON."""
+    """Calls as a name and arguments inside fixed text: a model's own format, or plain JSON."""
 
     format: CallFormat
 
     def write(self, calls: Sequence[Call], tools: Sequence[Tool]) -> str:
         form = self.format
-        each = (f"{call.name}{form.middle}{spell_json(call.arguments)}" for call in calls)
+        each = (c.name + form.middle + write_arguments(c.arguments, form.arguments) for c in calls)
         return form.open + form.between.join(each) + form.close
 
     def read(self, text: str, tools: Sequence[Tool]) -> Message:
@@ -37,14 +39,25 @@ class JsonCallParser:
         opening = form.open.lstrip()
         content, found, rest = text.partition(opening) if opening else ("", " ", text)
         while found:
-            name, found, rest = rest.partition(form.middle)
             try:
-                arguments, end = parse_json_prefix(rest)
-                calls.append(Call(name=name, arguments=arguments))
+                call, rest = self._read_call(rest, tools)
             except ValueError:
                 return assistant(text.strip())
-            _, found, rest = rest[end:].partition(form.between)
+            calls.append(call)
+            # With no constraint, a model may put other space between its calls than its template.
+            marks = [(rest.find(mark), mark) for mark in (form.between, opening) if mark in rest]
+            at, found = min((each for each in marks if each[1]), default=(0, ""))
+            rest = rest[at + len(found) :]
         return assistant(content.strip(), tuple(calls))
+
+    def _read_call(self, text: str, tools: Sequence[Tool]) -> tuple[Call, str]:
+        """Reads the call whose name starts the text, and returns it with the text after it."""
+        form = self.format
+        at = text.index(form.middle or "{")
+        name, rest = text[:at].partition(_MISTRAL_ID)[0], text[at + len(form.middle) :]
+        named = (arguments_of(t) for t in tools if t.name == name and form.arguments == "xml")
+        arguments, end = read_arguments(rest, form.arguments, next(named, {}))
+        return Call(name=name, arguments=arguments), rest[end:]
 
 
 class LineCallParser:

@@ -75,6 +75,8 @@ class Step(Record):
     extra: Json | None = None
     """The fields of an endpoint's reply that must go back to it in a tool loop. `tool_calls` lists
     those of each call."""
+    thinking_tokens: int = 0
+    """How many of the reply's tokens came before its answer, where that is known."""
 
     @property
     def tokens(self) -> int:
@@ -205,7 +207,8 @@ class CallDelta:
     """The next characters of their JSON."""
 
 
-StreamEvent = TurnStarted | TextDelta | ThinkingDelta | CallDelta | Event
+Delta = TextDelta | ThinkingDelta | CallDelta
+StreamEvent = TurnStarted | Delta | Event
 
 
 class SkillUse(Record):

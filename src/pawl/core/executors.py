@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
 
+from pawl.core.call_arguments import Syntax
 from pawl.core.episodes import Step
 from pawl.core.errors import OutageError
 from pawl.core.harness import Sampling
@@ -41,7 +42,7 @@ class CallFormat:
     middle: str
     close: str
     between: str
-    arguments: Literal["json", "xml", "gemma"] = "json"
+    arguments: Syntax = "json"
     """`xml`: Qwen3.5's `<parameter=KEY>` for each. `gemma`: Gemma 4's `{key:<|"|>text<|"|>}`."""
     end: str = ""
     """The token that ends a reply with calls, where that is not the one that ends other replies."""
@@ -167,6 +168,8 @@ class TrainingExample:
     advantage: float | None = None
     """With one, the loss is GRPO's: among the tokens that `prompt.grammar` allows, and clipped
     against the log-probabilities in `sampled`. Without, the reply is imitated."""
+    thinking: str = ""
+    """What was thought before the reply, for where the ids in `sampled` cannot be used."""
 
 
 class TrainConfig(Record):

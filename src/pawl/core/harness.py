@@ -20,6 +20,9 @@ from pawl.core.record import Json, Record
 
 HookEvent = Literal["UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"]
 
+THINKING_TOKENS = 1024
+"""The limit for a model that always thinks, where the harness sets none. The search tries it."""
+
 
 class File(Record):
     """A file that travels with the harness. Its path is relative, and has no `..`."""
@@ -462,3 +465,4 @@ class Overrides:
     """Whether a server is to hold the answer to all of `schema`. A grammar always does."""
     seeded: bool = False
     """Whether the caller chose the seed, so that a server is told it."""
+    thinking_tokens: int | None = None

@@ -77,6 +77,8 @@ class Message(Record):
         """Returns the message for a chat template, which encodes a call's arguments itself."""
         turn = self.to_openai()
         turn["content"] = self.content
+        if self.thinking:  # transformers copies it to the other names that templates read.
+            turn["reasoning_content"] = self.thinking
         for wire, call in zip(turn.get("tool_calls", ()), self.calls, strict=True):
             wire["function"]["arguments"] = call.arguments
         return turn

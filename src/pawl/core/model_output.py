@@ -28,7 +28,7 @@ def safe_to_stream(text: str, stops: Sequence[str]) -> str:
 
 
 # Each opening mark with its closing mark, in lower case.
-_THINKING_MARKS = {
+THINKING_MARKS = {
     "<think>": "</think>",
     "<thinking>": "</thinking>",
     "<thought>": "</thought>",
@@ -42,13 +42,13 @@ _THINKING_MARKS = {
     "<|start_thinking|>": "<|end_thinking|>",
     "<|begin_of_thought|>": "<|end_of_thought|>",
 }
-_THINKING_OPENS = re.compile("|".join(map(re.escape, _THINKING_MARKS)), re.IGNORECASE | re.ASCII)
+_THINKING_OPENS = re.compile("|".join(map(re.escape, THINKING_MARKS)), re.IGNORECASE | re.ASCII)
 _THINKING_CLOSES = re.compile(
-    "|".join(map(re.escape, _THINKING_MARKS.values())), re.IGNORECASE | re.ASCII
+    "|".join(map(re.escape, THINKING_MARKS.values())), re.IGNORECASE | re.ASCII
 )
 # Further on in an answer, these are as likely to be tags that the prompt asked for.
 _PLAIN_TAGS = ("<thinking>", "<thought>", "<reasoning>")
-_LATER_MARKS = tuple(f"\n{mark}" for mark in _THINKING_MARKS if mark not in _PLAIN_TAGS)
+_LATER_MARKS = tuple(f"\n{mark}" for mark in THINKING_MARKS if mark not in _PLAIN_TAGS)
 _SPACE = re.compile(r"\s*")
 # The special tokens that some models put round the answer that follows their thinking.
 _ANSWER_MARKS = {
@@ -57,11 +57,13 @@ _ANSWER_MARKS = {
 }
 
 # gpt-oss writes messages in channels, and only the channel `final` is the answer.
-_HARMONY_STARTS = ("<|channel|>", "<|start|>assistant")
+_HARMONY_STARTS = ("<|channel|>", "<|start|>assistant", "to=functions.")
+HARMONY_CALL = ("<|channel|>commentary to=functions.", " <|constrain|>json<|message|>")
+"""What stands before and after the name in a call."""
 _HARMONY_MESSAGE = re.compile(
     r"(?P<header>.*?)(?:<\|message\|>(?P<body>.*?)(?:<\|(?:end|return|call)\|>|\Z)|\Z)", re.DOTALL
 )
-_ENDS = (*_ANSWER_MARKS.values(), "<|end|>", "<|return|>")
+_ENDS = (*_ANSWER_MARKS.values(), "<|end|>", "<|return|>", "<|call|>")
 # A server that drops special tokens leaves the channels' names joined to the text.
 _BARE_HARMONY = re.compile(r"\s*analysis(?P<thinking>.*?)assistantfinal", re.DOTALL)
 
@@ -132,7 +134,7 @@ def answer_so_far(text: str, *, may_be_opened: bool) -> str:
     if answer == text and (may_be_opened or re.match(r"\s*analysis(?![ .,:])", text)):
         return ""
     start = answer.lstrip().lower()
-    marks = (*_THINKING_MARKS, *_HARMONY_STARTS, *_ANSWER_MARKS, "analysis")
+    marks = (*THINKING_MARKS, *_HARMONY_STARTS, *_ANSWER_MARKS, "analysis")
     if any(mark.lower().startswith(start) for mark in marks):
         return ""
     settled = safe_to_stream(answer, _ENDS) if answer != text else answer
@@ -143,11 +145,6 @@ def answer_so_far(text: str, *, may_be_opened: bool) -> str:
 def starts_inside_thinking(text: str) -> bool:
     """Whether a reply closes thinking that it never opened."""
     return _unopened_closing(text) is not None
-
-
-def ends_inside_thinking(prompt: str) -> bool:
-    """Whether a rendered prompt ends with an opening mark."""
-    return prompt.rstrip().lower().endswith(tuple(_THINKING_MARKS))
 
 
 def _after_space(text: str, position: int) -> int:
@@ -164,7 +161,7 @@ def _is_later_block(opening: re.Match[str]) -> bool:
 
 def _closing_of(opening: re.Match[str]) -> re.Match[str] | None:
     """Finds the first closing mark that the thinking does not just mention, or else the first."""
-    wanted, first = _THINKING_MARKS[opening[0].lower()], None
+    wanted, first = THINKING_MARKS[opening[0].lower()], None
     for mark in _THINKING_CLOSES.finditer(opening.string, opening.end()):
         if mark[0].lower() == wanted:
             if not _is_quoted(mark):
@@ -208,8 +205,8 @@ def _split_harmony(text: str) -> ThinkingSplit:
     thoughts, answers = list[str](), list[str]()
     for message in _HARMONY_MESSAGE.finditer(text):
         header, body = message["header"], (message["body"] or "").strip()
-        if "to=functions." in header:
-            answers.append(f"{header.strip()}<|message|>{body}<|call|>")
+        if called := re.search(r"to=functions\.([^\s<]+)", header):
+            answers += [f"{called[1].join(HARMONY_CALL)}{body}<|call|>"] if body else []
         else:
             (answers if "<|channel|>final" in header else thoughts).append(body)
     return ThinkingSplit("\n\n".join(filter(None, thoughts)), "\n".join(filter(None, answers)))

@@ -1,35 +1,37 @@
 """Turns conversations into token ids and back, through the model's own chat template."""
 
-import json
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import llguidance
 import llguidance.hf
+import numpy as np
 from jinja2 import TemplateError
+from numpy.typing import NDArray
 from transformers import AutoTokenizer, GenerationConfig
 
+from pawl.core.call_arguments import GEMMA_QUOTE
 from pawl.core.digests import digest
 from pawl.core.errors import InputError
-from pawl.core.executors import CallFormat, Capabilities
-from pawl.core.messages import Call, Message, Tool, assistant, user
-from pawl.core.model_output import ends_inside_thinking
+from pawl.core.executors import Capabilities, Prompt
+from pawl.core.harness import THINKING_TOKENS
+from pawl.core.messages import Message, Tool, assistant, user
 from pawl.core.record import Json
+from pawl.engine import history
+from pawl.engine.dialects import FINAL_CHANNEL, OFF, TemplateProbe, TemplateRules
 
-Render = Callable[[Sequence[Message], Sequence[Tool], bool], str]
-
-_QUESTION = user("question")
-_SCHEMA = {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}}
-_TOOLS = [Tool(name=n, description="A tool.", parameters=_SCHEMA) for n in ("probe_a", "probe_b")]
-# Some templates insist on ids of nine letters or digits.
-_CALLS = tuple(
-    Call(name=tool.name, arguments={"key": f"value{n}"}, id=f"callid00{n}")
-    for n, tool in enumerate(_TOOLS)
-)
+# What a template gets for today, so that a pair is served the prompt that it was gated on. It is
+# the date that Llama's templates fall back on.
+TEMPLATE_DATE = datetime(2024, 7, 26)
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])([^"'\\]*)\1\s*\)""")
+# Raised whenever Pawl changes what it adds to a template, so that no cached reply is reused.
+_FORMATS_VERSION = 1
+# gpt-oss is told an effort: the first here whose tokens cover the limit.
+_EFFORTS = {"low": 1024, "medium": 4096}
 
 # For a model that was never tuned to chat.
 _PLAIN_TEMPLATE = (
@@ -56,7 +58,9 @@ class ChatTokenizer:
             ) from error
         self._encoder.no_truncation()
         self._encoder.no_padding()
-        self.tokenizer.chat_template = self.tokenizer.chat_template or _PLAIN_TEMPLATE
+        self.tokenizer.chat_template = _with_fixed_date(
+            self.tokenizer.chat_template or _PLAIN_TEMPLATE
+        )
         self.vocabulary = vocabulary
         self.controls = {
             token.content: number
@@ -66,51 +70,145 @@ class ChatTokenizer:
         self._names = {number: text for text, number in self.controls.items()}
         self._control = _any_of(list(self.controls))
         self.end_of_turn = self._find_end_of_turn()
-        self.stops = {self.end_of_turn, self.tokenizer.eos_token_id, *_stops(folder)} - {None}
-        self.dialect: Capabilities = detect_dialect(
-            self.render, self.controls, self._names[self.end_of_turn]
+        probe = TemplateProbe(self._apply, str(self.tokenizer.chat_template), self.controls)
+        calls = probe.calls(self._names[self.end_of_turn])
+        self.thinking = probe.thinking()
+        self._rules = probe.rules(calls) if calls else TemplateRules()
+        fixed = ""
+        if calls:
+            fixed = "\0".join((calls.open, calls.middle, calls.close, calls.between, calls.end))
+            fixed += calls.before_words + (GEMMA_QUOTE if calls.arguments == "gemma" else "")
+        self.dialect = Capabilities(
+            lists_tools=probe.lists_tools,
+            calls=calls,
+            markers={text: number for text, number in self.controls.items() if text in fixed},
+            thinking="none"
+            if self.thinking is None
+            else ("optional" if self.thinking.has_switch else "always"),
         )
+        self._end_of_calls = self.controls.get(calls.end if calls else "", self.end_of_turn)
+        ends = self.end_of_turn, self._end_of_calls, self.tokenizer.eos_token_id
+        self.stops = {*ends, *_stops(folder)} - {None}
 
     def digests(self) -> tuple[str, str]:
-        """Returns the digests of the tokenizer and of the template."""
-        return digest(self._encoder.to_str()), digest(self.tokenizer.chat_template)
+        """Returns the digests of the tokenizer, and of the template with Pawl's use of it."""
+        template, calls = self.tokenizer.chat_template, self.dialect.calls
+        rewrites = self._rules != TemplateRules() or (calls and calls.arguments != "json")
+        if rewrites or self.dialect.thinking == "always":
+            template = [template, _FORMATS_VERSION]
+        return digest(self._encoder.to_str()), digest(template)
 
     @cached_property
     def grammar_tokenizer(self) -> llguidance.LLTokenizer:
         size = max(self.vocabulary, len(self.tokenizer))
         return llguidance.hf.from_tokenizer(self.tokenizer, size, self.end_of_turn)
 
-    def render(self, messages: Sequence[Message], tools: Sequence[Tool], reply: bool) -> str:
-        """Applies the template. With `reply`, the text ends by opening the assistant's turn."""
-        turns = [self._escape_controls(message.for_template()) for message in messages]
-        listed = [self._escape_controls(tool.to_openai()) for tool in tools] or None
+    @cached_property
+    def all_but_stops(self) -> NDArray[np.int64]:
+        count = min(self.vocabulary, len(self.tokenizer))
+        return np.setdiff1d(np.arange(count), list(self.stops))
+
+    def thinking_limit(self, asked: int | None) -> int:
+        """Returns the most tokens that the model thinks for, given a harness's setting."""
+        if asked and self.thinking is None:
+            raise InputError(
+                f"the harness sets thinking_tokens = {asked}, and this model's chat template has "
+                "no thinking",
+                mend="Remove thinking_tokens from harness/hcp.toml, or use a model that thinks.",
+            )
+        if asked is None:
+            return THINKING_TOKENS if self.dialect.thinking == "always" else 0
+        return asked
+
+    def thinking_room(self, prompt: Prompt) -> int:
+        """Returns the most tokens that may come before the answer in a reply to this prompt."""
+        limit = self.thinking_limit(prompt.thinking_tokens)
+        return limit and limit + len(self.template_ids(self.closing(prompt)))
+
+    def closing(self, prompt: Prompt) -> str:
+        """Returns all that stands between the thinking and the answer."""
+        return (self.thinking.close if self.thinking else "") + self._channel(prompt.native_calls)
+
+    def render(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[Tool],
+        reply: bool,
+        thinking_tokens: int | None = None,
+        native_calls: bool = False,
+    ) -> str:
+        """Applies the template.
+
+        With `reply`, the text ends where the model starts to write: inside its thinking if it is to
+        think, and else at its answer.
+        """
+        form, limit = self.thinking, self.thinking_limit(thinking_tokens)
+        messages = history.with_current_thinking(messages, bool(limit))
+        if self.dialect.calls and messages:
+            messages = history.fitted(messages, self.dialect.calls, self._rules)
+        if self._rules.descriptions:
+            tools = [t.model_copy(update={"description": t.description or t.name}) for t in tools]
+        variables = form.variables[bool(limit)] if form else OFF
+        if form and form.has_channels:
+            efforts = (effort for effort, most in _EFFORTS.items() if limit <= most)
+            variables = {"reasoning_effort": next(efforts, "high")}
         try:
-            return self._apply(turns, listed, reply)
+            text = self._apply(messages, tools, reply, variables)
         except TemplateError:
             # Some templates refuse a system turn, or two turns in a row from one side.
-            return self._apply(_alternate(turns), listed, reply)
+            text = self._apply(history.alternating(messages), tools, reply, variables)
+        if not (reply and form):
+            return text
+        opening = "" if text.rstrip().endswith(form.open.rstrip()) else form.open
+        if limit:
+            return text + opening
+        if form.has_channels:
+            return text + self._channel(native_calls)
+        return text if form.has_switch else text + opening + form.close
 
-    def prompt_ids(self, messages: Sequence[Message], tools: Sequence[Tool]) -> list[int]:
+    def encode(self, prompt: Prompt) -> list[int]:
+        """Returns the token ids that the model reads for a prompt."""
+        return self.prompt_ids(
+            prompt.messages, prompt.tools, prompt.thinking_tokens, prompt.native_calls
+        )
+
+    def prompt_ids(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[Tool],
+        thinking_tokens: int | None = None,
+        native_calls: bool = False,
+    ) -> list[int]:
         try:
-            text = self.render(messages, tools, True)
-        except TemplateError as error:
+            text = self.render(messages, tools, True, thinking_tokens, native_calls)
+        except (TemplateError, TypeError) as error:
             raise InputError(f"the model's chat template refuses a request: {error}") from error
-        first, *others = text.split(_CUT)
-        ids: list[int] = self._encoder.encode(first, add_special_tokens=False).ids
-        for piece in others:
-            ids += self._encoder.encode(piece, add_special_tokens=False).ids
+        return [token for piece in text.split(_CUT) for token in self.template_ids(piece)]
+
+    def template_ids(self, text: str) -> list[int]:
+        """Tokenises text in which control tokens are meant."""
+        ids: list[int] = self._encoder.encode(text, add_special_tokens=False).ids
         return ids
 
     def reply_ids(self, text: str) -> list[int]:
         """Tokenises a reply as a grammar would, without the token that ends the turn."""
         markers, ids = self.dialect.markers, []
         for piece in _any_of(list(markers)).split(text):
-            if piece in markers:
-                ids.append(markers[piece])
-            else:
-                for part in self._escape_controls(piece).split(_CUT):
-                    ids += self.grammar_tokenizer.tokenize_str(part)
+            ids += [markers[piece]] if piece in markers else self.plain_ids(piece)
         return ids
+
+    def plain_ids(self, text: str) -> list[int]:
+        """Tokenises text that holds no control token, whatever it spells."""
+        parts = self._escape_controls(text).split(_CUT)
+        return [token for part in parts for token in self.grammar_tokenizer.tokenize_str(part)]
+
+    def answer_ids(self, text: str, prompt: Prompt) -> list[int]:
+        """Tokenises a whole answer to a prompt, with the token that ends it."""
+        if (form := self.dialect.calls) and prompt.native_calls:
+            if form.open in text:
+                return [*self.reply_ids(text), self._end_of_calls]
+            text = form.before_words + text.removeprefix(form.before_words)
+        return [*self.reply_ids(text), self.end_of_turn]
 
     def text(self, ids: Sequence[int]) -> str:
         return b"".join(map(self.bytes_of, ids)).decode(errors="replace")
@@ -120,9 +218,21 @@ class ChatTokenizer:
             return str(self._names[token]).encode()
         return self.grammar_tokenizer.decode_bytes([token])
 
-    def _apply(self, turns: list[Json], tools: list[Json] | None, reply: bool) -> str:
+    def _channel(self, native_calls: bool) -> str:
+        """Returns what opens gpt-oss's answer, unless the model is to choose that or a call."""
+        has_channels = self.thinking and self.thinking.has_channels
+        return FINAL_CHANNEL if has_channels and not native_calls else ""
+
+    def _apply(
+        self, messages: Sequence[Message], tools: Sequence[Tool], reply: bool, variables: Json
+    ) -> str:
         text: str = self.tokenizer.apply_chat_template(
-            turns, tools=tools, add_generation_prompt=reply, tokenize=False, enable_thinking=False
+            [self._escape_controls(message.for_template()) for message in messages],
+            tools=[self._escape_controls(tool.to_openai()) for tool in tools] or None,
+            add_generation_prompt=reply,
+            tokenize=False,
+            strftime_now=TEMPLATE_DATE.strftime,
+            **variables,
         )
         return text
 
@@ -138,7 +248,8 @@ class ChatTokenizer:
         return [self._escape_controls(item) for item in value] if isinstance(value, list) else value
 
     def _find_end_of_turn(self) -> int:
-        after = self.render([user("question"), assistant("ANSWER")], (), False).split("ANSWER")[-1]
+        after = self._apply([user("question"), assistant("ANSWER")], (), False, OFF)
+        after = after.split("ANSWER")[-1]
         if found := self._control.match(after.lstrip()):
             return int(self.controls[found[0]])
         if self.tokenizer.eos_token_id not in self._names:
@@ -158,56 +269,8 @@ def _stops(folder: Path) -> list[int]:
     return stops if isinstance(stops, list) else [stops]
 
 
-def _alternate(turns: list[Json]) -> list[Json]:
-    """Merges turns so that user and assistant alternate, with the system's text as the user's."""
-    merged: list[Json] = []
-    for turn in turns:
-        turn = turn | {"role": "user"} if turn["role"] == "system" else turn
-        if merged and merged[-1]["role"] == turn["role"] != "tool":
-            turn = turn | {"content": f"{merged.pop()['content']}\n\n{turn['content']}"}
-        merged.append(turn)
-    return merged
-
-
-def detect_dialect(render: Render, controls: Mapping[str, int], end_of_turn: str) -> Capabilities:
-    """Learns a model's format for tool calls by having its chat template write some."""
-    opens = ends_inside_thinking(render([_QUESTION], [], True))
-    return replace(_for_tools(render, controls, end_of_turn), opens_thinking=opens)
-
-
-def _for_tools(render: Render, controls: Mapping[str, int], end_of_turn: str) -> Capabilities:
-    def written(message: Message) -> str:
-        try:
-            return render([_QUESTION, message], _TOOLS, False)
-        except (TemplateError, TypeError):
-            return ""
-
-    plain = written(assistant("ANSWER"))
-    if _TOOLS[0].name not in plain:
-        return Capabilities()
-    opening = plain.rpartition("ANSWER")[0]
-
-    def parts(count: int) -> list[str] | None:
-        text = written(assistant(calls=_CALLS[:count]))
-        if not text.startswith(opening):
-            return None
-        return _around_calls(text[len(opening) :].partition(end_of_turn)[0].rstrip(), count)
-
-    one, two = parts(1), parts(2)
-    if one is None:
-        return Capabilities(lists_tools=True)
-    between = two[2] if two else f"{one[2]}\n{one[0]}"
-    markers = {text: n for text, n in controls.items() if any(text in p for p in (*one, between))}
-    return Capabilities(True, CallFormat(one[0], one[1], one[2], between), markers)
-
-
-def _around_calls(text: str, count: int) -> list[str] | None:
-    """Returns the text around the calls' names and arguments, or None if those are not JSON."""
-    parts = []
-    for call in _CALLS[:count]:
-        for piece in (call.name, json.dumps(call.arguments)):
-            before, found, text = text.partition(piece)
-            if not found:
-                return None
-            parts.append(before)
-    return [*parts, text]
+def _with_fixed_date(template: Any) -> Any:
+    """Writes the date into a template, or into each of a model's named templates."""
+    if isinstance(template, dict):
+        return {name: _with_fixed_date(each) for name, each in template.items()}
+    return _TODAY.sub(lambda found: repr(TEMPLATE_DATE.strftime(found[2])), template)

@@ -2,6 +2,7 @@
 
 import codecs
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +11,10 @@ from pawl.core import model_output
 from pawl.core.episodes import Finish
 from pawl.core.executors import Prompt
 from pawl.engine.chat import ChatTokenizer
-from pawl.engine.grammar import GrammarMatcher, Tokens
+from pawl.engine.grammar import Tokens
 from pawl.engine.sampling import ReplyTrie, TokenChoice, TrieNode, sample
 from pawl.engine.scheduler import Sequence
+from pawl.engine.thinking import ReplyMatcher
 
 # For a harness that leaves it to the executor.
 MAX_TOKENS = 256
@@ -30,7 +32,10 @@ class ReplyDecoder:
         self.prompt_tokens = len(sequence.tokens)
         self.choices: list[TokenChoice] = []
         self.finish: Finish | None = "context" if self.prompt_tokens >= context else None
-        self.limit = min(context, self.prompt_tokens + (prompt.sampling.max_tokens or MAX_TOKENS))
+        self._max_tokens = prompt.sampling.max_tokens or MAX_TOKENS
+        room = chat.thinking_room(prompt) + self._max_tokens
+        self.limit = min(context, self.prompt_tokens + room)
+        self.matcher = ReplyMatcher(chat, replace(prompt, grammar=None))
         self._chat = chat
         self._prompt = prompt
         self._random = np.random.default_rng(prompt.seed)
@@ -46,7 +51,8 @@ class ReplyDecoder:
 
     @property
     def text(self) -> str:
-        ids = self.token_ids
+        """The answer, without the thinking before it."""
+        ids = self.token_ids[self.matcher.thought.length :]
         ended = self.finish == "stop" and ids[-1] in self._chat.stops
         return model_output.before_stop(
             self._chat.text(ids[:-1] if ended else ids), self._prompt.stop
@@ -57,7 +63,9 @@ class ReplyDecoder:
         """Whether the reply ended as one of those to avoid, and must `start` again."""
         if not self._prompt.avoid or self.finish is None:
             return False
-        return self.finish == "exhausted" or self._trie.holds(self.text)
+        # Other thinking makes another reply, even if it leads to the same answer.
+        same = not self.matcher.thought.limit and self._trie.holds(self.text)
+        return self.finish == "exhausted" or same
 
     def start(self) -> None:
         """Starts, or restarts, from the first token. A finished reply is excluded from then on."""
@@ -65,13 +73,13 @@ class ReplyDecoder:
             if self.finish is not None:
                 self._trie.close(self.choices)
             del self.sequence.tokens[self.prompt_tokens :], self.choices[:]
+            prompt = self._prompt
+            self.matcher = ReplyMatcher(self._chat, prompt, self.sequence.ticket)
             if self._trie.exhausted or not self._starts:
                 self.finish = "exhausted"
                 return
             self._starts -= 1
             self.finish = None
-            prompt = self._prompt
-            self.matcher = GrammarMatcher(self._chat, prompt.grammar, self.sequence.ticket)
             self._detokenizer = Detokenizer(prompt) if prompt.stop or prompt.watch else None
             self._node: TrieNode | None = self._trie.root
             for choice in self._trie.sample_prefix(self._random):
@@ -106,11 +114,18 @@ class ReplyDecoder:
         self.sequence.tokens.append(token)
         self.choices.append(choice)
         self._node = self._node and self._node.children.get(token)
+        thought = self.matcher.thought
         if not allowed:
             self.finish = "exhausted"
+        elif not thought.is_over:
+            thought.take(token)
+            self.finish = "length" if len(self.sequence.tokens) >= self.limit else None
         elif token in self._chat.stops or self._completes_a_stop(token):
             self.finish = "stop"
-        elif len(self.sequence.tokens) >= self.limit:
+        elif (
+            len(self.sequence.tokens) >= self.limit
+            or len(self.choices) - thought.length >= self._max_tokens
+        ):
             self.finish = "length"
         else:
             self.matcher.take(token)

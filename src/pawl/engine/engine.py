@@ -3,6 +3,7 @@
 import itertools
 from collections import OrderedDict
 from collections.abc import Iterable
+from dataclasses import replace
 
 import torch
 
@@ -59,7 +60,7 @@ class Engine(BaseExecutor):
         self._resident: OrderedDict[str, Lora] = OrderedDict()
 
     def submit(self, prompt: Prompt) -> int:
-        return self.submit_ids(self.chat.prompt_ids(prompt.messages, prompt.tools), prompt)
+        return self.submit_ids(self.chat.encode(prompt), prompt)
 
     def submit_ids(self, ids: list[int], prompt: Prompt) -> int:
         """Queues a prompt as `submit` does, with `ids` in place of its messages."""
@@ -103,8 +104,8 @@ class Engine(BaseExecutor):
     @torch.inference_mode()
     def score(self, prompt: Prompt, text: str) -> list[float]:
         """Returns the model's log-probability of each token of `text`, and of ending there."""
-        asked = self.chat.prompt_ids(prompt.messages, prompt.tools)
-        reply = [*self.chat.reply_ids(text), self.chat.end_of_turn]
+        asked = self.chat.encode(replace(prompt, thinking_tokens=0))
+        reply = self.chat.answer_ids(text, prompt)
         spans, [path] = pack([asked + reply[:-1]], prompt.adapter)
         batch = PackedBatch(spans, path[len(asked) - 1 :])
         logits = self.network.logits(batch, self.load([prompt.adapter])).float()
@@ -172,6 +173,8 @@ class Engine(BaseExecutor):
             logprobs=tuple(choice.logprob for choice in reply.choices),
             rivals=tuple(choice.rival for choice in reply.choices),
             adapter=reply.sequence.adapter,
+            thinking=reply.matcher.thought.text,
+            thinking_tokens=reply.matcher.thought.length,
         )
 
     def _make_scheduler(self) -> Scheduler | StateScheduler:

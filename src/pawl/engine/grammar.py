@@ -41,8 +41,8 @@ class GrammarMatcher:
     def accepts(self, token: int) -> bool:
         if self._matcher is None:
             return True
-        if token in self._chat.stops:
-            return self._matcher.is_accepting()
+        if token in self._chat.stops and self._matcher.is_accepting():
+            return True
         return self._matcher.validate_tokens([token]) == 1
 
     def take(self, token: int) -> None:

@@ -7,7 +7,7 @@ example that has an advantage.
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -19,10 +19,11 @@ from pawl.core.errors import TrainingError
 from pawl.core.executors import TrainingExample
 from pawl.engine.batches import PackedBatch, pack
 from pawl.engine.chat import ChatTokenizer
-from pawl.engine.grammar import GrammarMatcher, Tokens, few_columns
+from pawl.engine.grammar import Tokens, few_columns
 from pawl.engine.hardware import is_out_of_memory
 from pawl.engine.layers import Lora
 from pawl.engine.network import Network
+from pawl.engine.thinking import ReplyMatcher, thought_in
 
 # How far a token's probability may move from what it was when it was sampled.
 CLIP = 0.2
@@ -48,10 +49,15 @@ class TokenRow:
     start: int
     """Loss falls on the tokens from here on. It is placed by position, never by a token's id."""
     policy: PolicyTargets | None = None
+    forced: range = range(0)
+    """The places of the tokens with which Pawl closed the model's thinking. They carry no loss."""
 
     @property
     def places(self) -> Sequence[int]:
-        return self.policy.places if self.policy else range(self.start, len(self.tokens))
+        if self.policy:
+            return self.policy.places
+        places = range(self.start, len(self.tokens))
+        return [place for place in places if place not in self.forced] if self.forced else places
 
     @property
     def allowed(self) -> list[Tokens | None]:
@@ -61,18 +67,23 @@ class TokenRow:
 def row_of(example: TrainingExample, chat: ChatTokenizer, context: int) -> TokenRow | None:
     """Tokenises an example, or returns None if it is too long.
 
-    A row is never truncated, since that would teach the model not to stop.
+    A row is never truncated, since that would teach the model not to stop. A reply with no thinking
+    is learned with thinking off, since it would otherwise teach the model to think nothing.
     """
-    asked = chat.prompt_ids(example.prompt.messages, example.prompt.tools)
-    sampled = example.sampled.token_ids if example.sampled else ()
-    if sampled and (example.advantage is not None or _decodes_to(sampled, example.reply, chat)):
-        tokens = [*asked, *sampled]
-    else:
-        tokens = [*asked, *chat.reply_ids(example.reply), chat.end_of_turn]
+    prompt = example.prompt
+    reply = list(example.sampled.token_ids if example.sampled else ())
+    if not (reply and (example.advantage is not None or _decodes_to(reply, example, chat))):
+        thinking = _thinking_ids(example, chat)
+        prompt = prompt if thinking else replace(prompt, thinking_tokens=0)
+        reply = thinking + chat.answer_ids(example.reply, prompt)
+    asked = chat.encode(prompt)
+    tokens = asked + reply
     if len(tokens) > context:
         return None
     if example.advantage is None:
-        return TokenRow(tokens, len(asked))
+        thought = thought_in(reply, chat, prompt)
+        forced = range(len(asked) + thought.written, len(asked) + thought.length)
+        return TokenRow(tokens, len(asked), forced=forced)
     policy = _policy(example, example.advantage, len(asked), chat)
     return TokenRow(tokens[: max(policy.places, default=0) + 1], len(asked), policy)
 
@@ -84,17 +95,30 @@ def example_digest(example: TrainingExample) -> str:
     )
 
 
-def _decodes_to(ids: Sequence[int], reply: str, chat: ChatTokenizer) -> bool:
-    """Says whether `ids` decode to `reply`. Ids sampled before a rebase are another tokenizer's."""
-    spoken = [token for token in ids if token not in chat.stops]
-    return max(ids) < chat.vocabulary and chat.text(spoken) == reply
+def _decodes_to(ids: Sequence[int], example: TrainingExample, chat: ChatTokenizer) -> bool:
+    """Says whether `ids` are the example's reply, after any thinking that its prompt asks for.
+
+    Ids sampled before a rebase are another tokenizer's.
+    """
+    if max(ids) >= chat.vocabulary:
+        return False
+    thought = thought_in(ids, chat, example.prompt)
+    spoken = [token for token in ids[thought.length :] if token not in chat.stops]
+    return thought.is_over and chat.text(spoken) == example.reply
+
+
+def _thinking_ids(example: TrainingExample, chat: ChatTokenizer) -> list[int]:
+    """Tokenises an example's thinking and what closes it, as far as its prompt has room for it."""
+    limit = chat.thinking_limit(example.prompt.thinking_tokens)
+    ids = chat.plain_ids(example.thinking)[:limit] if example.thinking else []
+    return ids and ids + chat.template_ids(chat.closing(example.prompt))
 
 
 def _policy(
     example: TrainingExample, advantage: float, start: int, chat: ChatTokenizer
 ) -> PolicyTargets:
     """Follows the grammar as sampling did, to find where the model chose, and among what."""
-    step, matcher = example.sampled, GrammarMatcher(chat, example.prompt.grammar)
+    step, matcher = example.sampled, ReplyMatcher(chat, example.prompt)
     if step is None or not step.token_ids or len(step.logprobs) != len(step.token_ids):
         raise TrainingError(
             "GRPO needs the token ids and log-probabilities that were sampled, and has none",

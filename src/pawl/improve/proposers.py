@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pawl.agent.schemas import arguments_of, is_text
 from pawl.agent.tool_calls import call_parser_for
 from pawl.core.executors import Capabilities
-from pawl.core.harness import Examples, Exit, Runbook, Skill, Specialist, State
+from pawl.core.harness import THINKING_TOKENS, Examples, Exit, Runbook, Skill, Specialist, State
 from pawl.core.messages import Call, Message
 from pawl.core.quotes import is_quote, quotable
 from pawl.core.tasks import Task
@@ -33,6 +33,7 @@ _LARGER_POOL = 1.2
 _COMMON = 0.1
 _MOST_LABELS = 200
 _MOST_TOKENS = 4096
+_MOST_THINKING = 4096
 _MOST_STEPS = 64
 _WORDY = 3
 _CALLS_FOR_A_TOOL = 20
@@ -98,6 +99,24 @@ def propose_sampling(context: ProposalContext) -> Iterator[Proposal]:
     stopped = sum(episode.ending == "steps" for episode in episodes)
     if now.limits.steps < _MOST_STEPS and _is_common(stopped, context):
         yield "more steps", changed(now, limits=changed(now.limits, steps=2 * now.limits.steps))
+
+
+def propose_thinking(context: ProposalContext) -> Iterator[Proposal]:
+    """Proposes thinking where the model can think, and more of it where failures ran out of it."""
+    now, kind = context.now, context.dialect.thinking
+    if kind == "none" or not context.failures:
+        return
+    limit = now.thinking_tokens
+    if limit is None and kind == "always":
+        limit = THINKING_TOKENS
+    if not limit:
+        yield "thinking", changed(now, thinking_tokens=THINKING_TOKENS)
+        return
+    episodes = (case.first.episode for case in context.failures)
+    cut = sum(any(step.thinking_tokens > limit for step in e.steps) for e in episodes)
+    if limit < _MOST_THINKING and _is_common(cut, context):
+        yield "longer thinking", changed(now, thinking_tokens=min(4 * limit, _MOST_THINKING))
+    yield "no thinking", changed(now, thinking_tokens=0)
 
 
 def propose_runbook(context: ProposalContext) -> Iterator[Proposal]:

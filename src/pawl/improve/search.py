@@ -21,6 +21,7 @@ from pawl.tasks.words import leaves
 _BUILT_IN: tuple[Proposer, ...] = (
     proposers.propose_formats,
     proposers.propose_sampling,
+    proposers.propose_thinking,
     propose_runbook,
     propose_skills,
     proposers.propose_prompts,

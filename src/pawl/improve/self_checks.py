@@ -330,7 +330,10 @@ def _interval(units: list[list[Observed]]) -> tuple[float, float]:
 
 def _sureness(episode: Episode) -> float | None:
     """Returns the mean log-probability, or None if the model chose nothing or none is given."""
-    tokens = (t for s in episode.steps for t in itertools.zip_longest(s.logprobs, s.rivals))
+    answers = (
+        (s.logprobs[s.thinking_tokens :], s.rivals[s.thinking_tokens :]) for s in episode.steps
+    )
+    tokens = (token for answer in answers for token in itertools.zip_longest(*answer))
     chosen = [logprob for logprob, rival in tokens if logprob or rival]
     return fmean(chosen) if chosen and is_whole(episode) else None
 

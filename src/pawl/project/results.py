@@ -164,6 +164,8 @@ def summarise_specialist(specialist: Specialist, adapter: str | None) -> Special
         details["examples"] = f"{examples.shown} shown of {len(examples.pool):,}, by {finder}"
     stated = (f"{key} {value:g}" for key, value in specialist.sampling.to_json().items())
     details["sampling"] = ", ".join(stated) or "the executor's own"
+    if (limit := specialist.thinking_tokens) is not None:
+        details["thinking"] = f"up to {limit:,} tokens" if limit else "off"
     if states := specialist.runbook.states:
         details["runbook"] = ", ".join(state.name for state in states)
     if skills := specialist.skills.library:

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from pawl.core.digests import short
-from pawl.core.episodes import CallDelta, TextDelta, TurnStarted
+from pawl.core.episodes import Delta, TextDelta, ThinkingDelta, TurnStarted
 from pawl.core.messages import Message
 from pawl.core.record import Json
 from pawl.server.errors import ApiError, invalid, unsupported
@@ -17,6 +17,7 @@ from pawl.server.parameters import (
     MAX_TOOLS,
     CommonParameters,
     ContentPart,
+    Effort,
     FunctionDefinition,
     Tokens,
     check_tool_results,
@@ -49,6 +50,7 @@ class ChatMessage(BaseModel):
     tool_call_id: str | None = None
     function_call: Json | None = None
     audio: Json | None = None
+    reasoning_content: str | None = None
 
     def read(self, where: str) -> Message:
         """Converts it to Pawl's `Message`. `where` is the parameter's path, for errors."""
@@ -63,7 +65,11 @@ class ChatMessage(BaseModel):
             )
             content = content or self.refusal or ""
             return Message(
-                role="assistant", content=content, calls=calls, specialist=self.name or ""
+                role="assistant",
+                content=content,
+                calls=calls,
+                specialist=self.name or "",
+                thinking=(self.reasoning_content or "") if calls else "",
             )
         if self.content is None:
             raise invalid(f"{where}.content", "it is missing")
@@ -93,7 +99,6 @@ class ChatRequest(CommonParameters):
         "logprobs": (False,),
         "logit_bias": ({},),
         "modalities": (["text"],),
-        "reasoning_effort": ("none",),
         "verbosity": ("medium",),
         **dict.fromkeys(("audio", "prediction", "web_search_options"), ()),
         **dict.fromkeys(("functions", "function_call"), ()),
@@ -104,6 +109,7 @@ class ChatRequest(CommonParameters):
     response_format: ChatFormat | None = None
     max_tokens: Tokens | None = None
     max_completion_tokens: Tokens | None = None
+    reasoning_effort: Effort | None = None
 
     def read(self, caller: Caller) -> TurnRequest:
         """Validates the body, and returns the request for the service."""
@@ -125,7 +131,7 @@ class ChatRequest(CommonParameters):
             raise invalid(where, "it is missing")
         form = response_schema(asked.type, asked.json_schema or {}, where)
         most = self.max_completion_tokens or self.max_tokens
-        return self.turn_request(caller, messages, functions, most, form)
+        return self.turn_request(caller, messages, functions, most, form, self.reasoning_effort)
 
 
 def finish_reason(finished: TurnResult) -> str:
@@ -157,6 +163,7 @@ class ChatWriter:
     def whole(self, finished: TurnResult) -> Json:
         self._set_fingerprint(finished.pair)
         message = finished.message.to_openai() | {"refusal": None}
+        message |= {"reasoning_content": finished.thinking} if finished.thinking else {}
         choice = {"index": 0, "message": message, "logprobs": None}
         return self._head | {
             "object": "chat.completion",
@@ -168,9 +175,12 @@ class ChatWriter:
         self._set_fingerprint(begun.pair)
         yield self._chunk({"role": "assistant"})
 
-    def piece(self, piece: TextDelta | CallDelta) -> Iterator[str]:
+    def piece(self, piece: Delta) -> Iterator[str]:
         if isinstance(piece, TextDelta):
             yield self._chunk({"content": piece.text})
+            return
+        if isinstance(piece, ThinkingDelta):
+            yield self._chunk({"reasoning_content": piece.text})
             return
         call: Json = {"index": piece.index, "function": {"arguments": piece.arguments}}
         if piece.index == self._calls:
@@ -200,4 +210,11 @@ class ChatWriter:
 
 def _usage(finished: TurnResult) -> Json:
     read, written = finished.prompt_tokens, finished.reply_tokens
-    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+    usage: Json = {
+        "prompt_tokens": read,
+        "completion_tokens": written,
+        "total_tokens": read + written,
+    }
+    if finished.thinking_tokens:
+        usage["completion_tokens_details"] = {"reasoning_tokens": finished.thinking_tokens}
+    return usage

@@ -47,6 +47,10 @@ class ContentPart(BaseModel):
     refusal: str | None = None
 
 
+Effort = Literal["none", "minimal", "low", "medium", "high"]
+THINKING_FOR_EFFORT = {"none": 0, "minimal": 256, "low": 1024, "medium": 4096, "high": 16384}
+
+
 class CommonParameters(BaseModel):
     """Holds the parameters of both APIs.
 
@@ -98,6 +102,7 @@ class CommonParameters(BaseModel):
         functions: Sequence[FunctionDefinition],
         max_tokens: int | None,
         form: tuple[Json | None, bool],
+        effort: Effort | None,
     ) -> TurnRequest:
         """Builds what the service runs. `form` is the result of `response_schema`."""
         choice, allowed = parse_tool_choice(self.tool_choice, functions)
@@ -115,6 +120,7 @@ class CommonParameters(BaseModel):
             schema=form[0],
             exact=form[1],
             seeded=self.seed is not None,
+            thinking_tokens=None if effort is None else THINKING_FOR_EFFORT[effort],
         )
         return TurnRequest(
             Request(messages=tuple(messages), tools=checked_tools(allowed, functions)),

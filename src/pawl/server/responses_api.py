@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from pawl.core.episodes import CallDelta, TextDelta, TurnStarted
+from pawl.core.episodes import CallDelta, Delta, TextDelta, ThinkingDelta, TurnStarted
 from pawl.core.messages import Message, assistant, user
 from pawl.core.record import Json
 from pawl.server.chat_api import finish_reason
@@ -18,6 +18,7 @@ from pawl.server.guard import Caller
 from pawl.server.parameters import (
     MAX_MESSAGES,
     MAX_TOOLS,
+    THINKING_FOR_EFFORT,
     CommonParameters,
     ContentPart,
     FunctionDefinition,
@@ -142,7 +143,11 @@ class ResponsesRequest(CommonParameters):
             raise invalid("text.format.type", "give text, json_object or json_schema")
         form = response_schema(asked["type"], asked, "text.format")
         messages = [*given, *conversation]
-        return self.turn_request(caller, messages, self.tools or (), self.max_output_tokens, form)
+        effort = (self.reasoning or {}).get("effort")
+        tools, most = self.tools or (), self.max_output_tokens
+        return self.turn_request(
+            caller, messages, tools, most, form, None if effort == "auto" else effort
+        )
 
     def check(self) -> None:
         super().check()
@@ -157,14 +162,22 @@ class ResponsesRequest(CommonParameters):
         if "message.output_text.logprobs" in (self.include or ()):
             raise unsupported("include", "Log-probabilities are not given.")
         for name, value in (self.reasoning or {}).items():
-            if value not in (None, "none", "auto"):
+            if value not in (
+                None,
+                "auto",
+                *(THINKING_FOR_EFFORT if name == "effort" else ["none"]),
+            ):
                 raise unsupported(f"reasoning.{name[:80]}")
 
 
 class ResponseWriter:
     """Writes one turn as a response, or as its events."""
 
-    parameter_names = {"messages": "input", "response_format": "text.format"}
+    parameter_names = {
+        "messages": "input",
+        "response_format": "text.format",
+        "reasoning_effort": "reasoning.effort",
+    }
 
     def __init__(
         self,
@@ -198,7 +211,9 @@ class ResponseWriter:
         yield self._event("created", response=self._response)
         yield self._event("in_progress", response=self._response)
 
-    def piece(self, piece: TextDelta | CallDelta) -> Iterator[str]:
+    def piece(self, piece: Delta) -> Iterator[str]:
+        if isinstance(piece, ThinkingDelta):  # Only chat completions return it.
+            return
         last = self._items[-1] if self._items else {}
         if isinstance(piece, TextDelta):
             if last.get("type") != "message":
@@ -232,7 +247,7 @@ class ResponseWriter:
                 "input_tokens": read,
                 "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
                 "output_tokens": written,
-                "output_tokens_details": {"reasoning_tokens": 0},
+                "output_tokens_details": {"reasoning_tokens": finished.thinking_tokens},
                 "total_tokens": read + written,
             },
         }

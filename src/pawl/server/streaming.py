@@ -16,7 +16,7 @@ from urllib.parse import quote
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from pawl.core.episodes import CallDelta, StreamEvent, TextDelta, TurnStarted
+from pawl.core.episodes import Delta, StreamEvent, TurnStarted
 from pawl.core.errors import BusyError
 from pawl.core.record import Json
 from pawl.server.errors import ApiError, to_api_error
@@ -41,8 +41,8 @@ class ReplyWriter(Protocol):
     def opening(self, begun: TurnStarted) -> Iterable[str]:
         """Returns the events that begin a stream."""
 
-    def piece(self, piece: TextDelta | CallDelta) -> Iterable[str]:
-        """Returns the events for more text, or more of a tool call."""
+    def piece(self, piece: Delta) -> Iterable[str]:
+        """Returns the events for more text or thinking, or more of a tool call."""
 
     def closing(self, finished: TurnResult) -> Iterable[str]:
         """Returns the events that end a stream."""
@@ -114,7 +114,7 @@ class TurnResponse(Response):
             return False
         updates += [self._updates.get_nowait() for _ in range(self._updates.qsize())]
         self._begun = next((each for each in updates if isinstance(each, TurnStarted)), self._begun)
-        if pieces := [each for each in updates if isinstance(each, TextDelta | CallDelta)]:
+        if pieces := [each for each in updates if isinstance(each, Delta)]:
             await self._open()
             await self._write(text for piece in pieces for text in self._writer.piece(piece))
         return any(isinstance(each, Future) for each in updates)

@@ -12,7 +12,7 @@ from pawl.agent.scheduler import Work
 from pawl.agent.session import HistoryFilter
 from pawl.agent.tools.toolbox import Toolbox
 from pawl.core.errors import BusyError, PawlError
-from pawl.core.executors import Executor, Prompt
+from pawl.core.executors import Capabilities, Executor, Prompt
 from pawl.core.messages import Request, user
 from pawl.project.personal import count_inactive
 from pawl.project.runtime import Runtime
@@ -138,7 +138,7 @@ class PairLoader:
                 prompts.append(agent.prompt(agent.begin(_GREETING, near, toolbox.tools), 0))
         # An endpoint holds no prefix or adapter of ours, and charges for each request.
         for prompt in prompts if executor.dialect.grammars else prompts[:1]:
-            engine.submit(_first_token(prompt), first=True).result()
+            engine.submit(_first_token(prompt, executor.dialect), first=True).result()
         return LoadedPair(
             pair, tuple(mixture.names), engine, toolbox, history_filter, int(time.time())
         )
@@ -206,6 +206,11 @@ class ReleaseWatcher:
         log.error("live_failed_to_load", extra={"fields": fields}, exc_info=not known)
 
 
-def _first_token(prompt: Prompt) -> Work[None]:
+def _first_token(prompt: Prompt, dialect: Capabilities) -> Work[None]:
     """Loads the adapter, compiles the grammar and caches the prefix. No tool or hook is run."""
+    thinks = (
+        dialect.thinking == "always" if prompt.thinking_tokens is None else prompt.thinking_tokens
+    )
+    if thinks and dialect.grammars:
+        prompt = replace(prompt, thinking_tokens=1)
     yield replace(prompt, sampling=prompt.sampling.model_copy(update={"max_tokens": 1}))

@@ -65,6 +65,8 @@ class TurnResult:
     outside: tuple[str, ...] = ()
     """What the caller changed from that which was gated, and `model` if a fallback answered."""
     route: Route | None = None
+    thinking: str = ""
+    """What the model thought on the way, as far as the client may see it."""
 
     @property
     def prompt_tokens(self) -> int:
@@ -73,6 +75,10 @@ class TurnResult:
     @property
     def reply_tokens(self) -> int:
         return sum(step.tokens for step in self.steps) - self.prompt_tokens
+
+    @property
+    def thinking_tokens(self) -> int:
+        return sum(step.thinking_tokens for step in self.steps)
 
     @property
     def is_blocked(self) -> bool:
@@ -103,7 +109,8 @@ def run_turn(
         raise ParameterError("model", cause, mend=mend, code="model_not_found")
     policy = ToolPolicy("practise" if order.shadow else "serve", toolbox, hooks=not order.shadow)
     options = EpisodeOptions(order.seed, watch=listen, pin=order.specialist or "")
-    session = Session(mixture, policy, options, loaded.history_filter, DeltaEmitter(listen))
+    emitter = DeltaEmitter(listen)
+    session = Session(mixture, policy, options, loaded.history_filter, emitter)
     routed = yield from session.prepare(order.request)
     order, near = replace(order, request=session.request), routed.near
     real = [tool for tool in policy.tools if routed.agent.equipment.allows(tool.name)]
@@ -139,6 +146,7 @@ def run_turn(
         seconds=time.monotonic() - since,
         outside=given.outside + ("model",) * any(step.other_model for step in session.steps),
         route=routed.route,
+        thinking=emitter.thinking,
     )
 
 

@@ -10,14 +10,16 @@ import codecs
 import math
 from collections.abc import Callable, Generator
 from contextlib import closing
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from pawl.backends.servers.protocol import PartialReply, TopLogprobs
 from pawl.engine.chat import ChatTokenizer
-from pawl.engine.grammar import GrammarMatcher, Tokens
+from pawl.engine.grammar import Tokens
 from pawl.engine.sampling import sample
+from pawl.engine.thinking import ReplyMatcher
 
 TokenStream = Generator[tuple[int | None, TopLogprobs]]
 """Each token with the top log-probabilities at its place. None: an unnamed part of a character."""
@@ -40,7 +42,7 @@ class ConstrainedDecoder:
     ) -> None:
         """Both callables take the ids so far, and how many tokens to add or to list."""
         self._reply, self._stream, self._top_logprobs = reply, stream, top_logprobs
-        self._matcher = GrammarMatcher(reply.chat, reply.prompt.grammar)
+        self._matcher = ReplyMatcher(reply.chat, replace(reply.prompt, watch_thinking=None))
         self._unfinished = codecs.getincrementaldecoder("utf-8")("replace")
 
     def run(self) -> None:

@@ -88,7 +88,7 @@ class ServerExecutor(BaseExecutor):
             self._verifier.invalidate()
 
     def submit(self, prompt: Prompt) -> int:
-        ids = self._chat.prompt_ids(prompt.messages, prompt.tools)
+        ids = self._chat.encode(prompt)
         request = _Request(prompt, ids, self._engine)
         request.ticket = self._pool.submit(request)
         return request.ticket
@@ -115,13 +115,16 @@ class ServerExecutor(BaseExecutor):
             )
         if prompt.grammar:
             self._require(verified, "enforce a constraint", "this pair")
-        if watch := prompt.watch:
 
-            def emit(piece: str) -> None:
-                request.has_emitted = True
-                watch(piece)
+        def emit(watch: Callable[[str], None], piece: str) -> None:
+            request.has_emitted = True
+            watch(piece)
 
-            prompt = replace(prompt, watch=emit)
+        prompt = replace(
+            prompt,
+            watch=prompt.watch and partial(emit, prompt.watch),
+            watch_thinking=prompt.watch_thinking and partial(emit, prompt.watch_thinking),
+        )
         context, started = min(self._context, verified.info.context), time.monotonic()
         reply = PartialReply(prompt, request.ids, self._chat, context, ended)
         try:

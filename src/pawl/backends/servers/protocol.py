@@ -19,6 +19,7 @@ from pawl.core.executors import Prompt
 from pawl.core.record import Json
 from pawl.engine.chat import ChatTokenizer
 from pawl.engine.decoding import MAX_TOKENS, Detokenizer
+from pawl.engine.thinking import Thought
 
 Ability = Literal["enforce a constraint", "load a new adapter"]
 TopLogprobs = dict[int, float]
@@ -68,14 +69,18 @@ class PartialReply:
         self.tokens: list[int] = []
         self.finish: Finish | None = "context" if len(prompt_ids) >= context else None
         self._logprobs: list[float] = []
-        self._most = min(context - len(prompt_ids), prompt.sampling.max_tokens or MAX_TOKENS)
+        self.thought = Thought(chat, prompt, prompt.watch_thinking)
+        self._context = context
         self._detokenizer = Detokenizer(replace(prompt, avoid=()))
         self._ended = ended
 
     @property
     def room(self) -> int:
         """The number of tokens that may still be added."""
-        return self._most - len(self.tokens)
+        thought = self.thought
+        thinking = thought.length if thought.is_over else self.chat.thinking_room(self.prompt)
+        most = thinking + (self.prompt.sampling.max_tokens or MAX_TOKENS)
+        return min(most, self._context - len(self.prompt_ids)) - len(self.tokens)
 
     def seed(self) -> int:
         """Draws a seed for the server's sampler from the prompt's own random stream."""
@@ -86,14 +91,18 @@ class PartialReply:
             raise OutageError("the request was cancelled")
         self.tokens.append(token)
         self._logprobs.append(min(0.0, logprob))
-        if token in self.chat.stops or self._detokenizer.add(self.chat.bytes_of(token)):
+        if not self.thought.is_over:
+            self.thought.take(token)
+        elif token in self.chat.stops or self._detokenizer.add(self.chat.bytes_of(token)):
             self.finish = "stop"
-        elif not self.room:
+        if self.finish is None and not self.room:
             self.finish = "length"
 
     def step(self, seconds: float) -> Step:
         assert self.finish is not None
-        spoken = [token for token in self.tokens if token not in self.chat.stops]
+        spoken = [
+            token for token in self.tokens[self.thought.length :] if token not in self.chat.stops
+        ]
         return Step(
             text=model_output.before_stop(self.chat.text(spoken), self.prompt.stop),
             finish=self.finish,
@@ -102,6 +111,8 @@ class PartialReply:
             logprobs=tuple(self._logprobs),
             adapter=self.prompt.adapter,
             seconds=seconds,
+            thinking=self.thought.text,
+            thinking_tokens=self.thought.length,
         )
 
 

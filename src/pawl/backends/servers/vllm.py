@@ -79,8 +79,20 @@ class Vllm:
             return {int(name.removeprefix("token_id:")): float(top[name]) for name in top}
 
     def generate(self, reply: PartialReply) -> None:
-        prompt = reply.prompt
-        body = self._body(reply.prompt_ids, prompt.adapter, reply.room) | {
+        """Asks for any thinking first, and then for the answer, which alone has the grammar."""
+        thought = reply.thought
+        if not thought.is_over:
+            self._continue(reply, min(thought.limit, reply.room), None)
+        for token in thought.forced():
+            if reply.finish is None:
+                reply.append(token, 0.0)
+        if reply.finish is None:
+            self._continue(reply, reply.room, reply.prompt.grammar)
+
+    def _continue(self, reply: PartialReply, most: int, grammar: str | None) -> None:
+        """Streams tokens until the reply ends or, if the model is thinking, until that does."""
+        thought, thinks = reply.thought, not reply.thought.is_over
+        body = self._body(reply.prompt_ids + reply.tokens, reply.prompt.adapter, most) | {
             "temperature": reply.temperature,
             "top_p": reply.top_p,
             "seed": reply.seed(),
@@ -88,8 +100,8 @@ class Vllm:
             "logprobs": 0,
             "return_token_ids": True,
         }
-        if prompt.grammar:
-            body["structured_outputs"] = {"grammar": prompt.grammar + _FOR_GUIDANCE}
+        if grammar:
+            body["structured_outputs"] = {"grammar": grammar + _FOR_GUIDANCE}
         with (
             _unknown_model_as_lost(),
             closing(self._connection.events("/v1/completions", body)) as events,
@@ -97,8 +109,11 @@ class Vllm:
             for event in events:
                 self._check_model(event, body)
                 for token, logprob in self._tokens_in(event):
-                    reply.append(token, logprob)
-                    if reply.finish:
+                    if thinks and token in reply.chat.stops:
+                        thought.close()
+                    else:
+                        reply.append(token, logprob)
+                    if reply.finish or (thinks and (thought.is_over or thought.forced())):
                         return
         raise BrokenReplyError(f"{self._title} broke a reply off")
 

@@ -97,4 +97,5 @@ def _kind(answer: Message) -> tuple[str, ...]:
 
 def _is_sure(attempt: Attempt) -> bool:
     """Tells whether the model was sure. With no probabilities, it is taken at its word."""
-    return sum(sum(step.logprobs) for step in attempt.episode.steps) >= math.log(_SURE)
+    answers = (step.logprobs[step.thinking_tokens :] for step in attempt.episode.steps)
+    return sum(map(sum, answers)) >= math.log(_SURE)
