@@ -144,14 +144,7 @@ class ChatTokenizer:
         """
         form, limit = self.thinking, self.thinking_limit(thinking_tokens)
         messages = history.with_current_thinking(messages, bool(limit))
-        if self.dialect.calls and messages:
-            messages = history.fitted(messages, self.dialect.calls, self._rules)
-        if self._rules.descriptions:
-            tools = [t.model_copy(update={"description": t.description or t.name}) for t in tools]
-        variables = form.variables[bool(limit)] if form else OFF
-        if form and form.has_channels:
-            efforts = (effort for effort, most in _EFFORTS.items() if limit <= most)
-            variables = {"reasoning_effort": next(efforts, "high")}
+        (messages, tools), variables = self.fitted(messages, tools), self.variables(limit)
         try:
             text = self._apply(messages, tools, reply, variables)
         except TemplateError:
@@ -165,6 +158,29 @@ class ChatTokenizer:
         if form.has_channels:
             return text + self._channel(native_calls)
         return text if form.has_switch else text + opening + form.close
+
+    def fitted(
+        self, messages: Sequence[Message], tools: Sequence[Tool]
+    ) -> tuple[Sequence[Message], Sequence[Tool]]:
+        """Returns the messages and the tools in a form that the template takes."""
+        if self.dialect.calls and messages:
+            messages = history.fitted(messages, self.dialect.calls, self._rules)
+        if self._rules.descriptions:
+            tools = [t.model_copy(update={"description": t.description or t.name}) for t in tools]
+        return messages, tools
+
+    def variables(self, limit: int) -> Json:
+        """Returns the template's variables for a limit on thinking."""
+        if self.thinking and self.thinking.has_channels:
+            efforts = (effort for effort, most in _EFFORTS.items() if limit <= most)
+            return {"reasoning_effort": next(efforts, "high")}
+        return self.thinking.variables[bool(limit)] if self.thinking else OFF
+
+    def after_template(self, limit: int, native_calls: bool) -> str:
+        """Returns what `render` adds to the template's own opening of a reply."""
+        asked = [user("question")]
+        own = self._apply(asked, (), True, self.variables(limit))
+        return self.render(asked, (), True, limit, native_calls).removeprefix(own)
 
     def encode(self, prompt: Prompt) -> list[int]:
         """Returns the token ids that the model reads for a prompt."""
