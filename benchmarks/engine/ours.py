@@ -28,7 +28,7 @@ class Pawl:
     def __init__(self, setup: Setup, *, adapters: int = 1) -> None:
         self._setup = setup
         self._names = [str(folder) for folder in setup.adapters[:adapters]]
-        settings = EngineSettings(threads=setup.threads)
+        settings = EngineSettings(threads=setup.threads, allow_int8=True)
         self.engine = Engine(locate(str(setup.base)), _Folders(), settings)
         self.engine.chat.stops = set()
         self.engine.load(self._names)

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pawl.engine.batches import PackedBatch, TokenSpan
+from pawl.engine.kernels.attention import PagedAttention
 
 # Costs, in units of one query against one key.
 _READ = 4  # fetching a key
@@ -170,7 +171,16 @@ class KeyValues:
 class Attention:
     """One batch's attention. Without a `store`, slot n is row n and gradients flow."""
 
-    def __init__(self, batch: PackedBatch, store: KeyValues | None, device: torch.device) -> None:
+    def __init__(
+        self,
+        batch: PackedBatch,
+        store: KeyValues | None,
+        device: torch.device,
+        *,
+        paged: bool = False,
+    ) -> None:
+        """`paged`: uses the CPU kernel whose results do not depend on the batch."""
+        self._paged = PagedAttention(batch.spans) if paged else None
         self._spans, self._store, self._device = batch.spans, store, device
         self._slots = torch.tensor(batch.row_slots(), device=device)
         # Only the CPU's kernel hands back the sums that two parts are joined by.
@@ -191,6 +201,8 @@ class Attention:
     ) -> Tensor:
         if self._store is not None:
             k, v = self._store.write(layer, self._slots, k, v)
+        if self._paged and sinks is None:
+            return self._paged(q, k, v, scale, window, softcap)
         if self._prefix is None or window or softcap or k.shape[-1] != v.shape[-1]:
             whole = partial(_product, scale=scale, cap=softcap, sinks=sinks)
             [out] = self._whole.apply(whole, q, k, v, window)

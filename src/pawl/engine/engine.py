@@ -10,7 +10,7 @@ import torch
 from pawl.core.episodes import Step
 from pawl.core.errors import InputError
 from pawl.core.executors import Adapters, BaseExecutor, ExecutorIdentity, Prompt
-from pawl.engine import hardware, lora
+from pawl.engine import allocator, hardware, lora
 from pawl.engine.attention import KeyValues
 from pawl.engine.batches import PackedBatch, pack
 from pawl.engine.chat import ChatTokenizer
@@ -39,11 +39,18 @@ class Engine(BaseExecutor):
     def __init__(self, files: ModelFiles, adapters: Adapters, settings: EngineSettings) -> None:
         torch.set_num_threads(hardware.choose_threads(settings))
         device = hardware.choose_device(settings)
-        dtype = hardware.choose_dtype(settings, device)
+        allocator.reuse_freed_memory()
         self.settings = settings
         self.adapters = adapters
         with hardware.within_memory():
-            self.network = Network(files.folder, device, dtype, four_bit=settings.four_bit)
+            self.network = Network(
+                files.folder,
+                device,
+                hardware.choose_dtype(settings, device),
+                four_bit=settings.four_bit,
+                otherwise=hardware.float_dtype(device) if settings.dtype == "auto" else None,
+            )
+        dtype = self.network.numerics
         self.chat = ChatTokenizer(files.folder, self.network.vocabulary)
         self.dialect = self.chat.dialect
         tokenizer, template = self.chat.digests()

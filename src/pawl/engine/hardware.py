@@ -10,6 +10,7 @@ import torch
 
 from pawl.core.errors import InputError
 from pawl.core.executors import Dtype
+from pawl.engine.kernels.jit import parallel_entry
 from pawl.engine.settings import EngineSettings
 
 _NO_MEMORY = ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
@@ -34,13 +35,30 @@ def choose_device(settings: EngineSettings) -> torch.device:
 
 
 def choose_dtype(settings: EngineSettings, device: torch.device) -> Dtype:
-    """Chooses bfloat16 where the hardware has it natively. Emulated, it is five times slower.
+    """Chooses the fastest of int8, bfloat16 and float32 that the settings allow.
 
     The choice reads the instruction set and not a stopwatch: the dtype is part of the executor's
     identity, and must not flip with the machine's load.
     """
+    has = torch.cpu.get_capabilities()
+    runs_int8 = device.type == "cpu" and has.get("avx2") and has.get("fma3") and parallel_entry()
+    runs_int8 = runs_int8 and not settings.four_bit
+    if settings.dtype == "int8" and not runs_int8:
+        raise InputError(
+            "int8 needs Linux on an x86 processor with AVX2, and four_bit = false",
+            mend='Set dtype = "auto" under [engine] in pawl.toml. If an interrupted run was '
+            "begun in int8, give --restart.",
+        )
     if settings.dtype != "auto":
         return settings.dtype
+    # AMX multiplies bfloat16 at four times the peak rate that vector instructions have for bytes.
+    if settings.allow_int8 and runs_int8 and not has.get("amx_bf16"):
+        return "int8"
+    return float_dtype(device)
+
+
+def float_dtype(device: torch.device) -> Dtype:
+    """Chooses bfloat16 where the hardware has it natively. Emulated, it is five times slower."""
     if device.type == "cuda":
         with torch.cuda.device(device):
             native = torch.cuda.is_bf16_supported(including_emulation=False)

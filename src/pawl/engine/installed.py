@@ -4,7 +4,15 @@ from importlib.util import find_spec
 
 from pawl.core.errors import InputError
 
-PACKAGES = ("torch", "transformers", "llguidance", "huggingface_hub", "safetensors", "gguf")
+PACKAGES = (
+    "torch",
+    "transformers",
+    "llguidance",
+    "llvmlite",
+    "huggingface_hub",
+    "safetensors",
+    "gguf",
+)
 
 
 def has_engine() -> bool:

@@ -1,11 +1,9 @@
 """Replaces a model's layers, so that each row of a batch can have its own adapter.
 
 A linear layer's frozen weight is held in whichever form multiplies fastest or fits the memory:
-`Dense`, `Compact` or `FourBit`.
+`Dense`, `Compact`, `Int8` or `FourBit`.
 """
 
-import ctypes
-import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
@@ -15,23 +13,27 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pawl.core.errors import InputError
+from pawl.engine.kernels import floats
+from pawl.engine.kernels.int8 import Int8
 
 # Half precision's smallest step. Only weights below 2**-17 can be moved at all, and by less.
 _NEGLIGIBLE = 2.0**-24
 _BLOCK = 512
+# The share of the largest in its row from which the gradient of a logit is not rounded.
+_LARGE = 2.0**-7
 
 # By layer name: `down` [inputs, rank] and `up` [rank, outputs], with the scale folded in.
 Lora = dict[str, tuple[Tensor, Tensor]]
 
 
 class Dense:
-    """A weight matrix as it was loaded."""
+    """A weight matrix as it was loaded. One that waits to be rounded is widened for each use."""
 
     def __init__(self, weight: Tensor) -> None:
         self.weight = weight  # [outputs, inputs]
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.linear(x, self.weight)
+        return functional.linear(x, self.weight.to(x.dtype))
 
     def backward(self, grad: Tensor) -> Tensor:
         return grad @ self.weight
@@ -118,13 +120,14 @@ def _library() -> Any:
     return functional
 
 
-Matrix = Dense | Compact | FourBit
+Matrix = Dense | Compact | Int8 | FourBit
 
 
-def trim_heap() -> None:
-    """Returns freed memory to the system: glibc would keep the 32-bit weights in idle arenas."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+def _thin_product(matrix: Matrix, a: Tensor, b: Tensor, add_to: Tensor | None = None) -> Tensor:
+    """Multiplies by a LoRA factor, in the way that suits the frozen matrix beside it."""
+    if type(matrix) is Int8:
+        return floats.product(a, b, add_to=add_to)
+    return a @ b if add_to is None else add_to.addmm_(a, b)
 
 
 @dataclass
@@ -144,19 +147,19 @@ class _Trainable(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, matrix: Matrix, down: Tensor, up: Tensor) -> Tensor:
-        low = x @ down
+        low = _thin_product(matrix, x, down)
         ctx.matrix = matrix
         ctx.save_for_backward(x, down, up, low)
-        return matrix.forward(x).addmm_(low, up)
+        return _thin_product(matrix, low, up, matrix.forward(x))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, Tensor, Tensor]:
         x, down, up, low = ctx.saved_tensors
         grad = grad.contiguous()
-        grad_low = grad @ up.T
+        grad_low = _thin_product(ctx.matrix, grad, up.T)
         grad_x = None
         if ctx.needs_input_grad[0]:
-            grad_x = ctx.matrix.backward(grad).addmm_(grad_low, down.T)
+            grad_x = _thin_product(ctx.matrix, grad_low, down.T, ctx.matrix.backward(grad))
         return grad_x, None, (grad_low.T @ x).T, low.T @ grad
 
 
@@ -197,14 +200,22 @@ class AdaptedLinear(nn.Module):
         """Holds the weight in four bits, and frees `weight` as `compact` does."""
         self._hold(FourBit(self.matrix.weight))
 
+    def hide_weight(self) -> None:
+        """Keeps the weight as it was loaded, while the model around it becomes float32."""
+        self._hold(self.matrix)
+        self.weight = self.weight.float()
+
+    def round_to_int8(self) -> None:
+        self._hold(Int8(self.matrix.weight))
+
     def _hold(self, matrix: Matrix) -> None:
         self.matrix, shape = matrix, self.weight.detach().to("meta")
         del self.weight  # No longer a parameter, so that moving the model passes over it.
         self.weight = shape
 
     def expand(self) -> None:
-        """Undoes `compact`."""
-        self.matrix = Dense(weight := self.matrix.weight)
+        """Undoes `compact` and `hide_weight`."""
+        self.matrix = Dense(weight := self.matrix.weight.to(self.weight.dtype))
         self.weight = nn.Parameter(weight.T if self.transposed else weight, requires_grad=False)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -226,7 +237,7 @@ class AdaptedLinear(nn.Module):
             if self.name in adapter:
                 down, up = adapter[self.name]
                 own_x, own_y = (x, y) if rows is None else (x[rows], y[rows])
-                own_y.addmm_(own_x @ down, up)
+                _thin_product(self.matrix, _thin_product(self.matrix, own_x, down), up, own_y)
         return y
 
 
@@ -237,6 +248,7 @@ class FusedNorm(nn.Module):
         super().__init__()
         self.weight, self.variance_epsilon = norm.weight, norm.variance_epsilon
         self._arguments = (norm.weight.shape, norm.weight.data, norm.variance_epsilon)
+        self.uses_kernel = False
 
     @classmethod
     def can_replace(cls, norm: Any) -> bool:
@@ -253,9 +265,40 @@ class FusedNorm(nn.Module):
         return torch.allclose(cls(norm)(x), norm(x), rtol=rounding, atol=1e-6)
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.uses_kernel:
+            return floats.rms_norm(x, *self._arguments[1:])
         return torch.rms_norm(x, *self._arguments)
 
     __call__ = forward
+
+
+class _Int8Logits(torch.autograd.Function):
+    """Logits from an int8 head, for all tokens or for `columns`."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, hidden: Tensor, matrix: Int8, weight: Tensor, columns: Tensor | None
+    ) -> Tensor:
+        ctx.parts = matrix, weight, columns
+        return (
+            matrix.forward(hidden) if columns is None else matrix.forward_columns(hidden, columns)
+        )
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        matrix, weight, columns = ctx.parts
+        if columns is not None:
+            return grad @ weight.index_select(0, columns), None, None, None
+        # A few tokens have most of a row's gradient, and beside them all others would round to
+        # nothing. So those few are multiplied exactly, and the others get a finer scale.
+        rest = grad.abs()
+        rows, tokens = (rest > rest.amax(1, keepdim=True) * _LARGE).nonzero(as_tuple=True)
+        rest.copy_(grad)[rows, tokens] = 0
+        starts = torch.searchsorted(rows.contiguous(), torch.arange(len(grad)))
+        large = functional.embedding_bag(
+            tokens, weight, starts, mode="sum", per_sample_weights=grad[rows, tokens]
+        )
+        return matrix.backward(rest).add_(large), None, None, None
 
 
 class SelectiveHead(nn.Module):
@@ -265,6 +308,7 @@ class SelectiveHead(nn.Module):
         super().__init__()
         self.weight, self.bias = head.weight, head.bias
         self._compact: Compact | None = None
+        self._int8: Int8 | None = None
         self._selection = selection
 
     def compact(self) -> None:
@@ -272,12 +316,18 @@ class SelectiveHead(nn.Module):
         if Compact.can_hold(self.weight.data):
             self._compact = Compact(self.weight.data)
 
+    def round_to_int8(self) -> None:
+        """Adds an `Int8` copy, which then computes every logit, however many are wanted."""
+        self._int8 = Int8(self.weight.data)
+
     def forward(self, hidden: Tensor) -> Tensor:
         rows, columns = self._selection.rows, self._selection.columns
         hidden = hidden.reshape(-1, hidden.shape[-1])
         if rows is not None:
             hidden = hidden.index_select(0, rows)
-        if columns is not None:
+        if self._int8:
+            logits = _Int8Logits.apply(hidden, self._int8, self.weight, columns)
+        elif columns is not None:
             logits = functional.linear(hidden, self.weight.index_select(0, columns))
         elif self._compact and len(hidden) and not torch.is_grad_enabled():
             logits = self._compact.forward(hidden)

@@ -19,6 +19,7 @@ from transformers.pytorch_utils import Conv1D
 from pawl.core.errors import InputError
 from pawl.core.executors import Dtype
 from pawl.engine import model_cache, peft_layout
+from pawl.engine.allocator import trim_heap
 from pawl.engine.attention import Attention, KeyValues, packed_attention
 from pawl.engine.batches import PackedBatch, TokenSpan, pack
 from pawl.engine.hardware import is_out_of_memory
@@ -28,7 +29,6 @@ from pawl.engine.layers import (
     Lora,
     Selection,
     SelectiveHead,
-    trim_heap,
 )
 from pawl.engine.llama import LlamaPass
 from pawl.engine.model_cache import PROBE, CachedPass, StateBatch, StateLayout
@@ -38,6 +38,8 @@ _PACKABLE = {"full_attention", "sliding_attention"}
 _SCAN_CHUNK = 64
 # These are unpacked on loading. Their kernels are code from the hub, and have no pass back.
 _UNPACKED = ("mxfp4", "fp8")
+# A narrower model spends its time between the products, and would not repay compiling the kernels.
+_NARROWEST_FOR_INT8 = 256
 
 
 class Network:
@@ -49,15 +51,27 @@ class Network:
     """
 
     def __init__(
-        self, folder: Path, device: torch.device, dtype: Dtype, *, four_bit: bool = False
+        self,
+        folder: Path,
+        device: torch.device,
+        dtype: Dtype,
+        *,
+        four_bit: bool = False,
+        otherwise: Dtype | None = None,
     ) -> None:
-        self.device, self.dtype = device, getattr(torch, dtype)
+        """A model that does not suit int8 runs in the dtype `otherwise`, or is refused."""
+        self.device = device
         if device.type == "cuda":
             # cuDNN builds a plan for each new shape, and nearly every pass has new shapes.
             torch.backends.cuda.enable_cudnn_sdp(False)
             gc.collect()  # A model that was let go keeps its memory until its cycles are found.
         self._folder = folder
-        self.model = _load(folder, self.dtype).eval().requires_grad_(False)
+        self.model = _load(folder, dtype)
+        if dtype == "int8" and not _suits_int8(self.model, _NARROWEST_FOR_INT8 if otherwise else 0):
+            self.model = _load(folder, dtype := _instead_of_int8(folder, otherwise))
+        self.numerics: Dtype = dtype
+        self.dtype = torch.float32 if dtype == "int8" else getattr(torch, dtype)
+        """Of the activations."""
         config = self.model.config.get_text_config()
         self.context: int = getattr(config, "max_position_embeddings", None) or 8192
         self.vocabulary: int = len(self.model.get_output_embeddings().weight)
@@ -70,13 +84,21 @@ class Network:
         self.bytes_per_token = 0
         self.state_layout: StateLayout | None = None
         self._choose_path(config)
+        if dtype == "int8" and not self.packed:
+            self.numerics = _instead_of_int8(folder, otherwise and "float32")
+            for layer in self.linears.values():
+                layer.expand()
+            self._choose_path(config)
         if self.path == "uncached" and self._is_held():
             mend = (
                 "Use the unquantised model, and set four_bit = false under [engine] in pawl.toml."
             )
             raise InputError("this architecture cannot run in four bits", file=folder, mend=mend)
         trim_heap()
-        self.model.get_output_embeddings().compact()
+        if self.numerics == "int8":
+            self._round_to_int8()
+        else:
+            self.model.get_output_embeddings().compact()
         trim_heap()
 
     @property
@@ -124,9 +146,12 @@ class Network:
         row_of = {slot: row for row, slot in enumerate(batch.row_slots())}
         self._selection.rows = self._tensor([row_of[slot] for slot in batch.wanted])
         ids, places = self._tensor(tokens), self._tensor(positions)
-        attention = Attention(batch, store, self.device)
-        if self._own_pass is not None and store is not None:
-            return self._own_pass(ids, places, attention)
+        attention = Attention(batch, store, self.device, paged=self.numerics == "int8")
+        own = self._own_pass
+        if own and (
+            store is not None or (own.fused and not self.model.is_activation_checkpointing)
+        ):
+            return own(ids, places, attention)
         return self._call(input_ids=ids[None], position_ids=places[None], pawl_attention=attention)
 
     def _run_cached(self, batch: StateBatch, adapters: Mapping[str, Lora]) -> Tensor:
@@ -190,6 +215,11 @@ class Network:
                 if four_bit:
                     linears[name].quantise()
                     del layer.weight
+                elif self.numerics == "int8":
+                    linears[name].hide_weight()
+                    del layer.weight
+        if self.numerics == "int8":
+            self.model.float()
         for name, layer in list(self.model.to(self.device).named_modules()):
             if layer is head:
                 self.model.set_submodule(name, SelectiveHead(layer, self._selection))
@@ -198,6 +228,15 @@ class Network:
             elif hasattr(layer, "A_log") and hasattr(layer, "chunk_size"):
                 layer.chunk_size = min(layer.chunk_size, _SCAN_CHUNK)
         return linears
+
+    def _round_to_int8(self) -> None:
+        for layer in (*self.linears.values(), self.model.get_output_embeddings()):
+            layer.round_to_int8()
+        for layer in self.model.modules():
+            if isinstance(layer, FusedNorm):
+                layer.uses_kernel = True
+        if self._own_pass:
+            self._own_pass = LlamaPass(self.model, self._selection, fused=True)
 
     @torch.no_grad()
     def _choose_path(self, config: Any) -> None:
@@ -212,7 +251,8 @@ class Network:
                 return  # The model's code reads a weight that is held in four bits.
             raise
         for count, layer in enumerate(self.linears.values()):
-            layer.compact()
+            if self.numerics != "int8":
+                layer.compact()
             if count % 16 == 0:
                 trim_heap()
         kinds = set(getattr(config, "layer_types", None) or ())
@@ -294,7 +334,27 @@ def _is_plain(layer: nn.Module) -> bool:
     return type(layer) in (nn.Linear, Conv1D) or type(layer).__name__ == "FalconLinear"
 
 
-def _load(folder: Path, dtype: torch.dtype) -> Any:
+def _suits_int8(model: Any, narrowest: int) -> bool:
+    """Says whether the model is wide enough, and all its matrices are in plain linear layers.
+
+    Experts and state spaces are not, and their rounding would depend on the batch.
+    """
+    if getattr(model.config, "quantization_config", None):
+        return False
+    others = (m for m in model.modules() if not (_is_plain(m) or isinstance(m, nn.Embedding)))
+    has_other_matrices = any(p.dim() > 1 for m in others for p in m.parameters(recurse=False))
+    return not has_other_matrices and model.get_output_embeddings().weight.shape[1] >= narrowest
+
+
+def _instead_of_int8(folder: Path, dtype: Dtype | None) -> Dtype:
+    if dtype is None:
+        mend = 'Set dtype = "auto" under [engine] in pawl.toml.'
+        raise InputError("this architecture cannot run in int8", file=folder, mend=mend)
+    return dtype
+
+
+def _load(folder: Path, dtype: Dtype) -> Any:
+    """Loads the frozen model. For int8 that is in its own dtype, which takes no more memory."""
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
@@ -303,7 +363,11 @@ def _load(folder: Path, dtype: torch.dtype) -> Any:
         if stored.get("quant_method") in _UNPACKED:
             stored["dequantize"] = True
         model = AutoModelForCausalLM.from_pretrained(
-            folder, config=config, dtype=dtype, use_safetensors=True, trust_remote_code=False
+            folder,
+            config=config,
+            dtype="auto" if dtype == "int8" else dtype,
+            use_safetensors=True,
+            trust_remote_code=False,
         )
     except Exception as error:  # Each architecture fails in its own way.
         raise InputError(
@@ -311,8 +375,10 @@ def _load(folder: Path, dtype: torch.dtype) -> Any:
             file=folder,
             mend="Name another base, or download this one again.",
         ) from error
-    if stored.get("quant_method") == "bitsandbytes":  # Its other tensors ignore `dtype`.
+    if (
+        stored.get("quant_method") == "bitsandbytes" and dtype != "int8"
+    ):  # Its other tensors ignore `dtype`.
         for parameter in model.parameters():
             if type(parameter) is nn.Parameter and parameter.is_floating_point():
-                parameter.data = parameter.data.to(dtype)
-    return model
+                parameter.data = parameter.data.to(getattr(torch, dtype))
+    return model.eval().requires_grad_(False)

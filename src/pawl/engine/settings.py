@@ -21,3 +21,5 @@ class EngineSettings(Record):
     """For keys and values while generating. 0: sized from the model."""
     training_mb: int = Field(default=0, ge=0)
     """For activations while training. 0: 1,536, or a quarter of what a GPU has free."""
+    allow_int8: bool = False
+    """Whether the dtype "auto" may choose int8. `init` sets it, and older workspaces lack it."""

@@ -265,7 +265,8 @@ revision = {quoted(base.revision)}
 
 [engine]
 # device = "{engine.device}"  # cpu, cuda or mps
-# dtype = "{engine.dtype}"  # float32, bfloat16 or float16
+# dtype = "{engine.dtype}"  # float32, bfloat16, float16 or int8
+allow_int8 = true  # "auto" takes int8 on a processor where that is fastest
 # four_bit = false  # the base in a quarter of the memory; needs the extra 4bit
 # threads = {engine.threads}  # 0: one for each core
 # cache_mb = {engine.cache_mb}  # for generating; 0: sized from the model

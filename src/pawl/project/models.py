@@ -99,7 +99,8 @@ class Models:
     def hold_dtype(self, dtype: Dtype | None) -> None:
         """Makes the engine run in `dtype`, whatever suits this processor. None undoes that."""
         for base, engine in list(self._engines.items()):
-            if engine.identity.dtype != (dtype or self._own_dtype()):
+            asked_alike = engine.settings.dtype == (dtype or self.config.engine.dtype)
+            if not asked_alike and engine.identity.dtype != (dtype or self._own_dtype()):
                 del self._engines[base]
         self._held = dtype
 
