@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.engine import machine, memory, workloads
+from benchmarks.engine import int8, machine, memory, workloads
 from benchmarks.engine.sides import Side
 from benchmarks.engine.workloads import Generate, Setup, Work
 from benchmarks.records import RESULTS, save
@@ -53,28 +53,29 @@ def contests(data: Path, chat: ChatTokenizer) -> dict[str, Callable[[], Contest]
     pawl = lambda name="Pawl", **options: Side(name, "ours.Pawl", **options)  # noqa: E731
     # A GPU is fastest with all rows at once, which would not fit a processor's memory.
     gpu = machine.ON_GPU
+    ours = [pawl()] if gpu else [pawl(), pawl("Pawl, without int8", int8=False)]
     batch = workloads.BATCH if gpu else 4
     return {
         "attempts": lambda: (
             workloads.attempts(data, chat),
             [
-                pawl(),
+                *ours,
                 *(generating(128) if gpu else generating(4, batches=1)[:1]),
                 *(continuous(128, rows=128, tokens=8192) if gpu else continuous(4, 16)),
-                *llama({"dtype": "float16", "slots": 8}, {"dtype": "float16", "slots": 16}),
+                *llama({"dtype": "Q8_0", "slots": 8}),
             ],
         ),
-        "unrelated": lambda: (workloads.unrelated(32, 64, 64), [pawl(), *generating(32)]),
+        "unrelated": lambda: (workloads.unrelated(32, 64, 64), [*ours, *generating(32)]),
         "one-stream": lambda: (
             workloads.unrelated(1, 16, 64),
-            [pawl(), *generating(1), *llama({"dtype": "float16", "slots": 1})],
+            [*ours, *generating(1), *llama({"dtype": "Q8_0", "slots": 1})],
         ),
         "four-adapters": lambda: (
             workloads.unrelated(32, 16, 32),
             [pawl(adapters=4), pawl("Pawl, one adapter")],
         ),
-        "training": lambda: (workloads.banking(data, chat, 512), [pawl(), *trl(batch)]),
-        "shared-prefix": lambda: (workloads.banking(data, chat, 64, 400), [pawl(), *trl(batch)]),
+        "training": lambda: (workloads.banking(data, chat, 512), [*ours, *trl(batch)]),
+        "shared-prefix": lambda: (workloads.banking(data, chat, 64, 400), [*ours, *trl(batch)]),
     }
 
 
@@ -134,7 +135,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         setup = machine.prepare(base, Path(scratch))
         chosen = contests(given.data, ChatTokenizer(base, 0))
-        singles = {"rates": machine.rates, "memory": memory.measure}
+        singles = {"memory": memory.measure, "products": int8.products, "error": int8.error}
         for name in given.work or [*chosen, *singles]:
             if name in singles:
                 results[name] = singles[name](setup, given.data)

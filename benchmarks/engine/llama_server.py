@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.engine.workloads import Generate, Setup
-from pawl.engine import gguf_writer, weights
+from pawl.engine import gguf_writer
 from pawl.engine.chat import ChatTokenizer
 from pawl.engine.peft_layout import read_adapter
 
@@ -23,8 +23,11 @@ class LlamaServer:
     def __init__(self, setup: Setup, *, dtype: str, slots: int, unified: bool = False) -> None:
         if not (file := setup.scratch / f"{dtype}.gguf").exists():
             adapter = setup.adapters[0] and read_adapter(setup.adapters[0])
-            weights.write_merged(setup.base, adapter, merged := setup.scratch / "merged")
-            gguf_writer.write_base(merged, file, dtype)
+            gguf_writer.write_base(setup.base, file, "float16", merge=adapter)
+            if dtype != "float16":
+                halves = file.rename(setup.scratch / "unquantised.gguf")
+                command = ["llama-quantize", halves, file, dtype]
+                subprocess.run(command, check=True, capture_output=True)
         # The server answers 500 to a reply that is not UTF-8, which a stray byte token makes it.
         chat = ChatTokenizer(setup.base, 0)
         self._banned = [

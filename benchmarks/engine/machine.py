@@ -1,4 +1,4 @@
-"""What this processor can do, and how much of it the engine gets."""
+"""Sets every side up for this machine."""
 
 import time
 from pathlib import Path
@@ -8,8 +8,6 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import save
 
-from benchmarks.engine import workloads
-from benchmarks.engine.ours import Pawl
 from benchmarks.engine.workloads import Setup
 from pawl.core.pairs import Adapter
 from pawl.engine import peft_layout
@@ -47,23 +45,6 @@ def matrix_rate(dtype: str) -> float:
         (square @ square)[0, 0].item()
         times.append(time.perf_counter() - started)
     return 2 * 1024**3 / median(times) / 1e9
-
-
-def rates(setup: Setup, data: Path) -> dict[str, float]:
-    """Only products with frozen weights count as work: attention and the adapter are overhead."""
-    side = Pawl(setup)
-    network = side.engine.network
-    blocks = 2 * sum(outputs * inputs for outputs, inputs in _linear_shapes(setup.base).values())
-    head = 2 * network.model.get_output_embeddings().weight.numel()
-    seen: dict[str, list[float]] = {"matrix": [], "prefill": [], "training": []}
-    prefills = workloads.unrelated(8, 64, 1)
-    for prefill, train in zip(prefills, workloads.banking(data, side.engine.chat, 64), strict=True):
-        seen["matrix"].append(matrix_rate(side.engine.identity.dtype))
-        seen["prefill"].append(8 * (64 * blocks + head) / side.run(prefill) / 1e9)
-        seconds = side.run(train)
-        targets = sum(len(reply) for _, reply in train.rows)
-        seen["training"].append(2 * (side.trained.tokens * blocks + targets * head) / seconds / 1e9)
-    return {f"{name}_gflops": median(values) for name, values in seen.items()}
 
 
 def _linear_shapes(base: Path) -> dict[str, list[int]]:

@@ -25,10 +25,10 @@ class _Folders:
 
 
 class Pawl:
-    def __init__(self, setup: Setup, *, adapters: int = 1) -> None:
+    def __init__(self, setup: Setup, *, adapters: int = 1, int8: bool = True) -> None:
         self._setup = setup
         self._names = [str(folder) for folder in setup.adapters[:adapters]]
-        settings = EngineSettings(threads=setup.threads, allow_int8=True)
+        settings = EngineSettings(threads=setup.threads, allow_int8=int8)
         self.engine = Engine(locate(str(setup.base)), _Folders(), settings)
         self.engine.chat.stops = set()
         self.engine.load(self._names)

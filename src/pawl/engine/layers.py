@@ -326,7 +326,7 @@ class SelectiveHead(nn.Module):
         if rows is not None:
             hidden = hidden.index_select(0, rows)
         if self._int8:
-            logits = _Int8Logits.apply(hidden, self._int8, self.weight, columns)
+            logits: Tensor = _Int8Logits.apply(hidden, self._int8, self.weight, columns)
         elif columns is not None:
             logits = functional.linear(hidden, self.weight.index_select(0, columns))
         elif self._compact and len(hidden) and not torch.is_grad_enabled():

@@ -23,3 +23,8 @@ class EngineSettings(Record):
     """For activations while training. 0: 1,536, or a quarter of what a GPU has free."""
     allow_int8: bool = False
     """Whether the dtype "auto" may choose int8. `init` sets it, and older workspaces lack it."""
+
+    def in_floats(self) -> "EngineSettings":
+        """Returns these settings without int8, which no program that runs an export has."""
+        dtype = "auto" if self.dtype == "int8" else self.dtype
+        return self.model_copy(update={"dtype": dtype, "allow_int8": False})

@@ -31,7 +31,8 @@ def open_export(models: Models, manifest: Manifest, folder: Path, name: str) -> 
     if manifest.form == "merged":
         merged = {a: _existing(folder / "models" / owner) for a, owner in names.items()}
         engines = {
-            a: Engine(locate(str(f)), files, models.config.engine) for a, f in merged.items()
+            a: Engine(locate(str(f)), files, models.config.engine.in_floats())
+            for a, f in merged.items()
         }
         yield _ExportExecutor(engines, name, merged=True)
     elif manifest.form == "ollama" and manifest.version > 1:
@@ -46,7 +47,8 @@ def open_export(models: Models, manifest: Manifest, folder: Path, name: str) -> 
             yield _ExportExecutor(dict.fromkeys([None, *owners], server), name)
     else:
         yield _ExportExecutor(
-            dict.fromkeys([None, *owners], Engine(base, files, models.config.engine)), name
+            dict.fromkeys([None, *owners], Engine(base, files, models.config.engine.in_floats())),
+            name,
         )
 
 

@@ -136,7 +136,7 @@ def write_scripted(context: ExportContext) -> str:
 
 def _write_script(context: ExportContext, specialist: Specialist, place: str) -> None:
     name, chat, up = specialist.name, context.chat, "../" * place.count("/")
-    settings, flat = context.models.config.engine, context.flat(specialist)
+    settings, flat = context.models.config.engine.in_floats(), context.flat(specialist)
     weights = {
         "base": context.base_name,
         "revision": context.base.revision,

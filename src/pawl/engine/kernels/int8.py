@@ -223,9 +223,9 @@ def _product_kernel(width: int, instructions: InstructionSet) -> jit.Kernel:
                         for total, half in zip(sums[row], weights, strict=True):
                             total.value = instructions.add_products(total.value, given, half)
             for row in range(count):
-                for total, half in zip(sums[row], (0, lanes), strict=True):
-                    scale = (scales + column + half).load(lanes) * (steps + first + row).load()
-                    place = y + (first + row) * blocks * BLOCK + column + half
+                for total, output in zip(sums[row], (column, column + lanes), strict=True):
+                    scale = (scales + output).load(lanes) * (steps + first + row).load()
+                    place = y + (first + row) * blocks * BLOCK + output
                     place.store(total.value.to(jit.FLOAT) * scale)
 
         first, start = job // blocks * _ROWS, job % blocks * BLOCK
