@@ -121,6 +121,7 @@ specialists = st.builds(
         top_p=st.none() | st.floats(0.01, 1),
         max_tokens=st.none() | st.integers(1, 9999),
     ),
+    thinking_tokens=st.none() | st.integers(0, 9999),
     limits=st.builds(TurnLimits, steps=st.integers(1, 20), seconds=st.floats(0.1, 1e9)),
     context=st.builds(ContextPolicy, compaction=st.sampled_from(["trim", "summary"])),
     repl=st.builds(

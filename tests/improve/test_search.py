@@ -1,6 +1,7 @@
 """The proposers in code, and the race."""
 
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 from pawl.core.episodes import Episode, Event, Step
@@ -70,6 +71,26 @@ def test_each_common_fault_brings_its_own_mend_and_no_other():
         "a prompt against invented arguments",
         "room for longer replies",
     }
+
+
+def test_thinking_is_proposed_only_where_the_model_can_think():
+    def limits(kind, limit, used=0):
+        first = attempt(assistant("no"))
+        steps = (Step(text="no", thinking_tokens=used),)
+        first = first.model_copy(
+            update={"episode": first.episode.model_copy(update={"steps": steps})}
+        )
+
+        def proposer(context):
+            return proposers.propose_thinking(replace(context, dialect=Capabilities(thinking=kind)))
+
+        found = propose(proposer, [(each, first) for each in forecasts(5)], thinking_tokens=limit)
+        return [specialist.thinking_tokens for specialist in found.values()]
+
+    assert limits("none", None) == []
+    assert limits("optional", None) == limits("always", 0) == [1024]
+    assert limits("always", None, used=200) == [0]
+    assert limits("optional", 256, used=259) == [1024, 0]
 
 
 def test_a_tool_is_withdrawn_only_if_it_misleads_and_many_answers_never_needed_it():
