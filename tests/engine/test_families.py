@@ -16,7 +16,7 @@ from pawl.engine.training import LoraTrainer
 from tests import families, tiny
 from tests.engine.test_avoiding import LABELS, WORDS, one_by_one
 from tests.engine.test_generation import assert_agrees, branching, finish, prompt, run
-from tests.engine.test_memory import gradient, replies, with_room_for
+from tests.engine.test_memory import gradient, needs_bitsandbytes, replies, with_room_for
 from tests.engine.test_training import LESSONS, RECIPE
 
 pytestmark = pytest.mark.slow
@@ -206,6 +206,7 @@ def quantised(source, folder, how):
     return model
 
 
+@needs_bitsandbytes
 @pytest.mark.parametrize("family", ["llama3", "qwen3.5"])
 def test_a_checkpoint_in_four_bits_answers_and_trains_as_its_weights_do(
     family, model_of, engine_for, tmp_path
@@ -219,6 +220,7 @@ def test_a_checkpoint_in_four_bits_answers_and_trains_as_its_weights_do(
     torch.testing.assert_close(gradient(stored, rows), gradient(rounded, rows))
 
 
+@needs_bitsandbytes
 def test_a_checkpoint_in_eight_bits_answers_and_is_refused_for_training(
     model_of, engine_for, tmp_path
 ):

@@ -1,16 +1,18 @@
 """Running in less memory: smaller batches after a GPU has run out, and a base in four bits."""
 
 import sys
+from importlib.util import find_spec
 
 import pytest
 import torch
-from bitsandbytes.functional import dequantize_4bit, quantize_4bit
 
 from pawl.core.errors import InputError
 from pawl.engine import lora, suggest
 from pawl.engine.loss import Gradients, TokenRow
 from tests import families, tiny
 from tests.engine.test_generation import assert_agrees, branching, finish, prompt
+
+needs_bitsandbytes = pytest.mark.skipif(not find_spec("bitsandbytes"), reason="needs bitsandbytes")
 
 
 def with_room_for(tokens, engine, monkeypatch, error=torch.OutOfMemoryError):
@@ -66,6 +68,7 @@ def test_cublas_running_out_backs_off_and_no_other_fault_does(tiny_model, engine
     assert len(refused) == 1
 
 
+@needs_bitsandbytes
 def test_no_room_for_four_bits_is_not_blamed_on_the_model(tiny_model, engine_for, monkeypatch):
     def full(*_):
         raise torch.OutOfMemoryError
@@ -95,7 +98,10 @@ def test_a_cache_larger_than_the_gpu_shrinks_until_it_fits(tiny_model, engine_fo
         torch.cuda.set_per_process_memory_fraction(1.0)
 
 
+@needs_bitsandbytes
 def test_four_bits_answer_and_train_as_the_rounded_weights_do(tiny_model, engine_for, tmp_path):
+    from bitsandbytes.functional import dequantize_4bit, quantize_4bit
+
     engine, rounded = engine_for(tiny_model(), four_bit=True), tiny.reference(tiny_model())
     for name in engine.network.linears:
         weight = rounded.get_submodule(name).weight
@@ -112,6 +118,7 @@ def test_four_bits_answer_and_train_as_the_rounded_weights_do(tiny_model, engine
     assert engine.identity != engine_for(tiny_model()).identity
 
 
+@needs_bitsandbytes
 def test_four_bits_are_refused_where_they_cannot_work(tiny_model, models, engine_for, monkeypatch):
     with pytest.raises(InputError, match="cannot run in four bits"):
         engine_for(families.model_folder(models, "mamba"), four_bit=True)

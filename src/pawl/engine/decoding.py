@@ -1,18 +1,15 @@
 """Decodes one reply: chooses each token under its grammar, and streams its text."""
 
 import codecs
-import math
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pawl.core import model_output
 from pawl.core.episodes import Finish
 from pawl.core.executors import Prompt
 from pawl.engine.chat import ChatTokenizer
-from pawl.engine.grammar import Tokens
-from pawl.engine.sampling import ReplyTrie, TokenChoice, TrieNode, sample
+from pawl.engine.sampling import ReplyTrie, TokenChoice, TokenDraw, TrieNode
 from pawl.engine.scheduler import Sequence
 from pawl.engine.thinking import ReplyMatcher
 
@@ -39,6 +36,7 @@ class ReplyDecoder:
         self._chat = chat
         self._prompt = prompt
         self._random = np.random.default_rng(prompt.seed)
+        self._points: tuple[float, ...] = ()
         self._temperature = prompt.sampling.temperature or 0.0
         self._trie = ReplyTrie(prompt.avoid, prompt.adapter, self._temperature)
         self._starts = 1 + _RESTARTS_PER_AVOIDED * len(prompt.avoid)
@@ -89,21 +87,24 @@ class ReplyDecoder:
             if not self.repeats:
                 return
 
-    def choose(self, logits: NDArray[np.float32], tokens: Tokens | None) -> None:
-        """Samples the next token. `logits` are those of `tokens`, or of the whole vocabulary."""
-        logits = logits - logits.max()
-        total = float(np.log(np.exp(logits).sum()))
-        if self._node is not None and (taken := list(self._node.children)):
-            logits[taken if tokens is None else np.isin(tokens, taken)] = -np.inf
-            if (best := float(logits.max())) == -np.inf:
-                self.finish = "exhausted"
-                return
-            logits, total = logits - best, total - best
-        index = sample(logits, self._temperature, self._prompt.sampling.top_p or 1.0, self._random)
-        logprob, logits[index] = float(logits[index]) - total, -np.inf
-        rival = math.exp(float(logits.max()) - total)
-        self._append(TokenChoice(index if tokens is None else int(tokens[index]), logprob, rival))
-        self._take_forced()
+    def next_draw(self) -> TokenDraw:
+        """Says how the next token is to be drawn, and says the same until one is taken."""
+        allowed = self.matcher.allowed()
+        taken = list(self._node.children) if self._node else []
+        exhausted = allowed is not None and len(allowed) <= len(taken) and {*allowed} <= {*taken}
+        if self._temperature and not self._points and not exhausted:
+            self._points = (self._random.random(), self._random.random())
+        top_p = self._prompt.sampling.top_p or 1.0
+        return TokenDraw(allowed, taken, self._temperature, top_p, self._points)
+
+    def take(self, choice: TokenChoice | None) -> None:
+        """Takes the token that was drawn. None: there was none left to draw."""
+        self._points = ()
+        if choice is None:
+            self.finish = "exhausted"
+        else:
+            self._append(choice)
+            self._take_forced()
 
     def _append(self, choice: TokenChoice, *, allowed: bool = True) -> None:
         """Appends a token, and decides whether the reply is finished.

@@ -10,7 +10,7 @@ import torch
 from pawl.core.episodes import Step
 from pawl.core.errors import InputError
 from pawl.core.executors import Adapters, BaseExecutor, ExecutorIdentity, Prompt
-from pawl.engine import allocator, hardware, lora
+from pawl.engine import allocator, batch_sampling, hardware, lora
 from pawl.engine.attention import KeyValues
 from pawl.engine.batches import PackedBatch, pack
 from pawl.engine.chat import ChatTokenizer
@@ -143,15 +143,13 @@ class Engine(BaseExecutor):
     def _step(self) -> None:
         batch, ready = self._scheduler.schedule()
         replies = [self._replies[sequence.ticket] for sequence in ready]
-        allowed = [reply.matcher.allowed() for reply in replies]
-        few = few_columns(allowed, self.network.vocabulary)
+        draws = [reply.next_draw() for reply in replies]
+        few = few_columns([draw.allowed for draw in draws], self.network.vocabulary)
         adapters = self.load(span.adapter for span in batch.spans)
         logits = self.network.logits(batch, adapters, self._store, few)
         self.computed_tokens += batch.size
-        for reply, tokens, row in zip(replies, allowed, logits.float().cpu().numpy(), strict=True):
-            if tokens is not None:
-                row = row[tokens if few is None else few.searchsorted(tokens)]
-            reply.choose(row, tokens)
+        for reply, choice in zip(replies, batch_sampling.choose(logits, few, draws), strict=True):
+            reply.take(choice)
             if reply.finish:
                 self._end(reply)
 

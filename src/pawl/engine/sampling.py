@@ -16,29 +16,43 @@ from numpy.typing import NDArray
 
 from pawl.core.episodes import Step
 
-_BLOCK = 256
+BLOCK = 256
 
 
 def sample(
     logits: NDArray[np.float32], temperature: float, top_p: float, random: np.random.Generator
 ) -> int:
     """Draws an index from logits whose largest is 0, with temperature and top-p."""
+    return _index_at(logits, temperature, top_p, random.random(2) if temperature else ())
+
+
+def _index_at(
+    logits: NDArray[np.float32], temperature: float, top_p: float, points: Iterable[float]
+) -> int:
     if temperature == 0:
         return int(logits.argmax())
     weights = np.exp(logits / temperature)
     if top_p < 1:
-        ranked = np.sort(weights)[::-1]
-        last = np.searchsorted(ranked.cumsum(dtype=np.float64), top_p * ranked.sum())
-        weights[weights < ranked[min(int(last), len(ranked) - 1)]] = 0
+        total = weights.sum()
+        # Weights below this sum to less than what top-p leaves out, and need no sorting.
+        floor = min(1, total * (1 - top_p) / len(weights))
+        ranked = np.sort(weights.compress(weights >= floor))[::-1]
+        last = np.searchsorted(ranked.cumsum(dtype=np.float64), top_p * total)
+        weights *= weights >= ranked[min(int(last), len(ranked) - 1)]
     # A block first, and then a token in it: a running sum over the whole vocabulary is slow.
-    start = _BLOCK * draw(np.add.reduceat(weights, range(0, len(weights), _BLOCK)), random)
-    return start + draw(weights[start : start + _BLOCK], random)
+    first, second = points
+    start = BLOCK * _locate(np.add.reduceat(weights, range(0, len(weights), BLOCK)), first)
+    return start + _locate(weights[start : start + BLOCK], second)
 
 
 def draw(weights: NDArray[np.floating], random: np.random.Generator) -> int:
     """Draws an index in proportion to its weight."""
+    return _locate(weights, random.random())
+
+
+def _locate(weights: NDArray[np.floating], point: float) -> int:
     total = weights.cumsum(dtype=np.float64)
-    return int(np.searchsorted(total, random.random() * total[-1], side="right"))
+    return int(np.searchsorted(total, point * total[-1], side="right"))
 
 
 class TokenChoice(NamedTuple):
@@ -46,6 +60,49 @@ class TokenChoice(NamedTuple):
     logprob: float = 0.0
     rival: float = 0.0
     """The probability of the likeliest token that is still untaken in this place."""
+
+
+class TokenDraw(NamedTuple):
+    """All that decides a reply's next token, besides the logits."""
+
+    allowed: NDArray[np.int64] | None
+    """The tokens that the grammar allows, in order. None: all."""
+    taken: list[int]
+    """Those that avoided replies took here. They count in the probabilities, and are not drawn."""
+    temperature: float
+    top_p: float
+    points: tuple[float, ...]
+    """Two numbers in [0, 1) from the reply's own random stream."""
+
+
+def choose_by_row(
+    logits: NDArray[np.float32], columns: NDArray[np.int64] | None, draws: Sequence[TokenDraw]
+) -> list[TokenChoice | None]:
+    """Chooses a token from each row of logits, or None where all that it allows are taken.
+
+    `logits` are those of `columns`, or of the whole vocabulary.
+    """
+    choices = []
+    for row, each in zip(logits, draws, strict=True):
+        if each.allowed is not None:
+            row = row[each.allowed if columns is None else columns.searchsorted(each.allowed)]
+        choices.append(_choose(row, each))
+    return choices
+
+
+def _choose(logits: NDArray[np.float32], wanted: TokenDraw) -> TokenChoice | None:
+    tokens, taken = wanted.allowed, wanted.taken
+    logits = logits - logits.max()
+    total = float(np.log(np.exp(logits).sum()))
+    if taken:
+        logits[taken if tokens is None else np.isin(tokens, taken)] = -np.inf
+        if (best := float(logits.max())) == -np.inf:
+            return None
+        logits, total = logits - best, total - best
+    index = _index_at(logits, wanted.temperature, wanted.top_p, wanted.points)
+    logprob, logits[index] = float(logits[index]) - total, -np.inf
+    rival = math.exp(float(logits.max()) - total)
+    return TokenChoice(index if tokens is None else int(tokens[index]), logprob, rival)
 
 
 @dataclass
