@@ -18,13 +18,13 @@ _RANK = 16
 ON_GPU = torch.cuda.is_available()
 
 
-def prepare(base: Path, scratch: Path) -> Setup:
-    """Sixteen random adapters, and for the peers the dtype that multiplies faster here."""
+def prepare(base: Path, scratch: Path, adapters: int = 16) -> Setup:
+    """Random adapters, and for the peers the dtype that multiplies faster here."""
     torch.set_num_threads(threads := choose_threads(EngineSettings()))
     torch.manual_seed(0)
     shapes = _linear_shapes(base)
     config = peft_layout.plain_config(list(shapes), _RANK, transposed=False)
-    folders = [scratch / f"adapter{n}" for n in range(16)]
+    folders = [scratch / f"adapter{n}" for n in range(adapters)]
     for folder in folders:
         tensors = {}
         for name, (outputs, inputs) in shapes.items():
