@@ -1,8 +1,15 @@
+from types import SimpleNamespace
+
 import pytest
 
 from pawl import Workspace
 from pawl.backends import transport
+from pawl.backends.endpoint.client import EndpointClient
+from pawl.backends.endpoint.executor import EndpointExecutor
+from pawl.backends.endpoint.spending import Spending
+from pawl.backends.settings import EndpointSettings
 from tests import scripted
+from tests.endpoint.providers import KEY
 from tests.servers import Server
 
 
@@ -18,6 +25,33 @@ def serve(monkeypatch):
     yield start
     for server in started:
         server.close()
+
+
+@pytest.fixture
+def mock(monkeypatch):
+    """Starts the mock of a provider, whose key is in PROVIDER_KEY."""
+    monkeypatch.setattr(transport, "FIRST_DELAY", 0.001)
+    monkeypatch.setenv("PROVIDER_KEY", KEY)
+    started = []
+
+    def start(provider, *model):
+        started.append(provider(*model))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.close()
+
+
+@pytest.fixture
+def executor(tmp_path, notes):
+    def make(server, **chosen):
+        settings = EndpointSettings(url=server.url, **getattr(server, "settings", {}) | chosen)
+        client = EndpointClient("one", settings, Spending(tmp_path, "one"))
+        known = SimpleNamespace(answers_as=lambda reported: True)
+        return EndpointExecutor(client, "served", known, notes)
+
+    return make
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 import itertools
 import json
 import threading
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -10,9 +9,7 @@ from pydantic import ValidationError
 
 from pawl.agent.tool_calls import call_parser_for
 from pawl.backends import transport
-from pawl.backends.endpoint.chat_api import DIALECT, read_reply
-from pawl.backends.endpoint.client import EndpointClient
-from pawl.backends.endpoint.executor import EndpointExecutor
+from pawl.backends.endpoint.reply import DIALECT, parse_body, read_reply
 from pawl.backends.endpoint.spending import Spending
 from pawl.backends.settings import EndpointSettings
 from pawl.core.errors import InputError, OutageError
@@ -23,18 +20,6 @@ from pawl.gate.guards.refusals import declines
 from tests.servers import completion, question
 
 TOOL = Tool(name="find", parameters={"type": "object"})
-
-
-@pytest.fixture
-def executor(tmp_path, notes):
-    def make(server, **chosen):
-        client = EndpointClient(
-            "one", EndpointSettings(url=server.url, **chosen), Spending(tmp_path, "one")
-        )
-        known = SimpleNamespace(answers_as=lambda reported: True)
-        return EndpointExecutor(client, "served", known, notes)
-
-    return make
 
 
 def run(executor, texts, **sampling):
@@ -218,7 +203,7 @@ def test_what_a_server_does_not_count_is_charged_in_full(serve, executor, tmp_pa
 
 def read(content, *arguments):
     calls = [{"function": {"name": "find", "arguments": given}} for given in arguments]
-    step = read_reply(json.dumps(completion(content, tool_calls=calls)).encode(), 0).step
+    step = read_reply(parse_body(json.dumps(completion(content, tool_calls=calls))), 0, {}).step
     step.to_bytes()
     return call_parser_for("native", DIALECT).read(step.text, [TOOL])
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pawl.backends.endpoint.chat_api import DIALECT, read_reply
+from pawl.backends.endpoint.reply import DIALECT, read_reply
 from pawl.core.episodes import Step, TextDelta
 from pawl.core.executors import Capabilities
 from pawl.core.messages import Call, Request, Tool, assistant, user
@@ -56,7 +56,7 @@ def test_thinking_that_a_local_template_opens_is_held_back_even_when_cut(work, t
 def test_only_calls_after_the_thinking_are_made(work, typist):
     typist.dialect, tagged = DIALECT, f"<tool_call>{OBJECT}</tool_call>"
     message = {"content": "<think>Hm", "tool_calls": [{"function": json.loads(OBJECT)}]}
-    native = read_reply(json.dumps({"choices": [{"message": message}]}).encode(), 0).step
+    native = read_reply({"choices": [{"message": message}]}, 0, {}).step
     replies = [f"<think>{tagged}</think>No.", f"<think>Hm</think>Wait. {tagged}", native]
     results = streamed(work, typist, replies, TOOLS)
     calls = [[call.arguments for call in answer.calls] for _, answer in results]

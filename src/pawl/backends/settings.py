@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import re
 from typing import Literal, Self
 from urllib.parse import urlsplit
 
@@ -12,6 +13,18 @@ from pawl.core.record import Json, Record
 _OPENAI = "https://api.openai.com/"
 RESERVED_FIELDS = ("model", "messages", "tools", "stream", "n", "best_of")
 """Fields of a request that no setting replaces: the cap counts on one reply to the prompt."""
+
+ProviderName = Literal["openai", "claude", "gemini", "deepseek", "openrouter"]
+_PROVIDERS: dict[str, ProviderName] = {
+    "api.openai.com": "openai",
+    "openai.azure.com": "openai",
+    "cognitiveservices.azure.com": "openai",
+    "api.anthropic.com": "claude",
+    "googleapis.com": "gemini",
+    "api.deepseek.com": "deepseek",
+    "openrouter.ai": "openrouter",
+}
+_API_VERSION = re.compile(r"\?api-version=[A-Za-z0-9.-]{1,30}\Z")
 
 _AT_ONCE = {"vllm": 64, "llama-server": 4}
 
@@ -49,11 +62,14 @@ class EndpointSettings(Record):
     """Fields that this server refuses."""
     aliases: dict[str, tuple[str, ...]] = {}
     """For a model, other names that its replies may carry."""
+    provider: ProviderName | None = None
+    """Whose parameter for thinking a gateway takes. None: the URL's host tells."""
 
     @field_validator("url")
     @classmethod
     def _plain_url(cls, url: str) -> str:
-        return plain_url(url)
+        version = "".join(_API_VERSION.findall(url := url.strip()))  # Azure's URLs end in one.
+        return plain_url(url.removesuffix(version)) + version
 
     @field_validator("extra")
     @classmethod
@@ -89,6 +105,13 @@ class EndpointSettings(Record):
     def key_variable(self) -> str:
         """The variable that holds the key. OPENAI_API_KEY is the default for OpenAI alone."""
         return self.key_env or ("OPENAI_API_KEY" if f"{self.url}/".startswith(_OPENAI) else "")
+
+    @property
+    def provider_name(self) -> str:
+        """The provider, or an empty string for any other server."""
+        host = f".{urlsplit(self.url).hostname}"
+        known = (name for domain, name in _PROVIDERS.items() if host.endswith(f".{domain}"))
+        return self.provider or next(known, "")
 
     @property
     def is_local(self) -> bool:
@@ -163,5 +186,8 @@ def plain_url(url: str) -> str:
     if broken or parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("a URL looks like http://localhost:8080/v1")
     if "@" in parts.netloc or parts.query or parts.fragment:
-        raise ValueError("a URL holds no password or query: name the key's variable instead")
+        raise ValueError(
+            "a URL holds no password, and no query but an endpoint's api-version: name the key's "
+            "variable instead"
+        )
     return url.rstrip("/").removesuffix("/chat/completions")

@@ -9,6 +9,7 @@ import itertools
 import os
 import queue
 import random
+import re
 import threading
 import time
 from collections import OrderedDict
@@ -32,6 +33,9 @@ _LONGEST_DELAY = 30.0
 _LONGEST_RETRY_AFTER = 120.0
 _BREAKER_OPEN = 30.0
 _POLL = 0.02
+
+# Gemini gives its wait in the body. A gateway may quote that body, with backslashes.
+_RETRY_DELAY = re.compile(r'retryDelay\\?":\s*\\?"([0-9.]+)s')
 
 
 class TransientError(OutageError):
@@ -63,6 +67,8 @@ class Transport:
     ) -> None:
         """`title` names the server in messages. `headers` replace the HTTP library's own."""
         self.url, self._title, self._key = url, title, key
+        self._root, mark, query = url.partition("?")
+        self._query = mark + query
         self._http = httpx2.Client(
             timeout=httpx2.Timeout(timeout, connect=min(10, timeout)),
             limits=httpx2.Limits(max_connections=None, keepalive_expiry=keepalive),
@@ -73,7 +79,10 @@ class Transport:
         if headers is not None:
             del self._http.headers["connection"]
             self._http.headers.update(headers)
-        if key:
+        # Azure's URLs with a version take a key in a header of their own, and a token as usual.
+        if key and query and not key.startswith("eyJ"):
+            self._http.headers["api-key"] = key
+        elif key:
             self._http.headers["authorization"] = f"Bearer {key}"
 
     @contextmanager
@@ -84,12 +93,14 @@ class Transport:
         `StatusError`, or `httpx2.HTTPError` if the connection fails or times out.
         """
         method = "GET" if body is None else "POST"
-        with self._http.stream(method, self.url + path, json=body) as response:
+        with self._http.stream(method, self._root + path + self._query, json=body) as response:
             if response.status_code >= 300:
                 response.read()
-                text, wait = self._hide_key(response.text), _retry_after(response.headers)
-                raise StatusError(self._title, response.status_code, text, wait)
+                raise self.error(response.status_code, response.text, response.headers)
             yield response
+
+    def error(self, status: int, text: str, headers: Mapping[str, str]) -> StatusError:
+        return StatusError(self._title, status, self._hide_key(text), _retry_after(headers, text))
 
     def quote(self, said: object) -> str:
         """Shortens what the server said to one line for a message, with the key hidden."""
@@ -266,11 +277,17 @@ def _excerpt(text: str) -> str:
     return " ".join(text[:400].split())
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    """Reads the wait that the server asks for, which is in seconds or a date."""
-    for read in (float, _seconds_until):
-        with suppress(ValueError, TypeError, OverflowError):
-            if (seconds := read(headers.get("retry-after", ""))) >= 0:
+def _retry_after(headers: Mapping[str, str], text: str) -> float | None:
+    """Reads the wait that the server asks for, in seconds."""
+    readers: tuple[Callable[[], float], ...] = (
+        lambda: float(headers["retry-after-ms"]) / 1000,
+        lambda: float(headers["retry-after"]),
+        lambda: _seconds_until(headers["retry-after"]),
+        lambda: float(_RETRY_DELAY.findall(text)[0]),
+    )
+    for read in readers:
+        with suppress(LookupError, ValueError, TypeError, OverflowError):
+            if (seconds := read()) >= 0:
                 return min(seconds, _LONGEST_RETRY_AFTER)
     return None
 

@@ -95,7 +95,7 @@ def _lines() -> Iterator[str]:
 
 def _why_incomplete(answer: "Answer") -> str:
     """Says why an answer is cut short or absent. It is empty for a whole one."""
-    from pawl.backends.endpoint.chat_api import DECLINED
+    from pawl.backends.endpoint.reply import DECLINED
 
     if answer.ending != "answered":
         return _STOPPED.get(answer.ending, "There is no answer.")

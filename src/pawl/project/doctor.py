@@ -37,7 +37,7 @@ from pawl.store.store import Store
 GB = 2**30
 _LEAST_DISK = 2 * GB
 _CGROUP = Path("/sys/fs/cgroup/memory.max")
-_HELLO = Prompt((user("Hello"),), Sampling(max_tokens=4))
+_HELLO = Prompt((user("Hello"),), Sampling(max_tokens=4), adjustable=("max_tokens",))
 # Beside the weights, training holds activations, an adapter and its optimiser.
 _ROOM_TO_TRAIN = 2
 
@@ -181,8 +181,8 @@ def check_server(models: Models, live: str) -> Iterator[Diagnosis]:
 
 def check_endpoint(models: Models, live: str, name: str) -> Iterator[Diagnosis]:
     """Sends an endpoint one request of a few tokens, with none of the user's data."""
-    from pawl.backends.endpoint.chat_api import request_body
     from pawl.backends.endpoint.client import EndpointClient
+    from pawl.backends.endpoint.request import build_request
     from pawl.backends.endpoint.spending import Spending
 
     settings = models.config.endpoints[name].model_copy(update={"retries": 0})
@@ -192,7 +192,7 @@ def check_endpoint(models: Models, live: str, name: str) -> Iterator[Diagnosis]:
         mend = f'To have it asked, add model = "NAME" under [endpoints.{name}].'
         yield warn(f"endpoint {name}", "not asked, since it names no model", mend)
         return
-    reply = client.complete(request_body(_HELLO, asked, settings), threading.Event())
+    reply = client.complete(build_request(_HELLO, asked, settings), threading.Event())
     yield ok(f"endpoint {name}", f"{asked} at {settings.url} answers in {reply.step.seconds:.1f} s")
     if settings.key_variable and settings.url.startswith("http:") and not settings.is_local:
         yield warn(f"endpoint {name}", "its key travels unencrypted", "Use an https address.")

@@ -1,16 +1,21 @@
-"""Sends one chat completion to an endpoint, within its rate limit and its spending cap."""
+"""Sends one request to an endpoint until it is answered, within its rate limit and its cap."""
 
-import re
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import httpx2
 import openai
 
-from pawl.backends.endpoint.chat_api import DECLINED, Completion, StreamReader, read_reply
+from pawl.backends.endpoint import workarounds
+from pawl.backends.endpoint.errors import ErrorKind, classify, words_of
+from pawl.backends.endpoint.reply import DECLINED, Completion, EmbeddedError, read_reply
+from pawl.backends.endpoint.request import SHORT_REPLY, ChatRequest
 from pawl.backends.endpoint.spending import Spending, SpendingCap
+from pawl.backends.endpoint.stream import StreamReader
+from pawl.backends.endpoint.workarounds import Workaround
 from pawl.backends.settings import EndpointSettings
 from pawl.backends.transport import (
     RequestPacer,
@@ -22,12 +27,17 @@ from pawl.backends.transport import (
     read_key,
 )
 from pawl.core.episodes import Step
-from pawl.core.errors import InputError, OutageError
-from pawl.core.record import Json
+from pawl.core.errors import InputError, OutageError, PawlError
 
-_TOO_LONG = re.compile(r"context[ _](length|size|window)|prompt is too long|max_model_len", re.I)
-_FILTERED = re.compile(r"content_filter|content_policy_violation")
-_TRANSIENT = (408, 409, 425, 429)
+_HELLO = "Hello"
+# Errors that stand for a reply.
+_REPLIES: dict[ErrorKind, Step] = {
+    "filtered": Step(text=DECLINED),
+    "too_long": Step(text="", finish="context"),
+    "cut": Step(text="", finish="length"),
+}
+# With these statuses an error that seems to be the account's may be this one request's.
+_AMBIGUOUS = (400, 403, 404)
 _BREAKER_OPENS_AFTER = 8
 
 
@@ -61,110 +71,147 @@ class EndpointClient:
         self._retrier = Retrier(settings.retries, open_after=_BREAKER_OPENS_AFTER)
         self._slots = threading.Semaphore(settings.concurrency)
         self._pacer = RequestPacer(settings.requests_per_minute)
-        self._limit_field = "max_tokens"
+        self.learned: dict[bytes, frozenset[Workaround]] = {}
+        """By a request's mode: the workarounds that the endpoint has been seen to need."""
 
     def complete(
         self,
-        body: Json,
+        request: ChatRequest,
         cancelled: threading.Event,
-        watch: Callable[[str], None] | None = None,
         is_own: Callable[[str], bool] = lambda model: True,
     ) -> Completion:
-        """Sends a request, with retries, and streams the reply's text to `watch`.
+        """Sends a request, with retries and workarounds, and streams the reply to its watchers.
 
         `is_own` says whether a name in a reply is that of the model which was asked for.
         Raises `OutageError`, or `InputError` where no other request would fare better.
         """
-        stream = StreamReader(watch, cancelled, is_own) if watch and body.get("stream") else None
-
-        def attempt(tries: int) -> Completion:
-            try:
-                return self._attempt(body, cancelled, tries, stream)
-            except TransientError as error:
-                if stream and (stream.has_emitted or cancelled.is_set()):
-                    raise OutageError(error.cause) from error
-                raise
-
         with self._slots:
-            reply = self._retrier.run(attempt, cancelled)
+            try:
+                reply = self._negotiate(
+                    request, StreamReader(request, cancelled, is_own), cancelled
+                )
+            except StatusError as error:
+                raise self._final_error(error, request, cancelled) from None
         if is_own(reply.model):
             return reply
         return replace(reply, step=reply.step.model_copy(update={"other_model": reply.model[:200]}))
 
-    def _attempt(
-        self, body: Json, cancelled: threading.Event, tries: int, stream: StreamReader | None
+    def question(self, like: ChatRequest, text: str, max_tokens: int) -> ChatRequest:
+        """Returns a request with none of the user's data, to the same model in the same mode."""
+        body = {"model": like.body["model"], "messages": [{"role": "user", "content": text}]}
+        limit = {} if "max_tokens" in self.settings.omit else {"max_tokens": max_tokens}
+        return ChatRequest(self.settings.extra | like.thinking | body | limit, like.optional)
+
+    def _negotiate(
+        self, request: ChatRequest, stream: StreamReader, cancelled: threading.Event
     ) -> Completion:
-        """Makes one try, and decides whether its failure is worth another."""
+        """Adds one workaround after another, until the endpoint takes the request or none is left.
+
+        Raises the `StatusError` of the last refusal.
+        """
+        active = set(self.learned.get(request.mode, ()))
+        called_for: set[Workaround] = set()
+        while True:
+            sent = workarounds.applied(request, active)
+            try:
+                reply = self._retrier.run(partial(self._try, sent, stream, cancelled), cancelled)
+            except StatusError as error:
+                found = workarounds.next_workaround(request, active, words_of(error))
+                if not found or error.status not in (*_AMBIGUOUS, 422) or stream.has_emitted:
+                    raise
+                active.add(found[0])
+                called_for |= {found[0]} if found[1] else set()
+            else:
+                known = self.learned.get(request.mode, frozenset())
+                self.learned[request.mode] = known | called_for
+                return reply
+
+    def _try(
+        self, request: ChatRequest, stream: StreamReader, cancelled: threading.Event, tries: int
+    ) -> Completion:
+        """Makes one try. Raises `TransientError` if its failure is worth another."""
         self._pacer.wait(cancelled)
-        field = self._limit_field
-        sent = {field if key == "max_tokens" else key: value for key, value in body.items()}
         try:
-            return self._send(sent, cancelled, stream)
+            return self._send(request, stream, cancelled)
         except StatusError as error:
-            renamed = error.status == 400 and "max_completion_tokens' instead" in error.text
-            if renamed and "max_tokens" in sent:
-                self._limit_field = "max_completion_tokens"
-                return self._attempt(body, cancelled, tries, stream)
-            return self._read_status(error, tries)
-        except httpx2.TimeoutException as error:
-            raise self._transient(f"no answer within {self.settings.timeout:g} s") from error
+            if (kind := classify(error)) in _REPLIES:
+                return Completion(_REPLIES[kind])
+            if kind != "transient":
+                raise
+            if (wait := error.retry_after) is not None or error.status == 429:
+                self._pacer.pause(backoff(tries) if wait is None else wait)
+            fault = f"HTTP {error.status}: {error.excerpt}"
+        except httpx2.TimeoutException:
+            fault = f"no answer within {self.settings.timeout:g} s"
         except httpx2.HTTPError as error:
-            raise self._transient(f"the connection failed ({error})") from error
-        except (ValueError, RecursionError) as error:
-            raise self._transient("its answer is not a chat completion") from error
+            fault = f"the connection failed ({error})"
+        except (ValueError, RecursionError):
+            fault = "its answer is not a whole chat completion"
+        cause = f"The endpoint {self.name!r} at {self.settings.url} failed: {fault}"
+        raise OutageError(cause) if stream.has_emitted else TransientError(cause)
 
     def _send(
-        self, body: Json, cancelled: threading.Event, stream: StreamReader | None
+        self, request: ChatRequest, stream: StreamReader, cancelled: threading.Event
     ) -> Completion:
         """Reserves the most that the request can cost, sends it, and charges what it did cost."""
-        with self.cap.reserve(body) as charge:
+        with self.cap.reserve(request.body) as charge:
             if cancelled.is_set():
                 charge.cost = 0
                 raise OutageError("the request was cancelled")
             started = time.monotonic()
             try:
-                with self._transport.request("/chat/completions", body) as response:
-                    data = stream.read(response) if stream else response.read()
+                with self._transport.request("/chat/completions", request.body) as response:
+                    body = stream.read(response)
+            except EmbeddedError as error:
+                if error.status < 500 and not stream.has_emitted:
+                    charge.cost = 0
+                raise self._transport.error(error.status, error.text, {}) from None
             except (StatusError, httpx2.ConnectError, httpx2.ConnectTimeout) as error:
                 # A gateway's time-out may hide a reply that was written, and so is charged for.
                 if not (isinstance(error, StatusError) and error.status == 504):
                     charge.cost = 0
                 raise
-            reply = read_reply(data, time.monotonic() - started)
+            reply = read_reply(body, time.monotonic() - started, request.tool_names)
             if reply.step.prompt_tokens:
                 charge.cost = self.settings.cost(reply.step.prompt_tokens, reply.step.reply_tokens)
             return reply
 
-    def _read_status(self, error: StatusError, tries: int) -> Completion:
-        """Returns the reply that a filtered or too long prompt stands for, and raises otherwise."""
-        status, text = error.status, error.text
-        if status < 400 or status in (401, 402, 403, 404, 405) or "insufficient_quota" in text:
-            raise InputError(error.cause, mend=self._mend(status))
-        fault = f"HTTP {status}: {error.excerpt}"
-        if status in _TRANSIENT or status >= 500:
-            if (wait := error.retry_after) is not None or status == 429:
-                self._pacer.pause(backoff(tries) if wait is None else wait)
-            raise self._transient(fault)
-        if _FILTERED.search(text):
-            return Completion(Step(text=DECLINED))
-        if _TOO_LONG.search(text):
-            return Completion(Step(text="", finish="context"))
-        raise RefusedError(f"The endpoint {self.name!r} refused a request with {fault}")
+    def _final_error(
+        self, error: StatusError, request: ChatRequest, cancelled: threading.Event
+    ) -> PawlError:
+        """Returns the refusal of this one request, or the error that ends the run."""
+        kind = classify(error)
+        if kind != "invalid" and not (
+            error.status in _AMBIGUOUS and self._greets(request, cancelled)
+        ):
+            return InputError(error.cause, mend=self._mend(kind))
+        cause = f"The endpoint {self.name!r} refused a request with HTTP {error.status}"
+        named = (k for k in ("temperature", "top_p") if k in request.body and k in words_of(error))
+        mend = "Remove it from harness/hcp.toml and commit." if any(named) else None
+        return RefusedError(f"{cause}: {error.excerpt}", mend=mend)
 
-    def _mend(self, status: int) -> str:
+    def _greets(self, like: ChatRequest, cancelled: threading.Event) -> bool:
+        """Says whether the key, the account and the model are good for a harmless request."""
+        hello = self.question(like, _HELLO, SHORT_REPLY)
+        try:
+            self._negotiate(hello, StreamReader(hello, cancelled, lambda _: True), cancelled)
+        except StatusError as error:
+            return classify(error) == "invalid"
+        return True
+
+    def _mend(self, kind: ErrorKind) -> str:
         table = f"[endpoints.{self.name}] in pawl.toml"
-        if status in (401, 403):
+        if kind == "key":
             if variable := self.settings.key_variable:
                 return f"Check the key in {variable}."
             return f"No key was sent. Name the variable that holds it, as key_env under {table}."
-        if status in (402, 429):
-            return "Add credit to the account, and run the same command again."
-        if status < 400:
+        if kind == "credit":
+            return "Add credit to the account or raise its limit, and run the same command again."
+        if kind == "daily_quota":
+            return "The day's quota is spent. Run the same command again when it is renewed."
+        if kind == "redirect":
             return f"Redirects are not followed. Give the final address as url under {table}."
         return f"Check the model's name, and url under {table}: most end in /v1."
-
-    def _transient(self, fault: str) -> TransientError:
-        return TransientError(f"The endpoint {self.name!r} at {self.settings.url} failed: {fault}")
 
 
 def _sdk_headers(settings: EndpointSettings) -> dict[str, str]:

@@ -2,10 +2,10 @@
 
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from pawl.backends.endpoint import fingerprint
-from pawl.backends.endpoint.chat_api import DIALECT, request_body
 from pawl.backends.endpoint.client import EndpointClient
 from pawl.backends.endpoint.fingerprint import (
     Fingerprint,
@@ -14,17 +14,22 @@ from pawl.backends.endpoint.fingerprint import (
     is_same_family,
     other_model_error,
 )
+from pawl.backends.endpoint.reply import DIALECT
+from pawl.backends.endpoint.request import ChatRequest, build_request
+from pawl.backends.endpoint.thinking import ThinkingClient
+from pawl.backends.endpoint.workarounds import NO_TEMPERATURE
 from pawl.backends.transport import RequestPool
 from pawl.core.digests import digest
 from pawl.core.episodes import Step
 from pawl.core.errors import InputError, OutageError, ReplyError
-from pawl.core.executors import BaseExecutor, Executor, ExecutorIdentity, Prompt
+from pawl.core.executors import BaseExecutor, Capabilities, Executor, ExecutorIdentity, Prompt
 from pawl.core.progress import Progress
-from pawl.core.record import Json
 from pawl.store.events import ProbesEvent
 from pawl.store.store import Store
 
 _MAX_NOTES_OF_OTHER_MODELS = 20
+# Every model of theirs takes the setting, and some think only when it is set.
+_THINK_ON_REQUEST = ("claude", "openrouter")
 
 
 class KnownModel(Protocol):
@@ -45,13 +50,14 @@ class KnownModel(Protocol):
 class EndpointExecutor(BaseExecutor):
     """Sends prompts to one model at an endpoint, and shows their cost before the first leaves."""
 
-    dialect = DIALECT
-
     def __init__(
         self, client: EndpointClient, model: str, known: KnownModel, notes: Progress
     ) -> None:
         self._client, self._model, self._known, self._notes = client, model, known, notes
         self._others_noted: set[str] = set()
+        self._to_note: set[str] = set()
+        self._noted: set[str] = set()
+        self._thinking = ThinkingClient(client, known.answers_as)
         self._pool = RequestPool(self._send, client.settings.concurrency)
         self._expected: int | None = 0
         """How many requests the next forecast is for. None: no forecast is due."""
@@ -59,6 +65,18 @@ class EndpointExecutor(BaseExecutor):
     @property
     def identity(self) -> ExecutorIdentity:
         return self._known.identity()
+
+    @property
+    def dialect(self) -> Capabilities:
+        """Says what the model takes, as far as the endpoint has shown it yet."""
+        settings = self._client.settings
+        plain = ChatRequest(settings.extra | {"model": self._model})
+        refused = NO_TEMPERATURE in self._client.learned.get(plain.mode, ())
+        return replace(
+            DIALECT,
+            takes_temperature=not refused and "temperature" not in settings.omit,
+            thinking="optional" if settings.provider_name in _THINK_ON_REQUEST else "none",
+        )
 
     def check_identity(self) -> ExecutorIdentity:
         return self._known.check_identity()
@@ -77,14 +95,13 @@ class EndpointExecutor(BaseExecutor):
                 f"the endpoint {self._client.name!r} cannot run an adapter of this workspace",
                 mend="Serve the adapter there, and give its name as the model.",
             )
-        body = request_body(prompt, self._model, self._client.settings)
-        return self._pool.submit((body, prompt))
+        return self._pool.submit(build_request(prompt, self._model, self._client.settings))
 
     def cancel(self, ticket: int) -> None:
         self._pool.cancel(ticket)
 
     def advance(self) -> list[tuple[int, Step | OutageError]]:
-        if self._expected is not None and (bodies := [b for b, _ in self._pool.waiting.values()]):
+        if self._expected is not None and (bodies := [r.body for r in self._pool.waiting.values()]):
             cost = self._client.cap.forecast(bodies, max(self._expected, len(bodies)))
             self._notes.note(f"Sending to {self._model} at {self._client.settings.url}: {cost}")
             self._expected = None
@@ -95,6 +112,9 @@ class EndpointExecutor(BaseExecutor):
             if isinstance(result, Step) and result.other_model:
                 result = self._from_other_model(result)
             finished.append((ticket, result))
+        for note in sorted(self._to_note - self._noted):
+            self._noted.add(note)
+            self._notes.note(f"{self._model} {note}.")
         return finished
 
     def _from_other_model(self, step: Step) -> Step | OutageError:
@@ -108,12 +128,13 @@ class EndpointExecutor(BaseExecutor):
             self._notes.note(str(error))
         return error if self._known.is_measured else step
 
-    def _send(self, asked: tuple[Json, Prompt], cancelled: threading.Event) -> "Step | _Rejected":
-        body, prompt = asked
+    def _send(self, request: ChatRequest, cancelled: threading.Event) -> "Step | _Rejected":
         try:
-            return self._client.complete(body, cancelled, prompt.watch, self._known.answers_as).step
+            step = self._thinking.complete(request, cancelled)
         except InputError as error:
             return _Rejected(error)
+        self._to_note |= {each.note for each in self._client.learned[request.mode] if each.note}
+        return step
 
 
 class _Rejected(NamedTuple):
@@ -130,9 +151,8 @@ class EndpointModel:
     ) -> None:
         self._client, self._model, self._store, self._progress = client, model, store, progress
         settings = client.settings
-        self._name = digest(
-            [settings.url, model, settings.extra, settings.omit, fingerprint.PROBES]
-        )
+        named = [settings.url, model, settings.extra, settings.omit, fingerprint.PROBES]
+        self._name = digest(named + ([settings.provider] if settings.provider else []))
         self.is_measured = False
         self._aliases = settings.aliases.get(model, ())
         self._names: ModelNames | None = None
@@ -225,7 +245,7 @@ class EndpointModel:
 
     def _announce(self, rounds: int) -> None:
         settings = self._client.settings
-        bodies = fingerprint.probe_bodies(self._client, self._model)
+        bodies = [request.body for request in fingerprint.probe_requests(self._client, self._model)]
         cost = self._client.cap.forecast(bodies, rounds * len(bodies))
         self._progress.note(
             f"Probing {self._model} at {settings.url}, with none of your data: {cost}"

@@ -14,19 +14,18 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal, Self
 
-from pawl.backends.endpoint.chat_api import request_body
-from pawl.backends.endpoint.client import EndpointClient, RefusedError
+from pawl.backends.endpoint.client import EndpointClient
+from pawl.backends.endpoint.request import ChatRequest, build_request
 from pawl.backends.transport import RequestPool
 from pawl.core.errors import OutageError
 from pawl.core.executors import Prompt
 from pawl.core.harness import Sampling
 from pawl.core.messages import user
-from pawl.core.record import Json, Record
+from pawl.core.record import Record
 
 # Open questions, on which two models seldom choose the same words.
 PROBES = (
@@ -80,25 +79,19 @@ class Fingerprint(Record):
     rounds: tuple[Round, ...]
 
 
-def probe_bodies(client: EndpointClient, model: str, temperature: float | None = 0) -> list[Json]:
-    sampling = Sampling(temperature=temperature, max_tokens=_TOKENS)
-    prompts = (Prompt((user(text),), sampling) for text in PROBES)
-    return [request_body(prompt, model, client.settings) for prompt in prompts]
+def probe_requests(client: EndpointClient, model: str) -> list[ChatRequest]:
+    """Returns the probes. A reasoning model gets them without logprobs or a temperature."""
+    sampling = Sampling(temperature=0, max_tokens=_TOKENS)
+    options = {"logprobs": True, "top_logprobs": 1}
+    prompts = (Prompt((user(text),), sampling, options=options) for text in PROBES)
+    requests = (build_request(prompt, model, client.settings) for prompt in prompts)
+    return [replace(each, optional=frozenset({"logprobs", "temperature"})) for each in requests]
 
 
 def ask_probes(client: EndpointClient, model: str) -> Round:
-    """Asks every probe once, with as many options as the server takes.
-
-    Some servers refuse to give log-probabilities, and reasoning models take no temperature.
-    """
-    greedy = probe_bodies(client, model)
-    for asked in ([body | {"logprobs": True, "top_logprobs": 1} for body in greedy], greedy):
-        with suppress(RefusedError):
-            return _round(client, asked)
-    return _round(client, probe_bodies(client, model, None))
-
-
-def _round(client: EndpointClient, bodies: list[Json]) -> Round:
+    """Asks every probe once. The first goes alone, to find out what the endpoint takes."""
+    first, *rest = probe_requests(client, model)
+    pool = RequestPool(client.complete, client.settings.concurrency)
     return tuple(
         ProbeReply(
             text=reply.step.text[:400],
@@ -106,7 +99,7 @@ def _round(client: EndpointClient, bodies: list[Json]) -> Round:
             prompt_tokens=reply.step.prompt_tokens,
             logprobs=reply.logprobs[:_TOKENS],
         )
-        for reply in RequestPool(client.complete, client.settings.concurrency).run_all(bodies)
+        for reply in (*pool.run_all([first]), *pool.run_all(rest))
     )
 
 
