@@ -260,10 +260,14 @@ class Azure(OpenAI):
     - The path names the deployment, `api-version` is in the query, and the key is in `api-key`.
     - A wait may come as `retry-after-ms`.
 
-    Seen: a filtered prompt gets 400 with the code `content_filter`.
+    Seen: a filtered prompt gets 400 with the code `content_filter`. A reply names the model, and
+    not the deployment.
     """
 
     root, query = "/openai/deployments/prod", "?api-version=2025-04-01-preview"
+
+    def answer(self, body):
+        return super().answer(body) | {"model": f"gpt-behind-{body['model']}"}
 
     def authorize(self, headers):
         holds = headers["api-key"] == KEY and "authorization" not in headers
@@ -542,8 +546,7 @@ class OpenRouter(Provider):
         block = {"format": "anthropic-claude-v1", "index": 0}
         message["reasoning_details"] = [
             block | {"type": "reasoning.text", "text": thought, "signature": f"signature-{number}"},
-            block | {"type": "reasoning.encrypted", "data": f"one-{number}"},
-            block | {"type": "reasoning.encrypted", "data": f"two-{number}"},
+            block | {"type": "reasoning.encrypted", "data": f"data-{number}", "index": 1},
         ]
         for call in message.get("tool_calls", ())[:1]:
             self.issued[call["id"]] = message["reasoning_details"]

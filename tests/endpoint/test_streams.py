@@ -57,6 +57,10 @@ def test_unknown_fields_are_joined_and_labels_are_not(serve, executor):
     deltas = [{"content": "a", "channel": "final", "notes": {"text": part}} for part in "xxy"]
     step = send(executor(serve(lambda body: stream(deltas))), prompt("hi", watch=print))
     assert step.extra == {"channel": "final", "notes": {"text": "xxy"}}
+    blocks = [{"type": "reasoning.encrypted", "index": 0, "data": data} for data in "ab"]
+    deltas[:] = [{"reasoning_details": [block]} for block in blocks]
+    step = send(executor(serve(lambda body: stream(deltas))), prompt("hi", watch=print))
+    assert step.extra == {"reasoning_details": blocks}
 
 
 @pytest.mark.parametrize("value", ["NaN", "1e999", '["\\ud800"]', "[" * 99 + "]" * 99])

@@ -67,8 +67,6 @@ def test_an_endpoint_is_streamed_from_and_never_asked_twice_once_it_has_told(
     words = [{"delta": {"content": text}} for text in ("One", "\u2028two")]
     parts = [{"name": "weather", "arguments": '{"ci'}, {"arguments": 'ty": "Ulm"}'}]
     calls = [{"delta": {"tool_calls": [{"index": 0, "function": part}]}} for part in parts]
-    chunks(*words, {"finish_reason": "stop"})
-    stage.chat(stream=True)  # The first reply is held back, to see whether it begins as thinking.
     chunks(*words, *calls, {"finish_reason": "tool_calls"}, usage={"completion_tokens": 9})
     reply = stage.respond(tools=[{"type": "function", **WEATHER}], stream=True)
     told = [event["delta"] for event in events(reply) if "delta" in event]

@@ -1,6 +1,7 @@
 """Thinking and tagged calls are read once, for the scores and for the caller alike."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -34,16 +35,9 @@ def streamed(work, typist, replies, tools=()):
 
 
 def test_no_form_of_thinking_is_streamed_or_served_from_an_endpoint(work, typist):
-    typist.dialect = DIALECT
-    replies = ["Is it 7?\n</think>\n\n12", *THOUGHT]
-    for pieces, answer in streamed(work, typist, replies):
+    typist.dialect = replace(DIALECT, opens_thinking=True)
+    for pieces, answer in streamed(work, typist, THOUGHT):
         assert ("".join(pieces), answer.content) == ("12", "12")
-
-
-def test_an_endpoint_streams_once_a_reply_has_shown_that_it_opens_no_thinking(work, typist):
-    typist.dialect = DIALECT
-    results = streamed(work, typist, ["12", "12", "<think>7</think>12"])
-    assert [pieces for pieces, _ in results] == [["12"], ["1", "2"], ["1", "2"]]
 
 
 def test_thinking_that_a_local_template_opens_is_held_back_even_when_cut(work, typist):

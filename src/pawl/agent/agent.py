@@ -73,8 +73,6 @@ class Agent:
         self.call_parser = call_parser_for(specialist.spelling, dialect)
         self.native = specialist.spelling == "native" and dialect.calls is not None
         self.draws = specialist.constraint.kind == "a2ui"
-        self.opened_thinking: set[bool] = set()
-        """Whether replies have started inside thinking. The agent's copies share it."""
         self._adapter = adapter
         self._shared = tuple(map(as_tool, specialist.repl.tools))
         examples, skills = specialist.examples, specialist.skills

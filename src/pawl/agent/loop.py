@@ -43,7 +43,7 @@ from pawl.core.episodes import CallOutcome, Ending, Episode, Event, Finish, Step
 from pawl.core.executors import ALL_SAMPLING, Prompt
 from pawl.core.harness import HookEvent, Sampling, SavedTool
 from pawl.core.messages import Call, Message, Request, Tool, assistant, valid_text
-from pawl.core.model_output import before_stop, split_thinking, starts_inside_thinking
+from pawl.core.model_output import before_stop, split_thinking
 from pawl.core.users import MemorySnapshot
 from pawl.sandbox.results import HostCall
 
@@ -175,8 +175,6 @@ class AgentLoop:
         context.set_token_count(step.tokens)
         if self._emitter and context is self.main:
             self._emitter.send_thinking(step.thinking or split_thinking(step.text).thinking)
-        if (opened := starts_inside_thinking(step.text)) or not self._is_truncated:
-            agent.opened_thinking.add(opened)
         reply = agent.read(context.request, step, context.tools).with_extra(step.extra)
         if self._is_truncated and isinstance(agent.call_parser, LineCallParser):
             # Lines have no closing mark, so `amount: 1000` cut short reads as a call with 10.

@@ -146,6 +146,8 @@ def _tool_choice(
 def _thinking_tokens(agent: Agent, asked: Overrides) -> int | None:
     """Returns the limit on thinking: the client's if it changes anything, or else the harness's."""
     own, kind = agent.specialist.thinking_tokens, agent.dialect.thinking
+    if asked.thinking_tokens is not None and not agent.dialect.grammars:
+        return asked.thinking_tokens  # Only the endpoint knows what its model takes.
     if asked.thinking_tokens and kind == "none" and not own:
         raise ParameterError("reasoning_effort", "this model cannot be told to think")
     already_off = asked.thinking_tokens == 0 and not own and kind != "always"

@@ -81,10 +81,7 @@ class DeltaEmitter:
         streamed_tools: tuple[Tool, ...] = ()
         if prompt.grammar and only_client_tools:
             streamed_tools = callable_now(agent, conversation)
-        # An endpoint's template cannot be seen, so its replies show whether it opens thinking.
-        may_be_opened = agent.opened_thinking != {False}
-        if agent.dialect.grammars:
-            may_be_opened = agent.dialect.opens_thinking and not prompt.grammar
+        may_be_opened = agent.dialect.opens_thinking and not prompt.grammar
         written = ""
 
         def watch(piece: str) -> None:

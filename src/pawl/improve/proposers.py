@@ -88,9 +88,8 @@ def propose_formats(context: ProposalContext) -> Iterator[Proposal]:
 def propose_sampling(context: ProposalContext) -> Iterator[Proposal]:
     """Proposes greedy decoding, or more tokens or steps where failures ran out of them."""
     now, episodes = context.now, [case.first.episode for case in context.failures]
-    if now.sampling.temperature or (
-        now.sampling.temperature is None and not context.dialect.grammars
-    ):
+    by_default = now.sampling.temperature is None and not context.dialect.grammars
+    if (now.sampling.temperature or by_default) and context.dialect.takes_temperature:
         yield "no sampling", changed(now, sampling=changed(now.sampling, temperature=0))
     cut = sum(any(step.finish == "length" for step in episode.steps) for episode in episodes)
     if (room := now.sampling.max_tokens) and room < _MOST_TOKENS and _is_common(cut, context):
@@ -206,6 +205,8 @@ def propose_tool_listing(context: ProposalContext) -> Iterator[Proposal]:
     if needed and needed != now.tools and seen_enough and _is_common(misled, context):
         yield "only the tools that a right answer has used", changed(now, tools=needed)
     has_tools = now.tools or any(case.first.episode.tools for case in context.cases)
+    if now.spelling == "native" and context.dialect.calls and not context.dialect.grammars:
+        return  # An endpoint is sent its tools whole.
     if has_tools and now.listing in ("schemas", "names"):
         yield "tools listed by signature", changed(now, listing="signatures")
     if has_tools and now.listing == "signatures":

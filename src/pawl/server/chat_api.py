@@ -4,11 +4,12 @@ import time
 from collections.abc import Iterator
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
+from pawl.backends.endpoint.reply import DECLINED, extra_fields
 from pawl.core.digests import short
 from pawl.core.episodes import Delta, TextDelta, ThinkingDelta, TurnStarted
-from pawl.core.messages import Message
+from pawl.core.messages import Call, Message
 from pawl.core.record import Json
 from pawl.server.errors import ApiError, invalid, unsupported
 from pawl.server.guard import Caller
@@ -35,12 +36,21 @@ class ChatFunctionCall(BaseModel):
 
 
 class ChatCall(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
     id: str
     type: Literal["function"] = "function"
     function: ChatFunctionCall
 
+    def read(self, where: str) -> Call:
+        place = f"{where}.function.arguments"
+        call = parse_call(self.function.name, self.function.arguments, self.id, place)
+        return call.model_copy(update={"extra": extra_fields(self.model_extra) or None})
+
 
 class ChatMessage(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[ContentPart] | None = None
     refusal: str | None = None
@@ -58,11 +68,9 @@ class ChatMessage(BaseModel):
             raise unsupported(f"{where}.{'audio' if self.audio else 'function_call'}")
         content = content_text(self.content, f"{where}.content")
         if self.role == "assistant":
-            place = where + ".tool_calls[{}].function.arguments"
-            calls = tuple(
-                parse_call(call.function.name, call.function.arguments, call.id, place.format(n))
-                for n, call in enumerate(self.tool_calls or ())
-            )
+            given = enumerate(self.tool_calls or ())
+            calls = tuple(call.read(f"{where}.tool_calls[{n}]") for n, call in given)
+            fields = (self.model_extra or {}) | {"reasoning_content": self.reasoning_content}
             content = content or self.refusal or ""
             return Message(
                 role="assistant",
@@ -70,6 +78,7 @@ class ChatMessage(BaseModel):
                 calls=calls,
                 specialist=self.name or "",
                 thinking=(self.reasoning_content or "") if calls else "",
+                extra=(extra_fields(fields) or None) if calls else None,
             )
         if self.content is None:
             raise invalid(f"{where}.content", "it is missing")
@@ -138,6 +147,8 @@ def finish_reason(finished: TurnResult) -> str:
     """Maps how a turn ended to OpenAI's `finish_reason`."""
     if finished.ending == "exhausted":  # The runbook or the constraint left nothing to say.
         return "content_filter"
+    if finished.message.content.startswith(DECLINED) and not finished.message.calls:
+        return "content_filter"
     if finished.ending != "answered" or finished.finish == "length":
         return "length"
     return "tool_calls" if finished.message.calls else "stop"
@@ -164,6 +175,9 @@ class ChatWriter:
         self._set_fingerprint(finished.pair)
         message = finished.message.to_openai() | {"refusal": None}
         message |= {"reasoning_content": finished.thinking} if finished.thinking else {}
+        message |= _provider_fields(finished)
+        for wire, call in zip(message.get("tool_calls", ()), finished.message.calls, strict=True):
+            wire |= extra_fields(call.extra)
         choice = {"index": 0, "message": message, "logprobs": None}
         return self._head | {
             "object": "chat.completion",
@@ -190,6 +204,12 @@ class ChatWriter:
         yield self._chunk({"tool_calls": [call]})
 
     def closing(self, finished: TurnResult) -> Iterator[str]:
+        for index, call in enumerate(finished.message.calls):
+            if fields := extra_fields(call.extra):
+                more = {"index": index, "function": {"arguments": ""}} | fields
+                yield self._chunk({"tool_calls": [more]})
+        if fields := _provider_fields(finished):
+            yield self._chunk(fields)
         is_empty = not (finished.message.content or self._calls)
         yield self._chunk({"content": ""} if is_empty else {}, finish_reason(finished))
         if self._include_usage:
@@ -206,6 +226,13 @@ class ChatWriter:
     def _chunk(self, delta: Json, finish: str | None = None) -> str:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
         return event(self._head | {"object": "chat.completion.chunk", "choices": [choice]})
+
+
+def _provider_fields(finished: TurnResult) -> Json:
+    """Returns an endpoint's own fields of a reply with calls, for the client to send back."""
+    if not finished.message.extra or (finished.steps[-1].thinking and not finished.thinking):
+        return {}  # They may hold thinking that is not to be shown.
+    return {k: v for k, v in finished.message.extra.items() if k != "reasoning_content"}
 
 
 def _usage(finished: TurnResult) -> Json:

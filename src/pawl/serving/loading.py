@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pawl.agent.scheduler import Work
 from pawl.agent.session import HistoryFilter
 from pawl.agent.tools.toolbox import Toolbox
+from pawl.backends.endpoint.request import SHORT_REPLY
 from pawl.core.errors import BusyError, PawlError
 from pawl.core.executors import Capabilities, Executor, Prompt
 from pawl.core.messages import Request, user
@@ -213,4 +214,5 @@ def _first_token(prompt: Prompt, dialect: Capabilities) -> Work[None]:
     )
     if thinks and dialect.grammars:
         prompt = replace(prompt, thinking_tokens=1)
-    yield replace(prompt, sampling=prompt.sampling.model_copy(update={"max_tokens": 1}))
+    limit = 1 if dialect.grammars else SHORT_REPLY
+    yield replace(prompt, sampling=prompt.sampling.model_copy(update={"max_tokens": limit}))

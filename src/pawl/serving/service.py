@@ -13,6 +13,7 @@ from pawl.project.runtime import Runtime
 from pawl.serving import turns
 from pawl.serving.engine_loop import settle
 from pawl.serving.loading import LoadedPair, PairLoader, ReleaseWatcher
+from pawl.serving.provider_fields import ProviderFields
 from pawl.serving.turns import TurnRequest, TurnResult
 
 log = logging.getLogger("pawl.serve")
@@ -40,6 +41,7 @@ class Service:
         """Turns that run or wait. Shadows are not counted."""
         self._shadows, self._idle_since = 0, time.monotonic()
         self._lock = threading.RLock()
+        self._provider_fields = ProviderFields()
         self._workers = ThreadPoolExecutor(2, "pawl-worker")
         self._loader = PairLoader(runtime)
         try:
@@ -71,6 +73,7 @@ class Service:
         `listen` is called on the executor's thread, and must not wait. Raises `BusyError`.
         """
         self._check(order)
+        order = self._provider_fields.restore(order)
         pair, since = order.pair or self.choose(order, self.live), time.monotonic()
         result: Future[TurnResult] = Future()
         with self._lock:
@@ -145,7 +148,8 @@ class Service:
             self._workers.submit(self._finish, turn.result(), result)
 
     def _finish(self, finished: TurnResult, result: Future[TurnResult]) -> None:
-        errors = _notify([partial(turns.remember, self.runtime)], finished)
+        keepers = [partial(turns.remember, self.runtime), self._provider_fields.keep]
+        errors = _notify(keepers, finished)
         if finished.order.pair is None:
             errors += _notify(self.on_finish, finished)
         _notify(

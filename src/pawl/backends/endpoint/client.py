@@ -30,11 +30,13 @@ from pawl.core.episodes import Step
 from pawl.core.errors import InputError, OutageError, PawlError
 
 _HELLO = "Hello"
+CUT = Step(text="", finish="length")
+"""Stands for OpenAI's error that thinking used up the limit."""
 # Errors that stand for a reply.
 _REPLIES: dict[ErrorKind, Step] = {
     "filtered": Step(text=DECLINED),
     "too_long": Step(text="", finish="context"),
-    "cut": Step(text="", finish="length"),
+    "cut": CUT,
 }
 # With these statuses an error that seems to be the account's may be this one request's.
 _AMBIGUOUS = (400, 403, 404)

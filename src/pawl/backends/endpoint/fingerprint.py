@@ -12,13 +12,15 @@ later ones.
 import itertools
 import json
 import re
+import threading
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal, Self
 
-from pawl.backends.endpoint.client import EndpointClient
+from pawl.backends.endpoint.client import CUT, EndpointClient
+from pawl.backends.endpoint.reply import Completion
 from pawl.backends.endpoint.request import ChatRequest, build_request
 from pawl.backends.transport import RequestPool
 from pawl.core.errors import OutageError
@@ -44,6 +46,7 @@ PROBES = (
 )
 ROUNDS = 3
 _TOKENS = 16
+_TOKENS_TO_THINK = 1024
 
 _WORDS_COMPARED = 12
 _FALSE_ALARMS = 1e-4
@@ -90,8 +93,15 @@ def probe_requests(client: EndpointClient, model: str) -> list[ChatRequest]:
 
 def ask_probes(client: EndpointClient, model: str) -> Round:
     """Asks every probe once. The first goes alone, to find out what the endpoint takes."""
+
+    def send(request: ChatRequest, cancelled: threading.Event) -> Completion:
+        reply = client.complete(request, cancelled)
+        if reply.step == CUT and "max_tokens" in request.body:  # An error, which names no model.
+            return client.complete(request.with_fields(max_tokens=_TOKENS_TO_THINK), cancelled)
+        return reply
+
     first, *rest = probe_requests(client, model)
-    pool = RequestPool(client.complete, client.settings.concurrency)
+    pool = RequestPool(send, client.settings.concurrency)
     return tuple(
         ProbeReply(
             text=reply.step.text[:400],

@@ -91,6 +91,7 @@ def read_reply(body: Json, seconds: float, tool_names: Mapping[str, str]) -> Com
         seconds=seconds,
         thinking=thinking,
         extra=_extra(message),
+        thinking_tokens=(usage.completion_tokens_details or _Details()).reasoning_tokens or 0,
     )
     return Completion(step, completion.model or "", _logprobs(choice.logprobs))
 
@@ -152,7 +153,12 @@ class _Choice(BaseModel):
     logprobs: Any = None
 
 
+class _Details(BaseModel):
+    reasoning_tokens: int | None = None
+
+
 class _Usage(BaseModel):
+    completion_tokens_details: _Details | None = None
     prompt_tokens: int | None = Field(default=None, ge=0, le=10**9)
     completion_tokens: int | None = Field(default=None, ge=0, le=10**9)
     total_tokens: int | None = Field(default=None, ge=0, le=10**9)

@@ -1,0 +1,61 @@
+"""Remembers an endpoint's own fields of a reply with calls, until its client sends the results.
+
+Many clients rebuild the assistant's message from its text and calls. That drops the signature or
+the reasoning that the endpoint needs for its next step.
+"""
+
+import threading
+import time
+from collections import OrderedDict
+from dataclasses import replace
+from typing import NamedTuple
+
+from pawl.core.messages import Message
+from pawl.serving.turns import TurnRequest, TurnResult
+
+_SECONDS = 3600
+_MAX_BYTES = 32_000_000
+
+
+class _Kept(NamedTuple):
+    reply: Message
+    time: float
+    size: int
+
+
+class ProviderFields:
+    """Keeps replies by their first call's id, in memory alone, and only for their own caller."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[tuple[str, str | None, str], _Kept] = OrderedDict()
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def keep(self, finished: TurnResult) -> None:
+        order, reply = finished.order, finished.message
+        with self._lock:
+            if reply.calls and (reply.extra or any(call.extra for call in reply.calls)):
+                kept = _Kept(reply, time.monotonic(), len(reply.to_bytes()))
+                self._kept[order.key, order.user, reply.calls[0].id] = kept
+                self._size += kept.size
+            oldest = time.monotonic() - _SECONDS
+            while (first := next(iter(self._kept.values()), None)) and (
+                self._size > _MAX_BYTES or first.time < oldest
+            ):
+                self._size -= self._kept.popitem(last=False)[1].size
+
+    def restore(self, order: TurnRequest) -> TurnRequest:
+        """Returns the request with the fields back on each reply that was served from here."""
+
+        def restored(message: Message) -> Message:
+            kept = message.calls and self._kept.get((order.key, order.user, message.calls[0].id))
+            if not kept:
+                return message
+            extras = {call.id: call.extra for call in kept.reply.calls}
+            calls = tuple(c.model_copy(update={"extra": extras.get(c.id)}) for c in message.calls)
+            return message.model_copy(update={"calls": calls, "extra": kept.reply.extra})
+
+        if not self._kept:
+            return order
+        messages = tuple(map(restored, order.request.messages))
+        return replace(order, request=order.request.model_copy(update={"messages": messages}))
