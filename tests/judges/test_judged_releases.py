@@ -5,9 +5,10 @@ import io
 import pytest
 
 from pawl import Workspace
+from pawl.backends.endpoint.reply import DECLINED
 from pawl.cli.main import main
 from pawl.core.episodes import Step
-from pawl.core.errors import InputError
+from pawl.core.errors import InputError, RefusedError
 from pawl.core.messages import Request, user
 from pawl.core.tasks import Instance, Task
 from pawl.gate.contract import JudgeRules
@@ -124,6 +125,24 @@ def test_unreadable_replies_are_counted_and_make_the_verdict_invalid(judged):
     verdict, clauses = offer(work, "right indeed")
     assert verdict.verdict == "invalid"
     assert "got no score" in clauses["beats-live"].reason
+
+
+@pytest.mark.parametrize("refuser", ["the judge's provider", "the candidate's provider"])
+def test_a_refused_task_counts_against_a_narrow_pass(judged, monkeypatch, refuser):
+    def step(self, prompt):
+        """The candidate wins 12 tasks, and would lose 8 that are refused."""
+        said, is_new = prompt.messages[-1].content, prompt.messages[0].role == "system"
+        if is_new and said in sealed[:8]:
+            return RefusedError("no") if "candidate" in refuser else Step(text=f"rude {said}")
+        return Step(text=f"{'right' if is_new and said in sealed[:20] else 'wrong'} {said}")
+
+    work = judged(lambda text: DECLINED if "rude" in text else fair(text))
+    amend(work, "max_unscored = 0.02", "max_unscored = 0.2")
+    work.calibrate()
+    sealed = [task.request.user_text() for task in load_set(work._store, "sealed")]
+    monkeypatch.setattr(Product, "_step", step)
+    found = offer(work, "new")[1]["beats-live"]
+    assert found.verdict == "inconclusive" and "They could undo that" in found.reason
 
 
 def test_the_gate_calibrates_on_the_cases_that_the_contract_names(judged, tmp_path):

@@ -66,3 +66,9 @@ class OutageError(PawlError):
 
     is_refusal = False
     """Whether the request itself was turned down, so that sending it again cannot help."""
+
+
+class RefusedError(OutageError):
+    """An endpoint will not take this request, however often it is sent."""
+
+    is_refusal = True

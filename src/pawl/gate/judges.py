@@ -70,8 +70,11 @@ class Judges:
         )
         scores = [(old.score, new.score) for old, new in zip(before, after, strict=True)]
         for rules, admitted in self._before_models(tasks).items():
+            # With no judgement a task has a score on one side alone, so that a pass must also hold
+            # with it lost: it may be the candidate's own answer that a provider refused.
             for n in admitted:
-                scores[n] = (None, None)
+                has_old, has_new = _ended(before[n]), _ended(after[n])
+                scores[n] = (None, 0.0) if has_new else (1.0 if has_old else None, None)
             places = [n for n in admitted if _ended(before[n]) and _ended(after[n])]
             contests = [
                 (tasks[n].request, before[n].episode.answer, after[n].episode.answer)

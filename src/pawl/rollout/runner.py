@@ -171,7 +171,7 @@ class RolloutRunner:
         scores = score_all(answers, self.checker, self.cache, self.checks, self.progress)
         for n, score in zip(waiting, scores, strict=True):
             if isinstance(score, OutageError):
-                episodes[n] = replace(episodes[n], outage=str(score))
+                episodes[n] = replace(episodes[n], outage=str(score), refused=score.is_refusal)
             else:
                 episodes[n] = replace(episodes[n], score=score)
 

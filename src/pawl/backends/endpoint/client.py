@@ -27,7 +27,7 @@ from pawl.backends.transport import (
     read_key,
 )
 from pawl.core.episodes import Step
-from pawl.core.errors import InputError, OutageError, PawlError
+from pawl.core.errors import InputError, OutageError, PawlError, RefusedError
 
 _HELLO = "Hello"
 CUT = Step(text="", finish="length")
@@ -41,12 +41,6 @@ _REPLIES: dict[ErrorKind, Step] = {
 # With these statuses an error that seems to be the account's may be this one request's.
 _AMBIGUOUS = (400, 403, 404)
 _BREAKER_OPENS_AFTER = 8
-
-
-class RefusedError(OutageError):
-    """The endpoint will not take this request, however often it is sent."""
-
-    is_refusal = True
 
 
 class EndpointClient:

@@ -9,10 +9,11 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 
-from pawl.backends.endpoint.client import EndpointClient, RefusedError
+from pawl.backends.endpoint.client import EndpointClient
 from pawl.backends.endpoint.reply import DECLINED, DIALECT
 from pawl.backends.endpoint.request import ChatRequest
 from pawl.core.episodes import Step
+from pawl.core.errors import RefusedError
 from pawl.core.model_output import split_thinking, starts_inside_thinking
 
 ROOM_TO_THINK = 8192
