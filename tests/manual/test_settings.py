@@ -42,7 +42,12 @@ def test_an_example_of_the_contract_is_read(text, tmp_path):
 
 
 def test_the_other_examples_are_those_of_a_harness():
-    assert [page for page, _, kind in parts() if not kind] == ["agent.md", "chat-templates.md", "hcp.md", "tools.md"]
+    assert [page for page, _, kind in parts() if not kind] == [
+        "agent.md",
+        "chat-templates.md",
+        "hcp.md",
+        "tools.md",
+    ]
 
 
 def test_the_example_of_a_harness_is_imported(inside):
