@@ -11,6 +11,7 @@ from pawl.agent.agent import Agent
 from pawl.agent.overrides import apply_overrides
 from pawl.agent.schemas import argument_error
 from pawl.agent.streaming import DeltaEmitter
+from pawl.core.digests import digest
 from pawl.core.episodes import CallDelta, Step, TextDelta
 from pawl.core.harness import Constraint, Example, Examples, Overrides, Sampling, Specialist
 from pawl.core.messages import Call, Message, Request, Tool, assistant, user
@@ -324,6 +325,7 @@ def test_a_harness_that_sets_no_thinking_sends_what_the_template_writes(chat):
         enable_thinking=False,
     )
     assert chat.text(chat.encode(prompt)) == plain
+    assert chat.digests()[1] == digest(chat.tokenizer.chat_template)
 
 
 @pytest.mark.parametrize("family", ["qwen3.5", "gemma4"])

@@ -2,19 +2,23 @@
 
 import functools
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
+from pawl.agent.loop import AgentLoop, EpisodeOptions
+from pawl.agent.tools.toolbox import ToolPolicy
 from pawl.core.episodes import Episode, Event, Step
 from pawl.core.errors import InputError
 from pawl.core.executors import Prompt, TrainingExample
 from pawl.core.harness import THINKING_TOKENS, Sampling
-from pawl.core.messages import assistant, user
+from pawl.core.messages import Call, assistant, user
 from pawl.engine.chat import ChatTokenizer
 from pawl.engine.loss import row_of
 from pawl.engine.thinking import ReplyMatcher, thought_in
 from tests import families, templates, tiny
 from tests.engine.test_dialects import ASKED, OSLO, agent_on, allows, chat_in
+from tests.rollout.acting import Real
 
 LABELS = 'start: "red" | "green"'
 _QWEN = "<think>\n", "\n</think>\n\n"
@@ -37,6 +41,11 @@ every_thinker = pytest.mark.parametrize("family", THINKERS)
 @pytest.fixture
 def chat(models, family):
     return chat_in(models, family)
+
+
+def weather(city: str):
+    """The weather in a city."""
+    return "rain"
 
 
 def asking(limit, **more):
@@ -102,6 +111,23 @@ def test_a_closing_mark_with_no_token_of_its_own_is_found_in_the_text(tmp_path):
         matcher.take(token)
     assert "".join(pieces) == matcher.thought.text == "a <b> c"
     assert chat.text(matcher.forced()) == "\n\n"
+
+
+@pytest.mark.parametrize("family", ["qwen3"])
+def test_the_loop_shows_thinking_with_results_and_keeps_it_out_of_the_answer(chat):
+    agent = agent_on(chat, thinking_tokens=50, tools=())
+    loop = AgentLoop(agent, ASKED, [], ToolPolicy("serve", Real(weather)), EpisodeOptions())
+    called = agent.call_parser.write([Call(name="weather", arguments={"city": "Oslo"})], ())
+    turn = loop.turn()
+    next(turn)
+    second = turn.send(SimpleNamespace(value=Step(text=called, thinking="FIRST"), seconds=0))
+    while not isinstance(second, Prompt):
+        second = turn.send(SimpleNamespace(value=second.result(), seconds=0))
+    assert "<think>\nFIRST\n</think>" in chat.text(chat.encode(second))
+    with pytest.raises(StopIteration) as ended:
+        turn.send(SimpleNamespace(value=Step(text="Rain.", thinking="SECOND"), seconds=0))
+    assert ended.value.value == assistant("Rain.")
+    assert "FIRST" not in str(loop.main.events)
 
 
 @pytest.mark.slow

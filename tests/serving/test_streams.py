@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pawl.agent import streaming
-from pawl.agent.tool_calls import JSON_FORMAT, JsonCallParser, LineCallParser
+from pawl.agent.tool_calls import JSON_FORMAT, DelimitedCallParser, LineCallParser
 from pawl.agent.tools.toolbox import HookDecision
 from pawl.core import model_output
 from pawl.core.episodes import CallDelta, Step, TextDelta
@@ -24,11 +24,11 @@ QUICK = settings(derandomize=True, max_examples=60, deadline=None, database=None
 TOOLS = (Tool(**WEATHER),)
 SPELLERS = [
     LineCallParser(),
-    JsonCallParser(JSON_FORMAT),
-    JsonCallParser(
+    DelimitedCallParser(JSON_FORMAT),
+    DelimitedCallParser(
         CallFormat('<c>\n{"name": "', '", "arguments": ', "}\n</c>", '}\n</c>\n<c>\n{"name": "')
     ),
-    JsonCallParser(CallFormat("", ": ", ";", "; ")),
+    DelimitedCallParser(CallFormat("", ": ", ";", "; ")),
 ]
 LOOK = '{"name": "look", "arguments": {}}'
 

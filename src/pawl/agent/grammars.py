@@ -5,7 +5,7 @@ from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from pawl.agent.schemas import arguments_of, is_text, required_of, standard, takes_other_arguments
-from pawl.agent.tool_calls import JsonCallParser, ToolCallParser
+from pawl.agent.tool_calls import DelimitedCallParser, ToolCallParser
 from pawl.core.call_arguments import (
     GEMMA_QUOTE,
     XML_CLOSE,
@@ -86,7 +86,7 @@ def for_calls(
     """
     can_quote = len(said) <= MAX_QUOTABLE and any(map(is_bare, pieces(said)))
     quoted = set(constraint.quoted) if can_quote else set()
-    if isinstance(parser, JsonCallParser):
+    if isinstance(parser, DelimitedCallParser):
         form = parser.format
         opening, middle, close, between = (
             _fixed(text, markers)
@@ -105,7 +105,7 @@ def for_calls(
         rules = [f"{rules[0]} | {before}TEXT", f"TEXT: /(?s:.+)/ & ~({not_text})"]
     names = (f"{spell_json(tool.name)} {middle} arguments{n}" for n, tool in enumerate(tools))
     rules.append("call: " + " | ".join(names))
-    syntax = parser.format.arguments if isinstance(parser, JsonCallParser) else "lines"
+    syntax = parser.format.arguments if isinstance(parser, DelimitedCallParser) else "lines"
     for n, tool in enumerate(tools):
         quotes = (
             {key for key in arguments_of(tool) if f"{tool.name}.{key}" in quoted}
@@ -137,7 +137,7 @@ def for_words_among_calls(words: str, parser: ToolCallParser, markers: Mapping[s
 
 
 def _before_words(parser: ToolCallParser, markers: Mapping[str, int]) -> str:
-    text = parser.format.before_words if isinstance(parser, JsonCallParser) else ""
+    text = parser.format.before_words if isinstance(parser, DelimitedCallParser) else ""
     return text and f"{_fixed(text, markers)} "
 
 

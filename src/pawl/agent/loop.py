@@ -172,10 +172,11 @@ class AgentLoop:
         self.steps.append(step)
         if step.finish in ("context", "exhausted"):
             self.stop("context" if step.finish == "context" else "exhausted")
-        context.set_token_count(step.tokens)
         if self._emitter and context is self.main:
             self._emitter.send_thinking(step.thinking or split_thinking(step.text).thinking)
         reply = agent.read(context.request, step, context.tools).with_extra(step.extra)
+        # Only the thinking before a call stays in the context.
+        context.set_token_count(step.tokens - (0 if reply.calls else step.thinking_tokens))
         if self._is_truncated and isinstance(agent.call_parser, LineCallParser):
             # Lines have no closing mark, so `amount: 1000` cut short reads as a call with 10.
             return reply.model_copy(update={"calls": reply.calls[:-1]})

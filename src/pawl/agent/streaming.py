@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 
 from pawl.agent.agent import Agent, callable_now, may_speak
 from pawl.agent.conversation import Conversation
-from pawl.agent.tool_calls import JsonCallParser, LineCallParser, ToolCallParser
+from pawl.agent.tool_calls import DelimitedCallParser, LineCallParser, ToolCallParser
 from pawl.core.episodes import CallDelta, StreamEvent, TextDelta, ThinkingDelta
 from pawl.core.executors import Prompt
 from pawl.core.messages import Message, Tool
@@ -140,7 +140,7 @@ def settled_text(text: str, parser: ToolCallParser, tools: Sequence[Tool]) -> st
     if not tools:
         return text.rstrip()
     text = safe_to_stream(text, OPENING_TAGS)
-    if isinstance(parser, JsonCallParser) and (opening := parser.format.open.lstrip()):
+    if isinstance(parser, DelimitedCallParser) and (opening := parser.format.open.lstrip()):
         return safe_to_stream(text, [opening]).rstrip()
     after = "\n" if isinstance(parser, LineCallParser) else parser.format.middle
     starts, text = (tool.name + after for tool in tools), text.rstrip()

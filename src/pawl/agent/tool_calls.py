@@ -23,7 +23,7 @@ _SAMPLE = Tool(name="tool_name", parameters={"properties": {"argument": {"type":
 
 
 @dataclass(frozen=True)
-class JsonCallParser:
+class DelimitedCallParser:
     """Calls as a name and arguments inside fixed text: a model's own format, or plain JSON."""
 
     format: CallFormat
@@ -100,14 +100,16 @@ class LineCallParser:
             return text
 
 
-ToolCallParser = JsonCallParser | LineCallParser
+ToolCallParser = DelimitedCallParser | LineCallParser
 
 
 def call_parser_for(spelling: Spelling, dialect: Capabilities) -> ToolCallParser:
     """Returns the parser of the format that a harness asks for, on this model."""
     if spelling == "lines":
         return LineCallParser()
-    return JsonCallParser(dialect.calls if spelling == "native" and dialect.calls else JSON_FORMAT)
+    return DelimitedCallParser(
+        dialect.calls if spelling == "native" and dialect.calls else JSON_FORMAT
+    )
 
 
 def list_tools(tools: Sequence[Tool], listing: Listing, parser: ToolCallParser) -> str:

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from pawl.agent import retrieval
 from pawl.agent.agent import Agent
 from pawl.agent.schemas import arguments_of, is_text
-from pawl.agent.tool_calls import JsonCallParser, call_parser_for
+from pawl.agent.tool_calls import DelimitedCallParser, call_parser_for
 from pawl.core import quotes
 from pawl.core.executors import Capabilities
 from pawl.core.harness import Constraint, Equipment, Examples, Harness, Specialist
@@ -137,7 +137,9 @@ def flatten(specialist: Specialist, dialect: Capabilities) -> Json:
         ],
     }
     if specialist.tools:
-        flat["calls"] = asdict(speller.format) if isinstance(speller, JsonCallParser) else "lines"
+        flat["calls"] = (
+            asdict(speller.format) if isinstance(speller, DelimitedCallParser) else "lines"
+        )
         flat["text_arguments"] = {
             tool.name: [key for key, schema in arguments_of(tool).items() if is_text(schema)]
             for tool in specialist.tools
