@@ -313,3 +313,16 @@ def test_a_refusal_in_unknown_words_is_tried_without_pawl_s_own_fields(serve, ex
     assert send(executor(server), replace(asked, adjustable=ALL_SAMPLING)).text == "fine"
     assert server.bodies[-1]["temperature"] == 0
     assert send(executor(server), asked).is_refusal
+
+
+def test_a_declined_request_of_pawl_s_own_gives_no_text(mock, executor):
+    assert send(executor(mock(Gemini)), prompt(FLAGGED, adjustable=ALL_SAMPLING)).is_refusal
+
+
+def test_only_the_change_that_ended_an_error_is_kept(serve, executor):
+    refusal = (400, 'Unknown name "seed" at messages[1]')
+    server = serve(lambda body: refusal if "seed" in body["messages"][1] else "fine")
+    made, stray = executor(server), assistant("Hm.").with_extra({"seed": 1})
+    assert send(made, prompt("hi", stray, "so?", options={"seed": 5})).text == "fine"
+    send(made, prompt("hi", assistant("Hm."), "so?", options={"seed": 5}))
+    assert server.bodies[-1]["seed"] == 5

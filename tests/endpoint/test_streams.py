@@ -117,3 +117,10 @@ def test_a_whole_reply_makes_the_question_needless(serve, executor):
 def test_pawl_s_own_limit_is_raised_only_for_a_model_that_thinks(serve, executor, opens, finish):
     asked = prompt("hi", sampling={"max_tokens": 20}, adjustable=ALL_SAMPLING)
     assert send(executor(serve(thinker(opens))), asked).finish == finish
+
+
+def test_the_room_to_think_fits_a_small_context(serve, executor):
+    too_long = (400, "This model's maximum context length is 4096 tokens.")
+    server = serve(lambda body: too_long if body["max_tokens"] > 4096 else thinker(True)(body))
+    asked = prompt("hi", sampling={"max_tokens": 20}, adjustable=ALL_SAMPLING)
+    assert send(executor(server), asked).finish == "stop"

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 from pawl.agent.grammars import for_labels
 from pawl.agent.scheduler import ask
-from pawl.backends.endpoint.reply import DECLINED
 from pawl.core.digests import canonical, digest
 from pawl.core.episodes import Step
 from pawl.core.errors import OutageError, RefusedError
@@ -282,8 +281,6 @@ def _read(question: JudgePrompt, step: Step | OutageError) -> str | OutageError:
         return step
     if step.finish == "context":
         return RefusedError("the request and its answers are too long for the judge")
-    if step.text.startswith(DECLINED):
-        return RefusedError("the judge's provider declined to read the request and its answers")
     if step.finish == "length":
         return OutageError("the judge's reply was cut short", mend="Raise the judge's max_tokens.")
     allowed = ", ".join(question.replies)

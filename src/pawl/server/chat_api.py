@@ -173,7 +173,7 @@ class ChatWriter:
 
     def whole(self, finished: TurnResult) -> Json:
         self._set_fingerprint(finished.pair)
-        message = finished.message.to_openai() | {"refusal": None}
+        message: Json = finished.message.to_openai() | {"refusal": None}
         message |= {"reasoning_content": finished.thinking} if finished.thinking else {}
         message |= _provider_fields(finished)
         for wire, call in zip(message.get("tool_calls", ()), finished.message.calls, strict=True):

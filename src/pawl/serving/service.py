@@ -148,8 +148,8 @@ class Service:
             self._workers.submit(self._finish, turn.result(), result)
 
     def _finish(self, finished: TurnResult, result: Future[TurnResult]) -> None:
-        keepers = [partial(turns.remember, self.runtime), self._provider_fields.keep]
-        errors = _notify(keepers, finished)
+        self._provider_fields.keep(finished)
+        errors = _notify([partial(turns.remember, self.runtime)], finished)
         if finished.order.pair is None:
             errors += _notify(self.on_finish, finished)
         _notify(

@@ -81,11 +81,10 @@ class EndpointClient:
         `is_own` says whether a name in a reply is that of the model which was asked for.
         Raises `OutageError`, or `InputError` where no other request would fare better.
         """
+        stream = StreamReader(request, cancelled, is_own)
         with self._slots:
             try:
-                reply = self._negotiate(
-                    request, StreamReader(request, cancelled, is_own), cancelled
-                )
+                reply = self._negotiate(request, stream, cancelled)
             except StatusError as error:
                 raise self._final_error(error, request, cancelled) from None
         if is_own(reply.model):
@@ -106,20 +105,21 @@ class EndpointClient:
         Raises the `StatusError` of the last refusal.
         """
         active = set(self.learned.get(request.mode, ()))
-        called_for: set[Workaround] = set()
+        called_for: dict[str, Workaround | None] = {}  # By the error's words, the last one tried.
         while True:
             sent = workarounds.applied(request, active)
             try:
                 reply = self._retrier.run(partial(self._try, sent, stream, cancelled), cancelled)
             except StatusError as error:
-                found = workarounds.next_workaround(request, active, words_of(error))
+                found = workarounds.next_workaround(request, active, said := words_of(error))
                 if not found or error.status not in (*_AMBIGUOUS, 422) or stream.has_emitted:
                     raise
-                active.add(found[0])
-                called_for |= {found[0]} if found[1] else set()
+                workaround, is_named = found
+                active.add(workaround)
+                called_for[said] = workaround if is_named else None
             else:
                 known = self.learned.get(request.mode, frozenset())
-                self.learned[request.mode] = known | called_for
+                self.learned[request.mode] = known | set(filter(None, called_for.values()))
                 return reply
 
     def _try(
@@ -177,9 +177,8 @@ class EndpointClient:
     ) -> PawlError:
         """Returns the refusal of this one request, or the error that ends the run."""
         kind = classify(error)
-        if kind != "invalid" and not (
-            error.status in _AMBIGUOUS and self._greets(request, cancelled)
-        ):
+        is_ambiguous = error.status in _AMBIGUOUS
+        if kind != "invalid" and not (is_ambiguous and self._greets(request, cancelled)):
             return InputError(error.cause, mend=self._mend(kind))
         cause = f"The endpoint {self.name!r} refused a request with HTTP {error.status}"
         named = (k for k in ("temperature", "top_p") if k in request.body and k in words_of(error))

@@ -14,14 +14,14 @@ from pawl.backends.endpoint.fingerprint import (
     is_same_family,
     other_model_error,
 )
-from pawl.backends.endpoint.reply import DIALECT
+from pawl.backends.endpoint.reply import DECLINED, DIALECT
 from pawl.backends.endpoint.request import ChatRequest, build_request
 from pawl.backends.endpoint.thinking import ThinkingClient
 from pawl.backends.endpoint.workarounds import NO_TEMPERATURE
 from pawl.backends.transport import RequestPool
 from pawl.core.digests import digest
 from pawl.core.episodes import Step
-from pawl.core.errors import InputError, OutageError, ReplyError
+from pawl.core.errors import InputError, OutageError, RefusedError, ReplyError
 from pawl.core.executors import BaseExecutor, Capabilities, Executor, ExecutorIdentity, Prompt
 from pawl.core.progress import Progress
 from pawl.store.events import ProbesEvent
@@ -134,6 +134,9 @@ class EndpointExecutor(BaseExecutor):
         except InputError as error:
             return _Rejected(error)
         self._to_note |= {each.note for each in self._client.learned[request.mode] if each.note}
+        if request.is_auxiliary and step.text.startswith(DECLINED):
+            # It must not pass for a written task, a summary or what a simulated user says.
+            raise RefusedError(f"The provider of {self._model} declined a request.")
         return step
 
 

@@ -36,6 +36,11 @@ class ChatRequest:
     watch_thinking: Callable[[str], None] | None = None
 
     @property
+    def is_auxiliary(self) -> bool:
+        """Whether Pawl asks for itself, as of a judge or a writer, and not for a pair's answer."""
+        return "max_tokens" in self.optional
+
+    @property
     def thinking(self) -> Json:
         """The fields that turn thinking on or off."""
         return {key: self.body[key] for key in _THINKING_FIELDS if key in self.body}

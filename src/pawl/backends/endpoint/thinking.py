@@ -7,6 +7,7 @@ replies show whether it does this. Where none has come yet, one short question i
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from pawl.backends.endpoint.client import EndpointClient
@@ -16,8 +17,8 @@ from pawl.core.episodes import Step
 from pawl.core.errors import RefusedError
 from pawl.core.model_output import split_thinking, starts_inside_thinking
 
-ROOM_TO_THINK = 8192
-"""The tokens that are added to a limit of Pawl's own, once the model is seen to think."""
+# The tokens added to a limit of Pawl's own, for a model that thinks. The first that fits is used.
+_ROOM_TO_THINK = (8192, 1024)
 QUESTION = "Reply with the word OK."
 _QUESTION_TOKENS = 2048
 
@@ -34,15 +35,19 @@ class ThinkingClient:
 
     def complete(self, request: ChatRequest, cancelled: threading.Event) -> Step:
         """Returns the reply's step. Raises as `EndpointClient.complete` does."""
-        if "max_tokens" not in request.optional or "max_tokens" not in request.body:
+        if not (request.is_auxiliary and "max_tokens" in request.body):
             return self._send(request, cancelled)
         if request.mode not in self._needs_room:
             step = self._send(request, cancelled)
             if step.finish != "length" or (step.text and not _has_thought(step)):
                 return step
             self._needs_room.add(request.mode)
-        limit = request.body["max_tokens"] + ROOM_TO_THINK
-        return self._send(request.with_fields(max_tokens=limit), cancelled)
+        for room in _ROOM_TO_THINK:
+            roomy = request.with_fields(max_tokens=request.body["max_tokens"] + room)
+            with suppress(RefusedError):
+                if (step := self._send(roomy, cancelled)).finish != "context":
+                    return step
+        return self._send(request, cancelled)
 
     def _send(self, request: ChatRequest, cancelled: threading.Event) -> Step:
         if request.watch and self._opens_thinking(request, cancelled):
@@ -58,11 +63,8 @@ class ThinkingClient:
         with self._asking:
             if request.mode not in self._opens:
                 question = self._client.question(request, QUESTION, _QUESTION_TOKENS)
-                try:
+                with suppress(RefusedError):  # The request itself will say what is wrong.
                     reply = self._client.complete(question, cancelled, self._is_own)
-                except RefusedError:
-                    pass  # The request that it stands in for will say what is wrong.
-                else:
                     self._observe(request, reply.step)
                 self._opens.setdefault(request.mode, False)
             return self._opens[request.mode]
