@@ -48,7 +48,7 @@ def executor(tmp_path, notes):
     def make(server, **chosen):
         settings = EndpointSettings(url=server.url, **getattr(server, "settings", {}) | chosen)
         client = EndpointClient("one", settings, Spending(tmp_path, "one"))
-        known = SimpleNamespace(answers_as=lambda reported: True)
+        known = SimpleNamespace(answers_as=lambda reported: True, is_measured=True)
         return EndpointExecutor(client, "served", known, notes)
 
     return make

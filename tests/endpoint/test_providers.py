@@ -176,10 +176,11 @@ def test_a_signature_of_another_provider_is_replaced_for_that_request_alone(mock
 
 @each_provider
 @both_ways
-def test_a_flagged_or_overlong_task_ends_no_run(mock, executor, provider, watch):
+def test_a_flagged_or_overlong_task_ends_no_run(mock, executor, notes, provider, watch):
     texts = (FLAGGED, "x" * CONTEXT, "hi")
     flagged, long, fine = send(executor(mock(provider)), *(prompt(t, watch=watch) for t in texts))
     assert (flagged.text, long.finish, fine.text) == (DECLINED, "context", "You said: hi")
+    assert "filter declines some tasks" in notes.text
 
 
 @pytest.mark.parametrize(

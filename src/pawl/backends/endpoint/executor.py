@@ -28,6 +28,9 @@ from pawl.store.events import ProbesEvent
 from pawl.store.store import Store
 
 _MAX_NOTES_OF_OTHER_MODELS = 20
+_DECLINED_NOTE = (
+    "or its provider's filter declines some tasks. Each is scored as a refusal to answer"
+)
 # Every model of theirs takes the setting, and some think only when it is set.
 _THINK_ON_REQUEST = ("claude", "openrouter")
 
@@ -134,9 +137,12 @@ class EndpointExecutor(BaseExecutor):
         except InputError as error:
             return _Rejected(error)
         self._to_note |= {each.note for each in self._client.learned[request.mode] if each.note}
-        if request.is_auxiliary and step.text.startswith(DECLINED):
+        if step.text.startswith(DECLINED):
             # It must not pass for a written task, a summary or what a simulated user says.
-            raise RefusedError(f"The provider of {self._model} declined a request.")
+            if request.is_auxiliary:
+                raise RefusedError(f"The provider of {self._model} declined a request.")
+            if self._known.is_measured:
+                self._to_note.add(_DECLINED_NOTE)
         return step
 
 
