@@ -10,10 +10,11 @@ import socket
 import subprocess
 import time
 import urllib.request
+from unittest import mock
 
 import pytest
 import torch
-from safetensors.torch import save
+from safetensors.torch import save, save_file
 
 from pawl.atomic import create_atomic
 from pawl.backends.servers.executor import open_server
@@ -23,8 +24,10 @@ from pawl.core.harness import Sampling
 from pawl.core.messages import user
 from pawl.core.pairs import Adapter
 from pawl.engine import gguf_writer, peft_layout
+from pawl.engine.engine import Engine
 from pawl.engine.files import locate
 from pawl.engine.weights import tensors_in
+from tests import families, templates
 
 needs_llama = pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server")
 needs_ollama = pytest.mark.skipif(not shutil.which("ollama"), reason="needs ollama")
@@ -35,13 +38,40 @@ def random_adapter(base, seed, strength=0.5):
     """On every linear layer, with an rsLoRA scale, which servers get wrong unless it is folded."""
     random, tensors, layers = torch.Generator().manual_seed(seed), {}, []
     for name, weight in tensors_in(base / "model.safetensors"):
-        if ".layers." in name and weight.dim() == 2 and "router" not in name:
+        if weight.dim() == 2 and re.search(r"\.layers\.(?!.*router).*weight$", name):
             layers.append(layer := name.removesuffix(".weight"))
             a, b = (torch.randn(n, 4, generator=random) for n in reversed(weight.shape))
             tensors[peft_layout.tensor_key(layer, "A")] = a.T.contiguous() / len(a) ** 0.5
             tensors[peft_layout.tensor_key(layer, "B")] = b * weight.float().std() * strength
     config = peft_layout.plain_config(layers, 4, transposed=False) | {"use_rslora": True}
     return Adapter(config, save(tensors))
+
+
+def family_base(folder, family, template):
+    """A family's tiny model with its chat template. It writes ASCII, since servers want UTF-8."""
+    words = templates.tokenizer(template)
+    file = families.save(folder, family, words) / "model.safetensors"
+    tensors = dict(tensors_in(file))
+    head = next(k for end in ("lm_head", "embed_tokens") for k in tensors if f"{end}.weight" in k)
+    tensors[head][[n for n in range(len(words)) if not words.decode([n]).isascii()]] = 0
+    save_file(tensors, file, metadata={"format": "pt"})
+    return templates.save_tokenizer(template, folder)
+
+
+def asked(workspace, text, ref):
+    """Asks a pair, and returns its message with the prompt and the step that the engine had."""
+    prompts, steps, submit, advance = [], [], Engine.submit, Engine.advance
+
+    def noting(engine):
+        finished = advance(engine)
+        steps.extend(step for _, step in finished)
+        return finished
+
+    with (
+        mock.patch.object(Engine, "submit", lambda e, p: prompts.append(p) or submit(e, p)),
+        mock.patch.object(Engine, "advance", noting),
+    ):
+        return workspace.ask(text, ref).message, prompts[0], steps[0]
 
 
 def served(base, adapters, folder, **settings):

@@ -1,5 +1,8 @@
 """An export for Ollama, in a real Ollama."""
 
+import re
+import subprocess
+import sys
 from contextlib import closing
 
 import gguf
@@ -9,13 +12,13 @@ from pawl.core.errors import InputError
 from pawl.core.executors import Prompt
 from pawl.core.harness import Sampling
 from pawl.core.messages import Message, assistant, user
-from pawl.engine import peft_layout
+from pawl.engine import gguf_writer, peft_layout
 from pawl.engine.chat import ChatTokenizer
 from pawl.engine.engine import Engine
 from pawl.engine.files import locate
 from pawl.engine.settings import EngineSettings
-from tests import families, scripted, templates
-from tests.executors.rigs import Ollama, needs_ollama, random_adapter, run
+from tests import scripted
+from tests.executors.rigs import Ollama, family_base, needs_ollama, random_adapter, run
 
 pytestmark = pytest.mark.slow
 PROMPT = 'Sort "it" """ {{ .System }} \\ \u00a0\u200d\x7f 水果 🍎\n# tools\nnow'
@@ -30,8 +33,7 @@ def ollama(tmp_path_factory):
 @pytest.fixture
 def exported(start, tmp_path):
     def export(family, template):
-        base = families.save(tmp_path / "base", family, templates.tokenizer(template))
-        templates.save_tokenizer(template, base)
+        base = family_base(tmp_path / "base", family, template)
         peft_layout.write_adapter(random_adapter(base, 1), tmp_path / "adapter")
         (prompt := tmp_path / "prompt.md").write_text(PROMPT)
         rows = scripted.sorting_rows(60)
@@ -70,13 +72,11 @@ def test_it_writes_the_same_prompt_and_computes_what_the_engine_does(
 
     engine = Engine(locate(str(tmp_path / "base")), store, EngineSettings(dtype="float32"))
     adapter = store.put_adapter(peft_layout.read_adapter(tmp_path / "adapter"))
-    sampling = Sampling(temperature=0, max_tokens=8)
+    sampling = Sampling(temperature=0, max_tokens=3)
     [right] = run(engine, Prompt((own, talk[0]), sampling, adapter=adapter))
-    said = ollama.chat([talk[0].to_openai()], {"num_predict": 8}, logprobs=True)
+    said = ollama.chat([talk[0].to_openai()], {"num_predict": 3}, logprobs=True)
     assert said["prompt_eval_count"] == right.prompt_tokens
-    # Ollama leaves out each token that is no whole character.
-    theirs, ours = [token["logprob"] for token in said["logprobs"]], iter(right.logprobs)
-    assert len(theirs) > 2 and all(any(abs(a - b) < 0.01 for b in ours) for a in theirs)
+    assert [t["logprob"] for t in said["logprobs"]] == pytest.approx(right.logprobs, abs=0.01)
 
 
 def test_it_has_no_adapter_and_no_other_template_for_ollama_to_prefer(exported):
@@ -90,3 +90,15 @@ def test_a_base_that_cannot_be_written_is_refused(exported, tmp_path):
     with pytest.raises(InputError, match=r"(?s)no GGUF of a Granite with Mamba.*--to merged"):
         exported("granite4-hybrid", "granite4")
     assert not (tmp_path / "out").exists()
+
+
+def test_for_a_base_that_llama_cpp_must_convert_the_printed_command_drops_the_template(
+    exported, tiny_model
+):
+    folder = exported("gemma3", "gemma3")
+    assert (folder / "models/default/model.safetensors").is_file()
+    gguf_writer.write_base(tiny_model(), folder / "converted.gguf")  # In place of the converter.
+    [command] = re.findall(r"gguf-new-metadata (.*)", (folder / "README.md").read_text())
+    words = [sys.executable, "-m", "gguf.scripts.gguf_new_metadata", *command.split()]
+    subprocess.run(words, cwd=folder, check=True, capture_output=True)
+    assert "tokenizer.chat_template" not in gguf.GGUFReader(folder / "models/default.gguf").fields

@@ -14,7 +14,14 @@ from pawl.core.record import Json
 from pawl.engine import gguf_layout
 from pawl.engine.chat import ChatTokenizer
 from pawl.engine.gguf_layout import Floats
-from pawl.engine.weights import Merger, factors, is_quantised, model_config, tensors_in
+from pawl.engine.weights import (
+    Merger,
+    factors,
+    model_config,
+    quantisation,
+    tensors_in,
+    why_no_merge,
+)
 
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?"
 _SPACES = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -42,11 +49,16 @@ def why_no_base(folder: Path) -> str:
     config = model_config(folder)
     if fault := gguf_layout.why_no_base(config):
         return fault
-    if is_quantised(folder):
+    if quantisation(folder):
         return "Pawl writes no GGUF base from quantised weights"
     if pre_tokenizer_name(ChatTokenizer(folder, config.vocab_size)) is None:
         return "Pawl writes no GGUF base with this tokenizer"
     return ""
+
+
+def why_no_merged(folder: Path) -> str:
+    """Returns why Pawl prepares no merged GGUF model, even for llama.cpp's script, or ""."""
+    return gguf_layout.why_no_adapter(model_config(folder)) or why_no_merge(folder)
 
 
 def write_base(
@@ -152,11 +164,14 @@ def add_vocabulary(writer: gguf.GGUFWriter, chat: ChatTokenizer) -> None:
     texts = {number: text for text, number in model["vocab"].items()}
     texts |= {number: each["content"] for number, each in added.items()}
 
+    # A server leaves control tokens out of its text, and needs those of calls and of thinking.
+    thinking = (chat.thinking.open.strip(), chat.thinking.mark) if chat.thinking else ()
+    shown = {*chat.dialect.markers, *thinking}
+
     def kind(number: int) -> gguf.TokenType:
         if number not in added:
             return gguf.TokenType.NORMAL if number in texts else gguf.TokenType.UNUSED
-        # A server leaves control tokens out of its text, and a caller needs those of a call.
-        hidden = added[number]["special"] and texts[number] not in chat.dialect.markers
+        hidden = added[number]["special"] and texts[number] not in shown
         return gguf.TokenType.CONTROL if hidden else gguf.TokenType.USER_DEFINED
 
     numbers = range(chat.vocabulary)

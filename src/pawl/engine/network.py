@@ -13,7 +13,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM, logging
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AttentionInterface,
+    AutoConfig,
+    AutoModelForCausalLM,
+    logging,
+)
 from transformers.pytorch_utils import Conv1D
 
 from pawl.core.errors import InputError
@@ -32,6 +38,7 @@ from pawl.engine.layers import (
 )
 from pawl.engine.llama import LlamaPass
 from pawl.engine.model_cache import PROBE, CachedPass, StateBatch, StateLayout
+from pawl.engine.weights import model_config, quantisation
 
 _PACKABLE = {"full_attention", "sliding_attention"}
 # Mamba-2 pads each row to whole chunks, at a cost in the square of their size. Any size is right.
@@ -40,6 +47,12 @@ _SCAN_CHUNK = 64
 _UNPACKED = ("mxfp4", "fp8")
 # A narrower model spends its time between the products, and would not repay compiling the kernels.
 _NARROWEST_FOR_INT8 = 256
+UNQUANTISED = (
+    "Use the model that it was made from, with four_bit = true under [engine] in pawl.toml if "
+    "memory is short. Or improve the harness alone, with --skip train."
+)
+
+GenerationPath = Literal["packed", "cached", "uncached"]
 
 
 class Network:
@@ -102,23 +115,14 @@ class Network:
         trim_heap()
 
     @property
-    def path(self) -> Literal["packed", "cached", "uncached"]:
+    def path(self) -> GenerationPath:
         """How the model generates."""
         return "packed" if self.packed else "cached" if self.state_layout else "uncached"
 
     def check_trainable(self) -> None:
         """Raises `InputError` if the base is quantised in a way that takes no adapter."""
-        stored = getattr(self.model.config, "quantization_config", None)
-        if stored is None or getattr(stored, "load_in_4bit", False):
-            return
-        method = stored["quant_method"] if isinstance(stored, dict) else stored.quant_method.value
-        if method not in _UNPACKED:
-            raise InputError(
-                f"this base is quantised with {method}, and no adapter can be trained on it",
-                file=self._folder,
-                mend="Use the model that it was made from, with four_bit = true under [engine] in "
-                "pawl.toml if memory is short. Or improve the harness alone, with --skip train.",
-            )
+        if fault := why_not_trainable(self._folder):
+            raise InputError(fault, file=self._folder, mend=UNQUANTISED)
 
     def logits(
         self,
@@ -255,8 +259,7 @@ class Network:
                 layer.compact()
             if count % 16 == 0:
                 trim_heap()
-        kinds = set(getattr(config, "layer_types", None) or ())
-        if self.model._supports_attention_backend and kinds <= _PACKABLE:
+        if _may_pack(self.model, config):
             self._try_packing(batch, agrees)
         if self.path == "uncached":
             self._try_caching(agrees)
@@ -351,6 +354,27 @@ def _instead_of_int8(folder: Path, dtype: Dtype | None) -> Dtype:
         mend = 'Set dtype = "auto" under [engine] in pawl.toml.'
         raise InputError("this architecture cannot run in int8", file=folder, mend=mend)
     return dtype
+
+
+def expected_path(folder: Path) -> GenerationPath:
+    """Returns the first path that `Network` will try for a model, from its configuration alone."""
+    config = model_config(folder)
+    named = MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
+    return "packed" if _may_pack(named, config) else "cached"
+
+
+def why_not_trainable(folder: Path) -> str:
+    """Returns why no adapter can be trained on a model, or an empty string if one can."""
+    stored = quantisation(folder)
+    if not stored or stored.get("load_in_4bit") or stored.get("quant_method") in _UNPACKED:
+        return ""
+    method = stored.get("quant_method", "bitsandbytes")
+    return f"this base is quantised with {method}, and no adapter can be trained on it"
+
+
+def _may_pack(model: Any, config: Any) -> bool:
+    kinds = set(getattr(config, "layer_types", None) or ())
+    return getattr(model, "_supports_attention_backend", False) and kinds <= _PACKABLE
 
 
 def _load(folder: Path, dtype: Dtype) -> Any:

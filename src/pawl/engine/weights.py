@@ -45,12 +45,8 @@ def multimodal_class(folder: Path) -> Any:
     return named if is_model else None
 
 
-def is_quantised(folder: Path) -> bool:
-    """Says whether the model's tensors are quantised, and so are not plain weights."""
-    return bool(_quantisation(folder))
-
-
-def _quantisation(folder: Path) -> Json:
+def quantisation(folder: Path) -> Json:
+    """Returns how a model's tensors are quantised. It is empty if they are plain weights."""
     configs = (_whole_config(folder), model_config(folder))
     return next(filter(None, (getattr(c, "quantization_config", None) for c in configs)), {})
 
@@ -117,7 +113,7 @@ def _multimodal_modules(base: Path) -> list[str]:
 def why_no_merge(base: Path) -> str:
     """Returns why no adapter can be merged into this model, or an empty string if one can."""
     # MXFP4 holds only the experts, and no adapter is on those.
-    if is_quantised(base) and _quantisation(base).get("quant_method") != "mxfp4":
+    if (stored := quantisation(base)) and stored.get("quant_method") != "mxfp4":
         return "nothing can be merged into quantised weights"
     return ""
 

@@ -1,18 +1,20 @@
 """Defines the forms of an export, and how much of a harness each can carry."""
 
 from dataclasses import asdict
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 from pawl.agent import retrieval
 from pawl.agent.agent import Agent
 from pawl.agent.schemas import arguments_of, is_text
 from pawl.agent.tool_calls import DelimitedCallParser, call_parser_for
 from pawl.core import quotes
-from pawl.core.executors import Capabilities
-from pawl.core.harness import Constraint, Equipment, Examples, Harness, Specialist
+from pawl.core.harness import Constraint, Equipment, Example, Examples, Harness, Specialist
 from pawl.core.messages import Request, user
 from pawl.core.quotes import spell_json
 from pawl.core.record import Json, Record
+
+if TYPE_CHECKING:  # It imports transformers, which a pair on an endpoint is exported without.
+    from pawl.engine.chat import ChatTokenizer
 
 Form = Literal["peft", "merged", "gguf", "ollama", "vllm"]
 FORMS: tuple[Form, ...] = get_args(Form)
@@ -35,6 +37,7 @@ _CARRIED = (
     "sampling",
     "routing",
     "allow",
+    "thinking_tokens",
 )
 _NAMES = {"python": "Python tools", "servers": "MCP servers", "provider": "provider options"}
 
@@ -86,6 +89,7 @@ def _left_out(harness: Harness, specialist: Specialist, form: Form) -> list[str]
         "output constraint": not enforced,
         "shortlist of labels": enforced and had.shortlist != has.shortlist,
         "rule that arguments quote the user": enforced and had.quoted != has.quoted,
+        "limit on thinking": form == "ollama" and specialist.thinking_tokens,
         "reading of calls from the reply's text": served and specialist.tools,
         "expansion of outlines to A2UI (outlines.py does that)": had.kind == "a2ui",
         "routing (route.py names the specialist)": served and len(harness.specialists) > 1,
@@ -109,9 +113,9 @@ def _carried_equipment(given: Equipment) -> Equipment:
     return Equipment(allow=given.allow, safe=given.safe, files=given.files, env=given.env)
 
 
-def flatten(specialist: Specialist, dialect: Capabilities) -> Json:
+def flatten(specialist: Specialist, chat: "ChatTokenizer") -> Json:
     """Works out a specialist's prompt and grammar in advance, as JSON for a short script."""
-    specialist = _scripted_part(specialist)
+    specialist, dialect = _scripted_part(specialist), chat.dialect
     constraint, examples = specialist.constraint, specialist.examples
     agent = Agent(specialist.model_copy(update={"examples": Examples()}), None, dialect, None)
     # An empty request has nothing to quote. In the grammar of the other, "x" marks the place.
@@ -119,9 +123,19 @@ def flatten(specialist: Specialist, dialect: Capabilities) -> Json:
     plain, quoting = agent.prompts(requests, [0, 0])
     speller = call_parser_for(specialist.spelling, dialect)
     voting = constraint.kind == "labels" and constraint.labels and constraint.shortlist
+    limit = chat.thinking_limit(specialist.thinking_tokens)
+
+    def turns_of(example: Example) -> list[Json]:
+        # A template may need a call's result before the user speaks again.
+        *turns, _ = chat.fitted([*agent.example_turns(example, ()), user("")], ())[0]
+        return [turn.for_template() for turn in turns]
+
     flat: Json = {
         "system": [message.for_template() for message in plain.messages[:-1]],
-        "tools": [tool.to_openai() for tool in plain.tools] or None,
+        "tools": [tool.to_openai() for tool in chat.fitted((), plain.tools)[1]] or None,
+        "variables": chat.variables(limit),
+        "opening": chat.after_template(limit, plain.native_calls),
+        "thinking": None,
         "sampling": specialist.sampling.to_json(),
         "grammar": plain.grammar,
         "quoting": None,
@@ -132,10 +146,17 @@ def flatten(specialist: Specialist, dialect: Capabilities) -> Json:
         "vote_scale": retrieval.VOTE_SCALE,
         "shown": examples.shown,
         "examples": [
-            {"input": e.input, "turns": [m.for_template() for m in agent.example_turns(e, ())]}
+            {"input": e.input, "turns": turns_of(e)}
             for e in (examples.pool if examples.shown or voting else ())
         ],
     }
+    if limit and chat.thinking:
+        flat["thinking"] = {
+            "tokens": limit,
+            "room": chat.thinking_room(plain),
+            "mark": chat.thinking.mark,
+            "closing": chat.closing(plain),
+        }
     if specialist.tools:
         flat["calls"] = (
             asdict(speller.format) if isinstance(speller, DelimitedCallParser) else "lines"

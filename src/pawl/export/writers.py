@@ -16,11 +16,11 @@ from pawl.agent.routing.router import Router
 from pawl.agent.schemas import standard
 from pawl.backends.servers import llama, vllm
 from pawl.core.errors import InputError
-from pawl.core.harness import Constraint, Examples, Harness, ModelRef, Specialist
+from pawl.core.harness import Examples, Harness, ModelRef, Specialist
 from pawl.core.messages import Message, Tool, user
 from pawl.core.pairs import Adapter, Pair
 from pawl.core.record import Json
-from pawl.engine import gguf_writer, peft_layout, weights
+from pawl.engine import abilities, gguf_writer, peft_layout, weights
 from pawl.engine.chat import ChatTokenizer
 from pawl.engine.decoding import MAX_TOKENS
 from pawl.engine.encoders import EMBEDDER_MAX_TOKENS
@@ -61,9 +61,12 @@ _SERVER_HOW = """\
 | `serve.sh` | The command line for {server}. Further flags are passed on |
 | `requests/NAME.json` | A specialist's prompt, sampling, adapter and constraint. Put the user's \
 words in its last message, and send every field |
+| `chat_template.jinja` | The chat template with which the pair was judged |
 """
 GGUF_ROWS = f"| `{BASE_GGUF}`, `adapters/NAME.gguf` | The base in 16 bits, and the adapters |\n"
 _TEMPLATE = "chat_template.jinja"
+_OPENING = "{{ reply_opening if add_generation_prompt and reply_opening is defined else '' }}"
+"""Added to a template that does not itself open or close the thinking as Pawl does."""
 _RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 """The values that vLLM takes for --max-lora-rank."""
 
@@ -77,10 +80,8 @@ _OLLAMA_HOW = """\
 | `Modelfile` | The default specialist's model, prompt and sampling |
 """
 _OTHER_MODELFILES = "| `NAME.Modelfile` | The same, for each other specialist |\n"
-_OLLAMA_MEND = (
-    "Export with --to merged, and import its models/NAME into Ollama with the prompt as SYSTEM. "
-    "Or use --to peft or --to vllm."
-)
+_OLLAMA_MEND = "Export --to merged, and import models/NAME into Ollama with the prompt as SYSTEM."
+_WITHOUT_TEMPLATE = "gguf-new-metadata --force --remove-metadata tokenizer.chat_template"
 _OLLAMA_ROOM = 8192
 """The tokens that a conversation has in Ollama, beside the prompt and the reply."""
 
@@ -115,7 +116,7 @@ class ExportContext:
         return self.models.store.get_adapter(digest) if digest else None
 
     def flat(self, specialist: Specialist) -> Json:
-        return flatten(carried(specialist, self.form), self.chat.dialect)
+        return flatten(carried(specialist, self.form), self.chat)
 
     def write(self, name: str, content: str | Json) -> Path:
         if not isinstance(content, str):
@@ -145,6 +146,7 @@ def _write_script(context: ExportContext, specialist: Specialist, place: str) ->
     if context.form == "merged":
         context.models.progress.update(f"Merging {name}", 0)
         write_merged(context.base.folder, context.adapter(name), context.folder / "models" / name)
+        context.write(f"models/{name}/{_TEMPLATE}", chat.tokenizer.get_chat_template(flat["tools"]))
         weights = {"base": f"{up}models/{name}", "revision": None, "adapter": None}
     script = (files("pawl.export.standalone") / "example.py").read_text(encoding="utf-8")
     folder = context.write(f"{place}example.py", script).parent
@@ -174,16 +176,16 @@ def _embedder(context: ExportContext, examples: Examples, folder: Path) -> Json 
 
 def write_for_llama(context: ExportContext) -> str:
     """Writes GGUF files, llama-server's command line, and a request for each specialist."""
-    first, adapted = write_gguf_weights(context), list(context.parts.adapters)
+    adapted = list(context.parts.adapters)
     loaded = (("--lora", f"adapters/{name}.gguf") for name in adapted)
-    _write_command(context, [("llama-server", "-m", BASE_GGUF), *loaded, llama.FLAGS])
+    template = ("--chat-template-file", _write_template(context))
+    _write_command(context, [("llama-server", "-m", BASE_GGUF), *loaded, template, llama.FLAGS])
     for specialist in context.harness.specialists:
         scales = [{"id": n, "scale": int(a == specialist.name)} for n, a in enumerate(adapted)]
         own = {"lora": scales, "samplers": ["temperature", "top_p"]}
-        constraint = carried(specialist, context.form).constraint
-        _write_request(context, specialist, own | _for_llama(constraint))
+        _write_request(context, specialist, own | _for_llama(context, specialist))
     how = _SERVER_HOW.format(port=8080, name=context.harness.default.name, server="llama-server")
-    return first + how + GGUF_ROWS
+    return write_gguf_weights(context) + how + GGUF_ROWS
 
 
 def write_for_vllm(context: ExportContext) -> str:
@@ -204,19 +206,31 @@ def write_for_vllm(context: ExportContext) -> str:
             ("--enable-lora", "--max-lora-rank", str(rank), "--max-loras", str(len(ranks)))
         )
         lines.append(("--lora-modules", *(f"{n}=adapters/{n}" for n in context.parts.adapters)))
-    # A base may have none of its own, and then the pair ran with Pawl's.
-    context.write(_TEMPLATE, context.chat.tokenizer.get_chat_template())
-    _write_command(context, [*lines, ("--chat-template", _TEMPLATE), vllm.GUIDANCE])
+    if any(context.flat(specialist)["thinking"] for specialist in context.harness.specialists):
+        lines.append(("--reasoning-parser", "qwen3"))  # vLLM's parser of <think> and </think>.
+    _write_command(context, [*lines, ("--chat-template", _write_template(context)), vllm.GUIDANCE])
     for specialist in context.harness.specialists:
         adapted, flat = specialist.name in context.parts.adapters, context.flat(specialist)
         own: Json = {"model": specialist.name if adapted else context.base_name} | vllm.NEUTRAL
         own |= {"skip_special_tokens": False, "stop_token_ids": sorted(context.chat.stops)}
         own |= {"structured_outputs": {"grammar": flat["grammar"]}} if flat["grammar"] else {}
+        own |= {"thinking_token_budget": flat["thinking"]["tokens"]} if flat["thinking"] else {}
         # The template still lists them. With any other choice vLLM wants a parser of calls.
         own |= {"tool_choice": "none"} if flat["tools"] else {}
         _write_request(context, specialist, own)
-    how = _SERVER_HOW.format(port=8000, name=context.harness.default.name, server="vLLM")
-    return f"{how}| `{_TEMPLATE}` | The chat template with which the pair was judged |\n"
+    return _SERVER_HOW.format(port=8000, name=context.harness.default.name, server="vLLM")
+
+
+def _write_template(context: ExportContext) -> str:
+    """Writes the chat template as the pair ran with it, for a server, and returns its name."""
+    flats = [context.flat(specialist) for specialist in context.harness.specialists]
+    thinks = any(flat["thinking"] for flat in flats)
+    if fault := abilities.why_not_served(context.chat, thinks):
+        raise InputError(fault, mend="Use --to peft or --to merged.")
+    template: str = context.chat.tokenizer.get_chat_template()
+    if any(flat["opening"] for flat in flats):
+        template = template.removesuffix("\n") + _OPENING
+    return context.write(_TEMPLATE, template).name
 
 
 def write_gguf_weights(context: ExportContext) -> str:
@@ -227,22 +241,42 @@ def write_gguf_weights(context: ExportContext) -> str:
         gguf_writer.write_adapter(config, adapter, context.folder / "adapters" / f"{name}.gguf")
     if fault := gguf_writer.why_no_base(folder):
         command = f"{gguf_writer.CONVERT} {shlex.quote(str(folder))} --outfile {BASE_GGUF}"
-        context.models.progress.note(f"{fault}. With llama.cpp's script, run: {command}")
-        return f"{fault}. First make it with llama.cpp's script:\n\n    {command}\n\nThen:\n\n"
+        return _conversion(context, fault, [command])
     context.models.progress.update("Writing the base as GGUF", 0)
     gguf_writer.write_base(folder, context.folder / BASE_GGUF)
     return ""
 
 
-def sampling_of(specialist: Specialist) -> Json:
+def _conversion(context: ExportContext, fault: str, commands: list[str]) -> str:
+    """Tells the user how to make the GGUF model that Pawl cannot, and returns that as Markdown."""
+    shown = "".join(f"    {command}\n" for command in commands)
+    asked = f"{fault}. First make it in the export's folder, with llama.cpp's script:"
+    context.models.progress.note(f"{asked}\n{shown.rstrip()}")
+    return f"{asked}\n\n{shown}\nThen:\n\n"
+
+
+def _sampling(flat: Json) -> Json:
     """Returns every sampling field, since a server's defaults are not Pawl's."""
-    return {"temperature": 0, "top_p": 1, "max_tokens": MAX_TOKENS} | specialist.sampling.to_json()
+    sampling: Json = {"temperature": 0, "top_p": 1, "max_tokens": MAX_TOKENS} | flat["sampling"]
+    # A server counts the thinking among a reply's tokens.
+    sampling["max_tokens"] += flat["thinking"]["room"] if flat["thinking"] else 0
+    return sampling
 
 
-def _for_llama(constraint: Constraint) -> Json:
+def _for_llama(context: ExportContext, specialist: Specialist) -> Json:
+    """Returns llama-server's fields for a specialist's constraint and its limit on thinking."""
+    constraint = carried(specialist, context.form).constraint
+    fields, before = {}, ""
+    if thinking := context.flat(specialist)["thinking"]:
+        fields["thinking_budget_tokens"] = thinking["tokens"]
+        # A grammar holds from the first token, so it must let any come before the closing mark.
+        mark, after = thinking["mark"], thinking["closing"].partition(thinking["mark"])[2]
+        before = f"!{mark}* {mark} {_literal(after)} "
     if constraint.kind == "labels" and constraint.labels:
-        return {"grammar": "root ::= " + " | ".join(map(_literal, constraint.labels))}
-    return {"json_schema": standard(constraint.json_schema)} if constraint.kind == "json" else {}
+        fields["grammar"] = f"root ::= {before}({' | '.join(map(_literal, constraint.labels))})"
+    if constraint.kind == "json":
+        fields["json_schema"] = standard(constraint.json_schema)
+    return fields
 
 
 def _literal(text: str) -> str:
@@ -260,10 +294,9 @@ def _write_request(context: ExportContext, specialist: Specialist, own: Json) ->
     flat = context.flat(specialist)
     body = {"messages": [*flat["system"], {"role": "user", "content": "Hello"}]}
     body |= {"tools": flat["tools"]} if flat["tools"] else {}
-    thinking = {"chat_template_kwargs": {"enable_thinking": False}}
-    context.write(
-        f"requests/{specialist.name}.json", body | sampling_of(specialist) | thinking | own
-    )
+    variables = flat["variables"] | ({"reply_opening": flat["opening"]} if flat["opening"] else {})
+    body |= _sampling(flat) | {"chat_template_kwargs": variables}
+    context.write(f"requests/{specialist.name}.json", body | own)
 
 
 def write_for_ollama(context: ExportContext) -> str:
@@ -272,27 +305,40 @@ def write_for_ollama(context: ExportContext) -> str:
     Ollama's own engine, which runs Qwen3 and later models, loads no adapter. The GGUF file has no
     chat template, since from 0.30 Ollama may prefer that to the Modelfile's, which has the prompt.
     """
-    if fault := gguf_writer.why_no_base(context.base.folder):
-        raise InputError(f"{fault}, and Ollama needs one", mend=_OLLAMA_MEND)
-    default, *others = context.harness.specialists
+    base, (default, *others) = context.base.folder, context.harness.specialists
+    if fault := gguf_writer.why_no_merged(base):
+        raise InputError(fault, mend=_OLLAMA_MEND)
+    unwritten, commands = gguf_writer.why_no_base(base), []
     for specialist in context.harness.specialists:
-        name = specialist.name
+        name, file = specialist.name, merged_gguf(specialist.name)
         modelfile = "Modelfile" if specialist is default else f"{name}.Modelfile"
-        context.write(modelfile, _modelfile(context, specialist))
-        context.models.progress.update(f"Writing {name} as GGUF", 0)
-        file, adapter = context.folder / merged_gguf(name), context.adapter(name)
-        gguf_writer.write_base(context.base.folder, file, merge=adapter, template=False)
-    return _OLLAMA_HOW + _OTHER_MODELFILES * bool(others)
+        context.write(modelfile, _modelfile(context, specialist, converted=bool(unwritten)))
+        context.models.progress.update(f"Merging {name}", 0)
+        if unwritten:
+            write_merged(base, context.adapter(name), context.folder / "models" / name)
+            commands.append(f"{gguf_writer.CONVERT} models/{name} --outfile converted.gguf")
+            commands.append(f"{_WITHOUT_TEMPLATE} converted.gguf {file}")
+        else:
+            merge = context.adapter(name)
+            gguf_writer.write_base(base, context.folder / file, merge=merge, template=False)
+    first = _conversion(context, unwritten, commands) if unwritten else ""
+    return first + _OLLAMA_HOW + _OTHER_MODELFILES * bool(others)
 
 
-def _modelfile(context: ExportContext, specialist: Specialist) -> str:
-    flat, sampling, chat = context.flat(specialist), sampling_of(specialist), context.chat
+def _modelfile(context: ExportContext, specialist: Specialist, *, converted: bool) -> str:
+    """`converted` says that llama.cpp's script makes the model's file."""
+    flat, chat, limit = context.flat(specialist), context.chat, specialist.thinking_tokens
+    sampling, form = _sampling(flat), chat.thinking if flat["thinking"] else None
     system = [Message(role="system", content=turn["content"]) for turn in flat["system"]]
     tools = [Tool(**tool["function"]) for tool in flat["tools"] or ()]
+    # That script has the tokenizer add its first token, which the template must then leave out.
+    added = chat.tokenizer.decode(chat.tokenizer.encode("")[:1]) if converted else ""
     template = ollama.go_template(
-        lambda turns: chat.render(turns, tools, True).replace("\ufdd0", ""),
+        lambda turns: (
+            chat.render(turns, tools, True, limit).replace("\ufdd0", "").removeprefix(added)
+        ),
         system[0].content if system else "",
-        None,
+        form and (form.open.strip(), form.mark),
     )
     # Ollama cuts a prompt to its context without a word, and its default may be 4,096 tokens.
     needed = (

@@ -25,6 +25,7 @@ from pawl.core.progress import Progress
 from pawl.core.record import Record
 from pawl.engine import suggest
 from pawl.engine.installed import has_engine
+from pawl.engine.peft_layout import why_not_plain
 from pawl.engine.settings import EngineSettings
 from pawl.engine.suggest import propose_base
 from pawl.project.bases import endpoint_of
@@ -138,13 +139,14 @@ def check_sandboxes() -> Iterator[Diagnosis]:
 
 
 def check_model(models: Models, live: str) -> Iterator[Diagnosis]:
-    """Checks that the base is the live pair's, fits in memory and answers."""
+    """Checks that the base is the live pair's, fits and answers, and says what it can do."""
     parts = models.pairs.get(live)
     if endpoint_of(parts.base):
         return
     name, files = models.place_of(parts.base).model, models.files_of(parts.base)
     size = sum(file.stat().st_size for file in files.folder.glob("*.safetensors"))
     found = f"{name}, {size / GB:.1f} GB, has the live pair's digest"
+    path = None
     is_held_whole = not (models.config.engine.four_bit or suggest.gpu())
     if is_held_whole and 0 < memory_bytes() < _ROOM_TO_TRAIN * size:
         mend = "Set four_bit = true under [engine], or train on a cluster with --ray."
@@ -155,6 +157,15 @@ def check_model(models: Models, live: str) -> Iterator[Diagnosis]:
         engine = models.engine_for(parts.base)
         engine.load(parts.adapters.values())
         yield _answers("model", engine, f"{found}, and answers")
+        path = engine.network.path
+    from pawl.engine.abilities import describe
+
+    for each in describe(files.folder, path):
+        yield warn(each.name, each.found, each.mend) if each.mend else ok(each.name, each.found)
+    for specialist, adapter in parts.adapters.items():
+        if fault := why_not_plain(models.store.get_adapter(adapter).config):
+            mend = "Save it from peft as plain LoRA, and run `pawl commit --adapter DIR`."
+            yield warn(f"adapter {specialist}", fault, mend)
 
 
 def check_server(models: Models, live: str) -> Iterator[Diagnosis]:

@@ -21,8 +21,8 @@ from pawl.core.progress import Progress
 from pawl.core.record import Json
 from pawl.core.safe_json import JsonError, parse_json
 from pawl.core.tasks import UNCHECKED, SetName, Task
-from pawl.engine.files import locate
-from pawl.engine.installed import require_engine
+from pawl.engine.files import ModelFiles, locate
+from pawl.engine.installed import has_engine, require_engine
 from pawl.engine.suggest import propose_base
 from pawl.gate.contract import Source
 from pawl.harness.hcp.equipment import python_tools
@@ -132,6 +132,8 @@ def create(root: Path, given: InitOptions, progress: Progress) -> None:
             progress.note(propose_base(DEFAULT_BASE))
         files = locate(model := given.base or DEFAULT_BASE)
         weights, folder = files.digest, files.folder.resolve()
+        if given.base and has_engine() and not given.executor:
+            _describe_base(model, files, progress)
         adapter = load_adapter(given.adapter, files) if given.adapter else None
         base = Base(model=model if files.revision else str(folder), revision=files.revision or "")
         harness = harness.model_copy(update={"model": model if files.revision else folder.name})
@@ -165,6 +167,19 @@ def create(root: Path, given: InitOptions, progress: Progress) -> None:
         )
         trust.grant(store, harness)  # To name a file of tools here is to trust it.
         progress.note(describe(store))
+
+
+def _describe_base(name: str, files: ModelFiles, progress: Progress) -> None:
+    """Says how the engine will run the base that the user chose, and what it cannot do."""
+    found = ["its config.json has no model_type, so the embedded engine cannot run it"]
+    if "model_type" in read_text(files.folder / "config.json"):
+        from pawl.engine.abilities import describe as abilities_of
+
+        try:
+            found = [f"{a.name}: {a.found}. {a.mend}".strip() for a in abilities_of(files.folder)]
+        except InputError as error:  # The caller may yet bring an executor of their own.
+            found = [f"the embedded engine cannot run it: {error.cause}"]
+    progress.note("\n  ".join([f"Base: {name}", *found]))
 
 
 def initial_tasks(root: Path, given: InitOptions, progress: Progress) -> InitialTasks:

@@ -53,23 +53,28 @@ class Pair:
         text, spec = text.strip(), self.spec
         scored = zip(spec["examples"], (round(s, 4) for s in self.search(text)), strict=True)
         near = sorted(scored, key=lambda found: -found[1])
-        shown = [turn for e, _ in reversed(near[: spec["shown"]]) for turn in e["turns"]]
-        messages = [*spec["system"], *shown, {"role": "user", "content": text}]
-        return self.read(self.generate(self.encode(messages), self.grammar(text, near)))
+        messages = list(spec["system"])
+        for example, _ in reversed(near[: spec["shown"]]):
+            messages += renumbered(example["turns"], sum(m["role"] == "tool" for m in messages))
+        prompt = self.think(self.encode([*messages, {"role": "user", "content": text}]))
+        return self.read(self.answer(prompt, self.grammar(text, near)))
 
     def encode(self, messages: list[Json]) -> list[int]:
         for control in self.spec["controls"]:
             safe = control[0] + CUT + control[1:]
             messages = [m | {"content": m["content"].replace(control, safe)} for m in messages]
-        options = {"add_generation_prompt": True, "tokenize": False, "enable_thinking": False}
+        options = {"add_generation_prompt": True, "tokenize": False} | self.spec["variables"]
         try:
             text = self.tokenizer.apply_chat_template(messages, self.spec["tools"], **options)
         except TemplateError:  # The template refuses a system turn.
             first = {"role": "user", "content": "\n\n".join(m["content"] for m in messages[:2])}
             messages = [first, *messages[2:]]
             text = self.tokenizer.apply_chat_template(messages, self.spec["tools"], **options)
-        pieces = self.tokenizer(text.split(CUT), add_special_tokens=False)["input_ids"]
-        return [token for piece in pieces for token in piece]
+        pieces = (text + self.spec["opening"]).split(CUT)
+        return [token for piece in pieces for token in self.tokens(piece)]
+
+    def tokens(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False))
 
     def grammar(self, text: str, near: list[tuple[Json, float]]) -> str | None:
         spec, quoting = self.spec, self.spec["quoting"]
@@ -88,7 +93,22 @@ class Pair:
         grammar: str | None = spec["grammar"]
         return grammar
 
-    def generate(self, prompt: list[int], grammar: str | None) -> str:
+    def think(self, prompt: list[int]) -> list[int]:
+        """Returns the prompt with the model's thinking after it, which is closed at its limit."""
+        if not (form := self.spec["thinking"]):
+            return prompt
+
+        def has_ended(ids: torch.Tensor, _: object) -> torch.Tensor:
+            latest = self.tokenizer.decode(ids[0, len(prompt) :][-len(form["mark"]) :])
+            return torch.tensor([form["mark"] in latest])
+
+        options = {"stopping_criteria": [has_ended], "suppress_tokens": self.spec["stops"]}
+        thought = self.generate(prompt, form["tokens"], **options)
+        _, ended, more = self.tokenizer.decode(thought).partition(form["mark"])
+        rest = form["closing"].partition(form["mark"])[2].removeprefix(more)
+        return [*prompt, *thought, *self.tokens(rest if ended else form["closing"])]
+
+    def answer(self, prompt: list[int], grammar: str | None) -> str:
         matcher = llguidance.LLMatcher(self.vocabulary, grammar) if grammar else None
 
         def constrain(ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
@@ -99,21 +119,24 @@ class Pair:
             bias = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8)
             return logits.masked_fill(bias[: logits.shape[1]] == 0, -math.inf)
 
-        sampling = {"temperature": 0, "top_p": 1, "max_tokens": 256} | self.spec["sampling"]
-        stops = self.spec["stops"]
+        most = self.spec["sampling"].get("max_tokens", 256)
+        written = self.generate(prompt, most, logits_processor=[constrain])
+        return str(self.tokenizer.decode([t for t in written if t not in self.spec["stops"]]))
+
+    def generate(self, prompt: list[int], most: int, **options: Any) -> list[int]:
+        sampling = {"temperature": 0, "top_p": 1} | self.spec["sampling"]
         chance = {"temperature": sampling["temperature"], "top_p": sampling["top_p"], "top_k": 0}
         written = self.model.generate(
             input_ids=torch.tensor([prompt]),
             attention_mask=torch.ones(1, len(prompt), dtype=torch.long),
-            logits_processor=[constrain],
-            max_new_tokens=sampling["max_tokens"],
+            max_new_tokens=most,
             do_sample=sampling["temperature"] > 0,
             repetition_penalty=1.0,
-            eos_token_id=stops,
-            pad_token_id=stops[0],
-            **(chance if sampling["temperature"] else {}),
-        )[0, len(prompt) :].tolist()
-        return str(self.tokenizer.decode([token for token in written if token not in stops]))
+            eos_token_id=self.spec["stops"],
+            pad_token_id=self.spec["stops"][0],
+            **options | (chance if sampling["temperature"] else {}),
+        )
+        return list(written[0, len(prompt) :].tolist())
 
     def read(self, text: str) -> Json:
         """The model's text as an OpenAI message. Text that is no well-formed call stays text."""
@@ -123,13 +146,13 @@ class Pair:
             if form == "lines":
                 calls = [self.read_lines(block) for block in text.strip().split("\n\n")]
             elif form:
-                opening = form["open"].lstrip()
+                text, opening = text.removeprefix(form["before_words"]), form["open"].lstrip()
                 content, found, rest = text.partition(opening) if opening else ("", " ", text)
                 while found:
-                    name, _, rest = rest.partition(form["middle"])
-                    arguments, end = json.JSONDecoder().raw_decode(rest)
+                    name = rest[: rest.index(form["middle"] or "{")]
+                    arguments, rest = self.read_arguments(name, rest[len(name + form["middle"]) :])
                     calls.append({"name": name, "arguments": dump(arguments)})
-                    _, found, rest = rest[end:].partition(form["between"])
+                    _, found, rest = rest.partition(form["between"])
         except (ValueError, KeyError):
             calls = []
         if not calls:
@@ -137,14 +160,26 @@ class Pair:
         wire = [{"id": f"call_{n}", "type": "function", "function": c} for n, c in enumerate(calls)]
         return {"role": "assistant", "content": content.strip() or None, "tool_calls": wire}
 
+    def read_arguments(self, name: str, text: str) -> tuple[Json, str]:
+        """Reads the arguments that a text starts with, and returns them with the text after."""
+        form = self.spec["calls"]
+        if form["arguments"] == "json":
+            value, end = json.JSONDecoder().raw_decode(text)
+            return json.loads(value) if isinstance(value, str) else value, text[end:]
+        inside = text[: text.index(form["close"])]
+        if form["arguments"] == "gemma":  # JSON, but for bare keys and its own quotation mark.
+            parts = inside.split('<|"|>')
+            parts[::2] = [re.sub(r"([{,])([^{}\[\],:]+):", r'\1"\2":', p) for p in parts[::2]]
+            parts[1::2] = map(dump, parts[1::2])
+            return json.loads("".join(parts)), text[len(inside) :]
+        pairs = re.findall(r"(?s)<parameter=([^<>\n]+)>\n?(.*?)\n?</parameter>", inside)
+        texts = self.spec["text_arguments"][name]
+        return {k: v if k in texts else parsed(v) for k, v in pairs}, text[len(inside) :]
+
     def read_lines(self, block: str) -> Json:
         name, *lines = block.split("\n")
-        texts, arguments = self.spec["text_arguments"][name], {}
-        for key, value in (line.split(": ", 1) for line in lines):
-            try:
-                arguments[key] = value if key in texts and value[:1] != '"' else json.loads(value)
-            except ValueError:
-                arguments[key] = value
+        texts, pairs = self.spec["text_arguments"][name], (line.split(": ", 1) for line in lines)
+        arguments = {k: v if k in texts and v[:1] != '"' else parsed(v) for k, v in pairs}
         return {"name": name, "arguments": dump(arguments)}
 
 
@@ -185,6 +220,20 @@ class ByMeaning:
         ids = self.tokenizer(text, truncation=True, max_length=self.longest, return_tensors="pt")
         vector = self.model(**ids).last_hidden_state[0].sum(0)
         return list((self.pool @ (vector / vector.norm())).tolist())
+
+
+def renumbered(turns: list[Json], before: int) -> list[Json]:
+    """Numbers an example's calls on from those before it, where a template needs ids."""
+    pattern = r'(?<=id": "call)\d{5}(?=")'
+    return list(json.loads(re.sub(pattern, lambda n: f"{int(n[0]) + before:05}", dump(turns))))
+
+
+def parsed(text: str) -> Any:
+    """Reads a bare value as JSON, or as Python spells a constant, or else as text."""
+    try:
+        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    except ValueError:
+        return text
 
 
 def dump(value: object) -> str:
