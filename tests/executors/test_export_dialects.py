@@ -99,8 +99,8 @@ def test_llama_server_thinks_up_to_the_limit_and_then_keeps_to_the_labels(
     said = post(f"{started.url}/v1/chat/completions", body)
     step, message = asked(work, "Hello", ref)[2], said["choices"][0]["message"]
     assert said["usage"]["prompt_tokens"] == step.prompt_tokens
-    assert message["content"] in scripted.KINDS
-    assert bool(message.get("reasoning_content")) == bool(thinking)
+    assert message["content"] == step.text and bool(step.thinking) == bool(thinking)
+    assert message.get("reasoning_content", "").strip() == step.thinking
 
 
 @needs_ollama

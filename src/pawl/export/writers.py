@@ -111,6 +111,10 @@ class ExportContext:
     def chat(self) -> ChatTokenizer:
         return ChatTokenizer(self.base.folder, model_config(self.base.folder).vocab_size)
 
+    @property
+    def thinks(self) -> bool:
+        return any(self.chat.thinking_limit(s.thinking_tokens) for s in self.harness.specialists)
+
     def adapter(self, name: str) -> Adapter | None:
         digest = self.parts.adapters.get(name)
         return self.models.store.get_adapter(digest) if digest else None
@@ -178,8 +182,11 @@ def write_for_llama(context: ExportContext) -> str:
     """Writes GGUF files, llama-server's command line, and a request for each specialist."""
     adapted = list(context.parts.adapters)
     loaded = (("--lora", f"adapters/{name}.gguf") for name in adapted)
-    template = ("--chat-template-file", _write_template(context))
-    _write_command(context, [("llama-server", "-m", BASE_GGUF), *loaded, template, llama.FLAGS])
+    lines: list[tuple[str, ...]] = [("llama-server", "-m", BASE_GGUF), *loaded]
+    lines.append(("--chat-template-file", _write_template(context)))
+    if context.thinks and (form := context.chat.thinking):
+        lines.append(("--reasoning-budget-message", form.before_mark))  # Written at the limit.
+    _write_command(context, [*lines, llama.FLAGS])
     for specialist in context.harness.specialists:
         scales = [{"id": n, "scale": int(a == specialist.name)} for n, a in enumerate(adapted)]
         own = {"lora": scales, "samplers": ["temperature", "top_p"]}
@@ -206,7 +213,7 @@ def write_for_vllm(context: ExportContext) -> str:
             ("--enable-lora", "--max-lora-rank", str(rank), "--max-loras", str(len(ranks)))
         )
         lines.append(("--lora-modules", *(f"{n}=adapters/{n}" for n in context.parts.adapters)))
-    if any(context.flat(specialist)["thinking"] for specialist in context.harness.specialists):
+    if context.thinks:
         lines.append(("--reasoning-parser", "qwen3"))  # vLLM's parser of <think> and </think>.
     _write_command(context, [*lines, ("--chat-template", _write_template(context)), vllm.GUIDANCE])
     for specialist in context.harness.specialists:
@@ -223,12 +230,10 @@ def write_for_vllm(context: ExportContext) -> str:
 
 def _write_template(context: ExportContext) -> str:
     """Writes the chat template as the pair ran with it, for a server, and returns its name."""
-    flats = [context.flat(specialist) for specialist in context.harness.specialists]
-    thinks = any(flat["thinking"] for flat in flats)
-    if fault := abilities.why_not_served(context.chat, thinks):
+    if fault := abilities.why_not_served(context.chat, context.thinks):
         raise InputError(fault, mend="Use --to peft or --to merged.")
     template: str = context.chat.tokenizer.get_chat_template()
-    if any(flat["opening"] for flat in flats):
+    if any(context.flat(specialist)["opening"] for specialist in context.harness.specialists):
         template = template.removesuffix("\n") + _OPENING
     return context.write(_TEMPLATE, template).name
 
@@ -265,13 +270,13 @@ def _sampling(flat: Json) -> Json:
 
 def _for_llama(context: ExportContext, specialist: Specialist) -> Json:
     """Returns llama-server's fields for a specialist's constraint and its limit on thinking."""
-    constraint = carried(specialist, context.form).constraint
-    fields, before = {}, ""
-    if thinking := context.flat(specialist)["thinking"]:
-        fields["thinking_budget_tokens"] = thinking["tokens"]
+    constraint, chat, before = carried(specialist, context.form).constraint, context.chat, ""
+    fields: Json = {}
+    if (limit := chat.thinking_limit(specialist.thinking_tokens)) and (form := chat.thinking):
+        # It counts from the opening tag, so also the white space that the prompt has after that.
+        fields["thinking_budget_tokens"] = limit + len(chat.template_ids(form.open)) - 1
         # A grammar holds from the first token, so it must let any come before the closing mark.
-        mark, after = thinking["mark"], thinking["closing"].partition(thinking["mark"])[2]
-        before = f"!{mark}* {mark} {_literal(after)} "
+        before = f"!{form.mark}* {form.mark} {_literal(form.after_mark)} "
     if constraint.kind == "labels" and constraint.labels:
         fields["grammar"] = f"root ::= {before}({' | '.join(map(_literal, constraint.labels))})"
     if constraint.kind == "json":
