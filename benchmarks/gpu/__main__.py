@@ -77,8 +77,8 @@ def main() -> int:
     (log := out / "log.txt").write_bytes(b"")
     with tempfile.TemporaryDirectory() as site:
         paths = os.pathsep.join([str(ROOT / "src"), site])
-        offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONPATH": paths}
-        environment = os.environ | offline
+        offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        environment = os.environ | offline | {"PYTHONPATH": paths, "TQDM_DISABLE": "1"}
         install = ["-m", "pip", "install", "-q", "--no-index", "--no-deps", "--no-compile"]
         install += ["--disable-pip-version-check", "--target", site, *map(str, wheels)]
         if not run(install, environment, log):
@@ -90,9 +90,9 @@ def main() -> int:
             print(f"\n== {name}", flush=True)
             started = time.monotonic()
             results.append((name, run(known[name], environment, log), time.monotonic() - started))
-    print()
-    for name, passed, seconds in results:
-        print(f"{name:12}{'passed' if passed else 'FAILED':8}{seconds:5.0f} s")
+        print()
+        for name, passed, seconds in results:
+            print(f"{name:12}{'passed' if passed else 'FAILED':8}{seconds:5.0f} s", flush=True)
     return 0 if all(passed for _, passed, _ in results) else 1
 
 

@@ -188,6 +188,14 @@ def test_gradients_agree_with_peft(family, model_of, engine_for, adapted, store)
             torch.testing.assert_close(weights[layer][1].grad.T.cpu(), wanted, atol=1e-4, rtol=1e-3)
 
 
+def test_a_hybrids_training_counts_what_it_runs_and_pads_little(hybrid, engine_for):
+    engine = engine_for(hybrid)
+    network, sizes = engine.network, count_inputs(engine)
+    rows = [TokenRow([*range(5, 14), *[n] * (400 if n == 20 else 2)], 9) for n in range(20, 28)]
+    _, computed = Gradients(network, 2**30).accumulate(rows, lora.trainable({}, network, 4, 0))
+    assert computed == sum(sizes) == 408 + 7 * 10
+
+
 @pytest.mark.parametrize("family", ["qwen3.5", "mamba"])
 def test_a_hybrid_learns_and_then_answers_from_its_cache(family, model_of, engine_for, tmp_path):
     engine = engine_for(model_of(family))

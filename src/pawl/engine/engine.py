@@ -147,7 +147,7 @@ class Engine(BaseExecutor):
         few = few_columns([draw.allowed for draw in draws], self.network.vocabulary)
         adapters = self.load(span.adapter for span in batch.spans)
         logits = self.network.logits(batch, adapters, self._store, few)
-        self.computed_tokens += batch.size
+        self.computed_tokens += self.network.tokens_computed(batch)
         for reply, choice in zip(replies, batch_sampling.choose(logits, few, draws), strict=True):
             reply.take(choice)
             if reply.finish:

@@ -40,8 +40,8 @@ def choose_dtype(settings: EngineSettings, device: torch.device) -> Dtype:
     The choice reads the instruction set and not a stopwatch: the dtype is part of the executor's
     identity, and must not flip with the machine's load.
     """
-    has = torch.cpu.get_capabilities()
-    runs_int8 = device.type == "cpu" and has.get("avx2") and has.get("fma3") and parallel_entry()
+    has = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+    runs_int8 = has.get("avx2") and has.get("fma3") and parallel_entry()
     runs_int8 = runs_int8 and not settings.four_bit
     if settings.dtype == "int8" and not runs_int8:
         raise InputError(

@@ -225,7 +225,7 @@ class Gradients:
                 loss, gradient = loss_and_gradient(logits.detach(), part, columns)
                 logits.backward(gradient.div_(total).to(logits.dtype))
             mean += loss / total
-            computed += batch.size
+            computed += network.tokens_computed(batch)
         if self._network.device.type == "cuda":
             # The pass back is only queued so far, and budgets rest on how long this call takes.
             torch.cuda.synchronize(self._network.device)

@@ -141,6 +141,12 @@ class Network:
             return self._run_packed(batch, adapters, store)
         return self._run_padded(batch, adapters)
 
+    def tokens_computed(self, batch: PackedBatch | StateBatch) -> int:
+        """Counts the tokens that `logits` runs for a batch. Padded rows run from their start."""
+        if self.packed or isinstance(batch, StateBatch):
+            return batch.size
+        return sum(span.end for span in batch.spans)
+
     def _run_packed(
         self, batch: PackedBatch, adapters: Mapping[str, Lora], store: KeyValues | None
     ) -> Tensor:
@@ -176,8 +182,10 @@ class Network:
     def _run_padded(self, batch: PackedBatch, adapters: Mapping[str, Lora]) -> Tensor:
         wanted, parts = set(batch.wanted), []
         found: dict[int, int] = {}
-        for name, group in itertools.groupby(batch.spans, lambda span: span.adapter):
-            spans = list(group)
+        groups: dict[tuple[str | None, int], list[TokenSpan]] = {}
+        for span in batch.spans:  # By length too, so that one long row does not pad all others.
+            groups.setdefault((span.adapter, (span.end // 32).bit_length()), []).append(span)
+        for (name, _), spans in groups.items():
             width, rows = max(span.end for span in spans), []
             for n, span in enumerate(spans):
                 for position in range(span.start, span.end):
@@ -399,9 +407,8 @@ def _load(folder: Path, dtype: Dtype) -> Any:
             file=folder,
             mend="Name another base, or download this one again.",
         ) from error
-    if (
-        stored.get("quant_method") == "bitsandbytes" and dtype != "int8"
-    ):  # Its other tensors ignore `dtype`.
+    # The other tensors of such a checkpoint are loaded as they are stored, whatever `dtype` says.
+    if stored.get("quant_method") == "bitsandbytes" and dtype != "int8":
         for parameter in model.parameters():
             if type(parameter) is nn.Parameter and parameter.is_floating_point():
                 parameter.data = parameter.data.to(getattr(torch, dtype))
