@@ -33,16 +33,12 @@ def error(found, expected):
 class Emulated(InstructionSet):
     """Another processor's layout, with each product exact in 32 bits."""
 
-    def add_products(self, sums, activations, weights):
-        products = (activations.to(jit.INT32) + 256) % 256 * weights.to(jit.INT32)
-        for byte in range(4):
-            sums += products[range(byte, 4 * self.lanes, 4)]
+    def add_products(self, sums, pairs):
+        for activations, weights in pairs:
+            products = (activations.to(jit.INT32) + 256) % 256 * weights.to(jit.INT32)
+            for byte in range(4):
+                sums += products[range(byte, 4 * self.lanes, 4)]
         return sums
-
-
-def on(instructions, weight, monkeypatch):
-    monkeypatch.setattr(InstructionSet, "of_processor", lambda: instructions)
-    return Int8(weight)
 
 
 @pytest.mark.parametrize(("outputs", "inputs"), [(64, 64), (192, 128), (70, 100), (1100, 64)])
@@ -72,9 +68,13 @@ def test_every_layout_gives_the_same_bits_and_no_sum_saturates(instructions, mon
     weight, x = torch.randn(128, 128), torch.randn(19, 128)
     weight[:8], x[:4] = 0, 0
     weight[:4, ::64], weight[4:8, ::64], x[:2, ::64], x[2:4, ::64] = 1, -1, 1, -1
-    found = Int8(weight).forward(x)
-    assert found[0, 0].item() == pytest.approx(2, rel=0.01)
-    assert torch.equal(found, on(instructions, weight, monkeypatch).forward(x))
+    lora = torch.randn(19, 3), torch.randn(3, 128)
+    found = [Int8(weight, summed=summed).forward(x) for summed in (2, 4)]
+    monkeypatch.setattr(InstructionSet, "of_processor", lambda: instructions)
+    for summed, own in zip((2, 4), found, strict=True):
+        assert own[0, 0].item() == pytest.approx(2, rel=0.02)
+        expected = floats.product(*lora, add_to=own)
+        assert torch.equal(Int8(weight, summed=summed).forward(x, lora), expected)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_every_layout_gives_the_same_bits_and_no_sum_saturates(instructions, mon
 def test_the_product_compiles_for_other_processors(processor, instructions, monkeypatch):
     modules = []
     monkeypatch.setattr(jit, "Kernel", lambda body: modules.append(jit.trace(body)))
-    int8._product_kernel.__wrapped__(64, instructions)
+    int8._product_kernel.__wrapped__(64, 4, instructions)
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     machine = binding.Target.from_default_triple().create_target_machine(cpu=processor)

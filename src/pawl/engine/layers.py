@@ -150,7 +150,9 @@ class _Trainable(torch.autograd.Function):
         low = _thin_product(matrix, x, down)
         ctx.matrix = matrix
         ctx.save_for_backward(x, down, up, low)
-        return _thin_product(matrix, low, up, matrix.forward(x))
+        if isinstance(matrix, Int8):
+            return matrix.forward(x, (low, up))
+        return matrix.forward(x).addmm_(low, up)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, Tensor, Tensor]:
@@ -158,8 +160,10 @@ class _Trainable(torch.autograd.Function):
         grad = grad.contiguous()
         grad_low = _thin_product(ctx.matrix, grad, up.T)
         grad_x = None
-        if ctx.needs_input_grad[0]:
-            grad_x = _thin_product(ctx.matrix, grad_low, down.T, ctx.matrix.backward(grad))
+        if ctx.needs_input_grad[0] and isinstance(ctx.matrix, Int8):
+            grad_x = ctx.matrix.backward(grad, (grad_low, down.T))
+        elif ctx.needs_input_grad[0]:
+            grad_x = ctx.matrix.backward(grad).addmm_(grad_low, down.T)
         return grad_x, None, (grad_low.T @ x).T, low.T @ grad
 
 
@@ -232,8 +236,12 @@ class AdaptedLinear(nn.Module):
             [(training, _)] = self._selection.adapters  # One adapter trains, on every layer.
             down, up = (part.to(x.dtype) for part in training[self.name])
             return _Trainable.apply(x, self.matrix, down, up)  # type: ignore[no-any-return]
+        adapters = self._selection.adapters
+        if type(self.matrix) is Int8 and adapters and adapters[0][1] is None:
+            lora = adapters[0][0].get(self.name)  # One adapter has all rows.
+            return self.matrix.forward(x, lora and (floats.product(x, lora[0]), lora[1]))
         y = self.matrix.forward(x)
-        for adapter, rows in self._selection.adapters:
+        for adapter, rows in adapters:
             if self.name in adapter:
                 down, up = adapter[self.name]
                 own_x, own_y = (x, y) if rows is None else (x[rows], y[rows])

@@ -50,7 +50,9 @@ def _product_kernel(depth: int, columns: int, adds: bool) -> jit.Kernel:
                 places = [out + (first + row) * columns + column for row in range(count)]
                 sums = [Variable(p.load(lanes) if adds else jit.constant(0, lanes)) for p in places]
                 for k in loop(0, depth):
-                    factor = (b + k * columns + column).load(lanes)
+                    factor = (place := b + k * columns + column).load(lanes)
+                    if count == 1:
+                        (place + 512).prefetch()
                     for row, total in enumerate(sums):
                         given = (a + first * depth + k + row * depth).load()
                         total.value = jit.fma(factor, given, total.value)
