@@ -62,9 +62,17 @@ class Task(Record):
     memories: tuple[str, ...] = ()
     """What is remembered of the user when it starts."""
 
+    # Not a `cached_property`, whose value `model_copy` would carry over to a changed task.
+    __slots__ = ("_id",)
+
     @property
     def id(self) -> str:
         """An opaque name that depends on what the agent meets, and not on the references."""
+        if not (name := getattr(self, "_id", "")):
+            object.__setattr__(self, "_id", name := self._compute_id())
+        return name
+
+    def _compute_id(self) -> str:
         if self.recorded is None and not (self.instance or self.memories):
             return self.request.digest()
         met = {"request", "instance", "difficulty", "recorded", "memories"}
