@@ -14,9 +14,18 @@ def main() -> None:
     parser.add_argument("--lifetimes", type=int, default=2000)
     parser.add_argument("--looks", type=int, default=400)
     given = parser.parse_args()
-    result = {"whole_contract": contract.measure(given.looks)}
-    result |= lifetimes.measure(given.lifetimes)
-    print(result)
+    parts = {
+        "with_a_false_release": lambda: lifetimes.false_releases(given.lifetimes),
+        "honest_gains": lambda: lifetimes.honest_gains(given.lifetimes),
+        "against_the_real_gate": lambda: lifetimes.against_the_real_gate(given.lifetimes),
+        "dependent_tasks": lambda: lifetimes.dependent(given.lifetimes // 2),
+        "compare_passes": lambda: lifetimes.single_tests(given.lifetimes),
+        "whole_contract": lambda: contract.measure(given.looks),
+    }
+    result = {}
+    for name, measure in parts.items():
+        result[name] = measure()
+        print(name, result[name], flush=True)
     save("gate_lifetime", result)
 
 

@@ -1,19 +1,22 @@
 """How often a sealed set ever releases a pair that is no better, over 50 offers.
 
-The gate is the real one, with the default contract and a store of its own for each lifetime.
-Only the models are simulated: a pair is its list of scores.
+The contract is the default one, and a pair is its list of scores. `pawl_gate` is the real gate with
+a store of its own, which takes seconds for a lifetime. `pawl_rules` calls the gate's budget,
+stopping rule and tests directly. It gives the counts, and some runs check it against the real gate.
 """
 
 import itertools
 import math
 import tempfile
 import tomllib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
+from statistics import fmean
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -24,23 +27,67 @@ from pawl.core.progress import Silent
 from pawl.core.tasks import Task
 from pawl.core.verdicts import Basis, Paired
 from pawl.gate import amendments
-from pawl.gate.budget import Batch
+from pawl.gate.budget import Batch, Charge, next_look
+from pawl.gate.clauses import stopping
 from pawl.gate.contract import Contract
 from pawl.gate.eval_set import EvalSet
 from pawl.gate.evaluator import Evaluator
-from pawl.gate.evidence import Cost, Facts, Findings, JudgeStatus, JudgeStatuses, Question
+from pawl.gate.evidence import Cost, Facts, Findings, Guard, JudgeStatus, JudgeStatuses, Question
 from pawl.gate.gate import Gate
+from pawl.gate.guard_sample import Strata
 from pawl.gate.template import template
 from pawl.project import sets
+from pawl.store.events import LookEvent
+from pawl.store.history import LedgerEntry
 from pawl.store.store import Store
 
 SEALED, DIFFERING, OFFERS = 1000, 0.2, 50
 LIVE = "live"
+DEPENDENT = {
+    "2 copies of each request": (2, 0),
+    "10 copies of each request": (10, 0),
+    "one user wrote half of the tasks": (1, SEALED // 2),
+}
+CONTRACT = Contract.model_validate(tomllib.loads(template()))
 EXECUTOR = ExecutorIdentity(base="", tokenizer="", template="", dtype=None, engine="simulated")
 
 Scores = np.ndarray
 Rule = Callable[[Scores], bool]
 """Whether a candidate with these scores is released."""
+
+
+@dataclass(frozen=True)
+class Sealed:
+    """A batch, with its tasks' draws and units in the order in which a look reads them."""
+
+    batch: Batch
+    draws: np.ndarray
+    units: np.ndarray
+
+    @classmethod
+    def of(cls, tasks: Sequence[Task]) -> "Sealed":
+        ordered = EvalSet.of(tasks).shuffled()
+        draws = np.array([int(task.fields["draw"]) for task in ordered.tasks])
+        return cls(
+            Batch(0, "sealed", tasks), draws, np.unique(ordered.units, return_inverse=True)[1]
+        )
+
+    def by_unit(self, scores: Scores) -> Scores:
+        return np.bincount(self.units, scores[self.draws]) / np.bincount(self.units)
+
+
+_LOOK = LookEvent(
+    asked="",
+    evidence="",
+    contract="",
+    batches=[],
+    oldest=0,
+    spend=0,
+    passed=False,
+    decided=False,
+    whole=True,
+    executors={},
+)
 
 
 def sentence(chance: np.random.Generator) -> str:
@@ -68,25 +115,25 @@ def sealed_tasks(copies: int = 1, of_one_user: int = 0) -> list[Task]:
 
 
 @cache
-def as_the_gate_reads(copies: int = 1, of_one_user: int = 0) -> Sequence[Task]:
+def as_the_gate_reads(copies: int = 1, of_one_user: int = 0) -> Sealed:
     """The sealed tasks, through a store and the code that gives a workspace's to its gate."""
     with tempfile.TemporaryDirectory() as folder, closing(Store.create(Path(folder))) as store:
         tasks = {"practice": [], "dev": [], "sealed": sealed_tasks(copies, of_one_user)}
         sets.add_sets(store, tasks)
         [batch] = sets.batches(store, Contract(version=1))
-        return batch.tasks
+        return Sealed.of(batch.tasks)
 
 
 @cache
-def each_as_its_own_unit(copies: int = 1, of_one_user: int = 0) -> Sequence[Task]:
+def each_as_its_own_unit(copies: int = 1, of_one_user: int = 0) -> Sealed:
     tasks = enumerate(sealed_tasks(copies, of_one_user))
-    return [task.model_copy(update={"conversation": str(n)}) for n, task in tasks]
+    return Sealed.of([task.model_copy(update={"conversation": str(n)}) for n, task in tasks])
 
 
 class Simulated:
     """Stands where the evaluator would run models."""
 
-    identity = "simulated"
+    identity, contract = "simulated", CONTRACT
 
     def __init__(self, live: Scores) -> None:
         self.scores = {LIVE: live}
@@ -108,34 +155,88 @@ class Simulated:
         executors = self.executors(question.pairs)
         return Facts(changed=("prompt",), standing=standing, sampling=(), executors=executors)
 
-    def evaluate(self, question: Question, paper: EvalSet, basis: Basis) -> Findings:
-        draws = [int(task.fields["draw"]) for task in paper.tasks]
-        before, after = (self.scores[p][draws].tolist() for p in (question.baseline, question.pair))
-        units = [task.conversation or task.request.user_text() for task in paper.tasks]
+    def remembering(self) -> AbstractContextManager[Self]:
+        return nullcontext(self)
+
+    def strata(self, question: Question, eval_set: EvalSet) -> Strata:
+        return Strata()
+
+    def slices(self, question: Question, eval_set: EvalSet) -> list[Guard]:
+        return []
+
+    def contest(self, question: Question, rival: str, eval_set: EvalSet) -> Paired:
+        draws = [int(task.fields["draw"]) for task in eval_set.tasks]
+        before, after = (self.scores[pair][draws].tolist() for pair in (rival, question.pair))
+        return Paired(units=eval_set.units, before=before, after=after)
+
+    def evaluate(
+        self,
+        question: Question,
+        eval_set: EvalSet,
+        basis: Basis,
+        tested: Mapping[str, EvalSet] | None = None,
+    ) -> Findings:
         return Findings(
-            contests=dict.fromkeys(
-                question.rivals, Paired(units=units, before=before, after=after)
-            ),
+            contests={
+                name: self.contest(question, rival, tested[name] if tested else eval_set)
+                for name, rival in question.rivals.items()
+            },
             costs=dict.fromkeys(question.pairs, Cost(tokens=1, steps=1, seconds=1)),
         )
 
 
 @contextmanager
-def pawl_gate(live: Scores, tasks: Sequence[Task] = ()) -> Iterator[Rule]:
-    """With no dev set, so that every offer gets a look for as long as the budget lasts."""
-    contract, models = Contract.model_validate(tomllib.loads(template())), Simulated(live)
+def pawl_gate(
+    live: Scores, sealed: Sealed | None = None, read: list[int] | None = None
+) -> Iterator[Rule]:
+    """With no dev set, so that every offer gets a look. `read` collects each look's units."""
+    models, tasks = Simulated(live), (sealed or as_the_gate_reads()).batch.tasks
     with tempfile.TemporaryDirectory() as folder, closing(Store.create(Path(folder))) as store:
-        start = store.history.append(amendments.terms(store, contract, {}), refs={LIVE: LIVE})
-        batches = [Batch(start.seq, "sealed", tasks or as_the_gate_reads())]
-        gate = Gate(store, contract, cast(Evaluator, models), batches, list, dict, Silent())
+        start = store.history.append(amendments.terms(store, CONTRACT, {}), refs={LIVE: LIVE})
+        batches = [Batch(start.seq, "sealed", tasks)]
+        gate = Gate(store, CONTRACT, cast(Evaluator, models), batches, list, dict, Silent())
 
         def offer(scores: Scores) -> bool:
-            if gate.outlook().smallest_gain is None:
-                return False
             models.scores[name := str(len(models.scores))] = scores
-            return any(map(gate.release, gate.choose(LIVE, name, None, SEALED)))
+            [verdict] = gate.choose(LIVE, name, None, SEALED)
+            if read is not None:
+                read.append(verdict.tasks)
+            return gate.release(verdict)
 
         yield offer
+
+
+@contextmanager
+def pawl_rules(
+    live: Scores, sealed: Sealed | None = None, read: list[int] | None = None
+) -> Iterator[Rule]:
+    """Decides as `pawl_gate` does, up to the first release, and stores nothing."""
+    sealed, charged = sealed or as_the_gate_reads(), list[Charge]()
+    before, units = sealed.by_unit(live), sealed.batch.units
+    may_stop = stopping.may_stop(units, Question(pair="", rivals={}), CONTRACT)
+
+    def decide(after: Scores, alpha: float) -> tuple[bool, int]:
+        gains = (after - before).tolist()
+        for count in stopping.checkpoints(units, is_baseline=True) if may_stop else ():
+            if reason := stopping.rule(gains[:count], units, alpha):
+                return reason == "gain", count
+        alpha *= 1 - stopping.EARLY_SHARE * may_stop
+        if sum(gains) <= 0:  # No test passes this, and its bounds take long to work out.
+            return False, units
+        return compare(before.tolist(), after.tolist(), alpha).verdict == "pass", units
+
+    def offer(scores: Scores) -> bool:
+        look = next_look([sealed.batch], charged, CONTRACT)
+        assert look is not None, "the budget must last for every offer"
+        passed, count = decide(sealed.by_unit(scores), look.alpha)
+        if read is not None:
+            read.append(count)
+        charged.append(
+            LedgerEntry(replace(_LOOK, spend=look.spend, passed=passed), 1, "", (), {}, "")
+        )
+        return passed
+
+    yield offer
 
 
 @contextmanager
@@ -181,14 +282,47 @@ def lifetime(rule: Any, seed: int) -> bool:
         return any(map(offer, itertools.islice(no_gain(live, chance), OFFERS)))
 
 
-def after_refusals(seed: int) -> bool | None:
-    """Whether +10 points pass as the fifth offer. None where one of the four was released."""
+def honest(rule: Any, gain: float, refusals: int, seed: int) -> bool | None:
+    """Whether a true gain passes after so many refusals. None where one of those was released."""
     chance = np.random.default_rng([1, seed])
     live = chance.integers(2, size=SEALED).astype(float)
-    with pawl_gate(live) as offer:
-        if any(map(offer, itertools.islice(no_gain(live, chance), 4))):
+    with rule(live) as offer:
+        if any(map(offer, itertools.islice(no_gain(live, chance), refusals))):
             return None
-        return offer(true_gain(live, 0.10, chance))
+        return bool(offer(true_gain(live, gain, chance)))
+
+
+def honest_gains(count: int) -> dict[str, Any]:
+    """How often a true gain passes, and how many tasks its look reads."""
+    result = {}
+    for gain, refusals in ((0, 0), (0.05, 0), (0.10, 0), (0.20, 0), (0.10, 4), (0.065, 19)):
+        outcomes, counts = [], []
+        for seed in range(count // 4 if refusals else count):
+            read: list[int] = []
+            if (passed := honest(partial(pawl_rules, read=read), gain, refusals, seed)) is not None:
+                outcomes.append(passed)
+                counts.append(read[-1])
+        result[f"{gain:+.1%} after {refusals} refusals"] = {
+            "offered": len(outcomes),
+            "passed": sum(outcomes),
+            "mean_tasks_read": round(fmean(counts)),
+        }
+    return result
+
+
+def agrees(run: Callable[[Any], object], sealed: Sealed | None = None) -> bool:
+    """Whether the real gate and its rules come to one outcome, and stop each look alike."""
+    read: tuple[list[int], list[int]] = [], []
+    rules = zip((pawl_gate, pawl_rules), read, strict=True)
+    real, direct = (run(partial(rule, sealed=sealed, read=own)) for rule, own in rules)
+    return real == direct and read[0] == read[1]
+
+
+def against_the_real_gate(count: int) -> dict[str, int]:
+    found = [agrees(partial(lifetime, seed=seed)) for seed in range(count // 200)]
+    found += [agrees(partial(lifetime, seed=0), as_the_gate_reads(*c)) for c in DEPENDENT.values()]
+    found += [agrees(partial(honest, gain=0.05, refusals=0, seed=n)) for n in range(count // 20)]
+    return {"runs": len(found), "alike": sum(found)}
 
 
 def single_tests(runs: int) -> dict[str, float]:
@@ -223,14 +357,9 @@ def single_tests(runs: int) -> dict[str, float]:
 
 def dependent(count: int) -> dict[str, Any]:
     """Lifetimes with a false release, where tasks are not independent."""
-    cases = {
-        "2 copies of each request": (2, 0),
-        "10 copies of each request": (10, 0),
-        "one user wrote half of the tasks": (1, SEALED // 2),
-    }
 
-    def released(tasks: Sequence[Task], lifetimes: int) -> dict[str, int]:
-        rule = partial(pawl_gate, tasks=tasks)
+    def released(sealed: Sealed, lifetimes: int) -> dict[str, int]:
+        rule = partial(pawl_rules, sealed=sealed)
         return {
             "lifetimes": lifetimes,
             "released": sum(lifetime(rule, n) for n in range(lifetimes)),
@@ -238,21 +367,14 @@ def dependent(count: int) -> dict[str, Any]:
 
     return {
         name: {
-            "pawl_gate": released(as_the_gate_reads(*case), count),
+            "pawl_rules": released(as_the_gate_reads(*case), count),
             "each_task_counted": released(each_as_its_own_unit(*case), max(1, count // 5)),
         }
-        for name, case in cases.items()
+        for name, case in DEPENDENT.items()
     }
 
 
-def measure(count: int) -> dict[str, Any]:
-    rules = (pawl_gate, fresh_test_each_time, one_standard_error, higher_score)
+def false_releases(count: int) -> dict[str, int]:
+    rules = (pawl_rules, fresh_test_each_time, one_standard_error, higher_score)
     released = {rule.__name__: sum(lifetime(rule, n) for n in range(count)) for rule in rules}
-    fifth = [passed for n in range(count // 4) if (passed := after_refusals(n)) is not None]
-    return {
-        "lifetimes": count,
-        "with_a_false_release": released,
-        "dependent_tasks": dependent(count // 2),
-        "ten_points_after_four_refusals": {"offered": len(fifth), "passed": sum(fifth)},
-        "compare_passes": single_tests(count),
-    }
+    return {"lifetimes": count} | released

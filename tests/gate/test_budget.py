@@ -6,10 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pawl.gate.budget import share_left
+from pawl.core.errors import InputError
+from pawl.gate.budget import Batch, next_look, next_spend, share_left
+from pawl.gate.contract import Contract
+from pawl.gate.statistics import smallest_gain
 from pawl.project.sets import load_set
 from pawl.store.events import ExposureEvent, LookEvent
 from pawl.store.history import LedgerEntry
+from tests.gate.paired_runs import task
 from tests.scripted import amend, clause, stopping, write_csv
 
 
@@ -37,18 +41,43 @@ def test_over_all_histories_the_first_false_passes_cost_no_more_than_the_budget(
     assert risk([]) <= 1 + 1e-9
 
 
+def declining(outcomes):
+    """The look that follows these outcomes on 1,000 tasks, under a new contract."""
+    contract, spends = Contract(version=1, spend="declining"), []
+    for count in range(len(outcomes)):
+        spends.append(next_spend(0, looks_of(outcomes[:count], spends), contract))
+    batch = Batch(0, "", [task(str(n), "yes") for n in range(1000)])
+    return next_look([batch], looks_of(outcomes, spends), contract)
+
+
+def test_a_declining_spend_lasts_through_many_refusals_and_begins_anew_after_a_pass():
+    assert declining([]).alpha == 0.025
+    assert (twentieth := declining([False] * 19)).alpha == pytest.approx(0.05 / (20 * 21))
+    assert smallest_gain(twentieth.units, twentieth.alpha) == pytest.approx(0.065, abs=0.002)
+    assert declining([False, False, True]).alpha == pytest.approx(0.05 / 12 / 2)
+    assert declining([False] * 98) and not declining([False] * 99)
+    assert declining([True] * 12) and not declining([True] * 13)
+
+
+@pytest.mark.parametrize("given", ['"slowly"', "0", "1.5", "nan", '"0.5"'])
+def test_a_spend_that_is_neither_declining_nor_a_share_is_refused(desk, given):
+    with pytest.raises(InputError, match='spend: it must be "declining", or a number'):
+        amend(desk.workspace, '"declining"', given)
+
+
 def test_asking_again_gives_the_stored_verdict_and_spends_nothing(desk):
     pair = desk.prompt("Better", lambda n: n % 10 < 9)
     first = desk.workspace.gate(pair)
     desk.script.asked.clear()
     assert desk.workspace.gate(pair) == desk.workspace.release(pair) == first
-    assert (first.verdict, first.alpha, first.budget_left) == ("pass", 0.03, 0.03)
+    assert (first.verdict, first.alpha, first.budget_left) == ("pass", 0.025, 0.025)
     assert (desk.looks(), desk.script.asked, desk.workspace.resolve("live")) == (1, [], pair)
 
 
 @pytest.mark.slow
 def test_refusals_use_the_budget_up_and_fresh_tasks_bring_a_new_one(desk, tmp_path, notes):
     workspace, levels = desk.workspace, []
+    amend(workspace, 'spend = "declining"', "")  # As a contract of 0.1.0 is stored.
     for n in itertools.count():
         verdict = workspace.gate(desk.prompt(f"Same{n}", desk.habits[""]), anyway=True)
         if verdict.basis != "sealed":
@@ -89,7 +118,7 @@ def test_a_pair_against_itself_costs_nothing(desk):
 
 @pytest.mark.slow
 def test_one_look_at_the_whole_budget_is_handed_on_by_a_pass_and_lost_by_a_refusal(desk):
-    amend(desk.workspace, "spend = 0.6", "spend = 1")
+    amend(desk.workspace, 'spend = "declining"', "spend = 1")
     first = desk.workspace.release(desk.prompt("Better", lambda n: n % 10 < 8))
     second = desk.workspace.gate(desk.prompt("Same", lambda n: n % 10 < 8), anyway=True)
     assert (first.alpha, second.alpha, second.budget_left) == (0.05, 0.05, 0)
@@ -113,7 +142,7 @@ def test_init_says_what_can_be_proven_and_what_to_do_with_too_few_tasks(start, n
 
 
 def test_a_pass_of_an_easier_question_hands_nothing_on(desk):
-    amend(desk.workspace, "spend = 0.6", "spend = 1")
+    amend(desk.workspace, 'spend = "declining"', "spend = 1")
     verdict = desk.workspace.gate(desk.prompt("Same", desk.habits[""]), no_worse_than=0.9)
     assert (verdict.verdict, verdict.budget_left, desk.workspace.verify()) == ("pass", 0, [])
 
@@ -150,7 +179,7 @@ def test_eval_of_the_live_pair_on_sealed_tasks_is_free_and_leaves_the_loop_nothi
     workspace = desk.workspace
     workspace.eval(write_csv(tmp_path / "other.csv", [("7", "odd"), ("8", "even")]))
     assert workspace.eval(tmp_path / "data.csv").n == 600
-    assert workspace._gate().outlook().alpha == pytest.approx(0.03)
+    assert workspace._gate().outlook().alpha == pytest.approx(0.025)
     [entry] = workspace._store.history.entries(ExposureEvent)
     assert (entry.event.tasks, workspace.verify()) == (180, [])
     desk.script.asked.clear()

@@ -20,7 +20,7 @@ def better(n):
 
 def test_the_template_states_the_defaults_and_its_examples_are_valid():
     stated = Contract.model_validate(tomllib.loads(template()))
-    assert stated.to_json() == {"version": 1, "judges": {"default": {}}}
+    assert stated.to_json() == {"version": 1, "spend": "declining", "judges": {"default": {}}}
     lines = [
         line[2:] if line.startswith("# ") and " = " in line[:20] else line
         for line in template().splitlines()
@@ -133,7 +133,7 @@ def test_asking_again_does_not_open_a_proven_loss_to_an_override(desk, tmp_path)
     ruined = [text for text in sorted(sealed) if desk.habits[""](int(text))][:5]
     pair = desk.prompt("Worse", lambda n: desk.habits[""](n) and str(n) not in ruined)
     assert workspace.gate(pair, anyway=True).verdict == "fail"
-    amend(workspace, "spend = 0.6", "spend = 1")
+    amend(workspace, 'spend = "declining"', "spend = 1")
     assert workspace.gate(pair, anyway=True).verdict == "fail"
     amend(workspace, "min_tasks = 10", "min_tasks = 11")
     assert workspace.gate(pair).verdict == "inconclusive"
@@ -216,7 +216,7 @@ def test_verify_finds_a_look_at_a_level_that_was_not_left(desk):
     store = desk.workspace._store
     desk.workspace.gate(desk.prompt("Same", desk.habits[""]), anyway=True)
     [look] = store.history.looks()
-    assert store.get_record(look.event.evidence, Evidence).alpha == 0.03
+    assert store.get_record(look.event.evidence, Evidence).alpha == 0.025
     store.history.append(look.event)
     [problem] = desk.workspace.verify()
     assert "error budget" in problem

@@ -178,7 +178,7 @@ def test_each_candidate_that_eval_scores_on_sealed_tasks_costs_one_look(desk, tm
     for pair in (*pairs, *pairs):
         workspace.eval(data, pair)
     assert "charged to their error budget" in notes.text
-    assert workspace.gate(pairs[0]).alpha == pytest.approx(0.03 * 0.4**2)
+    assert workspace.gate(pairs[0]).alpha == pytest.approx(0.05 / 12)
     assert workspace.verify() == []
 
 
@@ -193,7 +193,7 @@ def test_eval_is_free_after_a_look_and_spares_a_later_batch(desk, tmp_path):
     more = [(str(n), ["even", "odd"][n % 2]) for n in range(5000, 6000)]
     workspace.add_tasks(write_csv(tmp_path / "more.csv", more), source="file")
     workspace.eval(data, desk.prompt("Other", bool))
-    assert workspace._gate().outlook().alpha == pytest.approx(0.03)
+    assert workspace._gate().outlook().alpha == pytest.approx(0.025)
 
 
 def test_copies_of_sealed_tasks_are_paid_for_and_small_readings_add_up(desk, tmp_path):
@@ -206,7 +206,7 @@ def test_copies_of_sealed_tasks_are_paid_for_and_small_readings_add_up(desk, tmp
     for start in (0, 3):
         workspace.eval(write_csv(tmp_path / "few.csv", sealed[start : start + 3]), pair)
         levels.append(workspace._gate().outlook().alpha)
-    assert levels == pytest.approx([0.03, 0.012])
+    assert levels == pytest.approx([0.025, 0.05 / 6])
 
 
 def test_evals_interval_counts_the_spellings_of_a_request_once(start, script, tmp_path):
@@ -234,8 +234,9 @@ def test_approve_asks_before_it_takes_another_look(desk):
 
 
 def test_the_simulation_of_lifetimes_drives_the_real_gate():
-    assert len(lifetimes.as_the_gate_reads(copies=10)) == 100
-    assert lifetimes.after_refusals(0) is True
+    assert lifetimes.as_the_gate_reads(copies=10).batch.units == 100
+    assert lifetimes.honest(lifetimes.pawl_gate, 0.1, 4, seed=0) is True
+    assert lifetimes.agrees(lambda rule: lifetimes.honest(rule, 0.05, 2, seed=0))
 
 
 SCENARIO = """

@@ -77,7 +77,7 @@ def test_dev_can_disprove_a_loss_and_practice_cannot(dev, held):
         paired_run(sealed, right, lambda _: "common"),
         unseen,
         practice,
-        lambda tasks: [(each, 1, 1) for each in tasks],
+        lambda pair, tasks: [1] * len(tasks),
     )
     assert [each.name for each in found if is_large(each.scores)] == ["rare"] * held
 
@@ -94,7 +94,7 @@ def test_dev_can_disprove_a_loss_and_practice_cannot(dev, held):
 def test_a_class_may_be_one_part_of_an_answer(answer, name):
     sealed = [task(f"s{n}", answer("rare" if n < 5 else "common", n)) for n in range(60)]
     lost = paired_run(sealed, right, lambda t: "" if t in sealed[:5] else right(t))
-    [found] = classes.measure(lost, [], [], list)
+    [found] = classes.measure(lost, [], [], lambda pair, tasks: [])
     assert (found.name, is_large(found.scores)) == (name, True)
 
 
@@ -104,7 +104,7 @@ def test_a_hurried_look_sees_a_class_that_none_of_its_tasks_has():
         paired_run(sealed, right, right),
         [],
         [task(f"p{n}", "rare") for n in range(30)],
-        lambda tasks: [(each, 1, 0) for each in tasks],
+        lambda pair, tasks: [pair == "before"] * len(tasks),
         hurried=True,
     )
     assert (found.name, is_large(found.scores), len(found.scores.units)) == ("rare", True, 7)

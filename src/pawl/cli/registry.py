@@ -156,5 +156,7 @@ def _json(found: "Published") -> "Json":
 def _row(found: "Published") -> list[str]:
     card, seen = found.card, found.card.evidence
     claim = seen and f"{seen.verdict}: {seen.before:.0%} to {seen.after:.0%} on {seen.tasks:,}"
+    if seen and seen.stopped_early:
+        claim = f"{claim}, stopped early"
     cells = (card.owner, card.licence, card.model, claim or "none", card.description)
     return [found.ref, short(found.digest), *(" ".join(cell.split())[:_CELL] for cell in cells)]

@@ -60,7 +60,7 @@ def say_log(rows: Sequence["GenerationRow"], opened: "Workspace", as_json: bool)
             f"g{row.generation}",
             short(row.pair),
             row.change,
-            "-" if row.score is None else f"{row.score:.1%}",
+            "-" if row.score is None else f"{row.score:.1%}" + "*" * row.stopped_early,
             row.verdict or "-",
             duration(row.seconds) if row.generation else "-",
             ("live" if row.pair == live else "was live") if row.released else "",
@@ -68,6 +68,8 @@ def say_log(rows: Sequence["GenerationRow"], opened: "Workspace", as_json: bool)
         for row in rows
     ]
     say_table(table)
+    if any(row.stopped_early for row in rows):
+        say("* The gate stopped early, so this score is rough. `pawl show REF` has the bounds.")
     if all(row.pair != live for row in rows if row.released):
         say(f"Live is {short(live)}, by `pawl release`.")
 

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 from pawl.cli.terminal import escaped
 from pawl.core.digests import short
-from pawl.core.verdicts import WORST_FIRST, Clause, Verdict
+from pawl.core.verdicts import STOPPED_EARLY, WORST_FIRST, Clause, Verdict
 from pawl.report.redaction import shareable
 
 _MEANING = {"fail": "breaks", "inconclusive": "has not proven", "invalid": "cannot be trusted on"}
@@ -61,7 +61,8 @@ def as_junit(verdict: Verdict, *, inconclusive_blocks: bool) -> str:
     tags = {"pass": "system-out", "fail": "failure", "invalid": "error", "inconclusive": unproven}
     suite = ElementTree.Element("testsuite", name="pawl gate", tests=str(len(verdict.clauses)))
     properties = ElementTree.SubElement(suite, "properties")
-    for name in ("verdict", "pair", "basis", "tasks", "alpha", "contract", "evidence"):
+    names = ["verdict", "pair", "basis", "tasks", "alpha", "contract", "evidence"]
+    for name in names + ["stopped"] * bool(verdict.stopped):
         ElementTree.SubElement(properties, "property", name=name, value=str(getattr(verdict, name)))
     for clause in verdict.clauses:
         name, reason = _xml(clause.name), _xml(clause.reason)
@@ -132,7 +133,7 @@ def _footer(verdict: Verdict) -> str:
     tested = f"{verdict.tasks:,} tasks at alpha {verdict.alpha:.2g}"
     left = "" if verdict.budget_left is None else f" Error budget left: {verdict.budget_left:.2g}."
     return {
-        "sealed": f"Sealed set: {tested}.{left}",
+        "sealed": f"Sealed set: {tested}.{STOPPED_EARLY[verdict.stopped]}{left}",
         "regression": f"Regression set: {tested}. These tasks are reused, so they prove no gain.",
         "dev": f"Dev set only: {verdict.tasks:,} tasks. No sealed budget was spent.",
         "none": "No task was run, and no sealed budget was spent.",

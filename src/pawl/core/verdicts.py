@@ -8,6 +8,15 @@ from pawl.core.record import Record
 
 Outcome = Literal["pass", "fail", "inconclusive", "invalid"]
 Basis = Literal["sealed", "regression", "dev", "none"]
+Stop = Literal["", "gain", "futility"]
+"""Why a look left sealed tasks unread: its gain was proven, or was out of reach."""
+STOPPED_EARLY: dict[Stop, str] = {
+    "": "",
+    "gain": " It stopped early, with the gain proven, so the scores are rough and may run high.",
+    "futility": " It stopped early, with a gain out of reach, so the scores are rough and may "
+    "run low.",
+}
+"""The sentence that follows a verdict's count of tasks, wherever that is shown."""
 WORST_FIRST: tuple[Outcome, ...] = ("invalid", "fail", "inconclusive", "pass")
 
 
@@ -25,9 +34,14 @@ class Comparison(Record):
     p_value: float
     """Against "no gain"."""
     alpha: float
-    test: Literal["exact", "bounded-mean"]
+    test: Literal["exact", "bounded-mean", "anytime"]
     better: int
     worse: int
+
+    @property
+    def stopped_early(self) -> bool:
+        """Whether the scores decided how many tasks were read, which biases the means."""
+        return self.test == "anytime"
 
 
 class Paired(Record):
@@ -77,6 +91,8 @@ class Verdict(Record):
     contract: str
     evidence: str
     """The digest of all that the clauses follow from."""
+    stopped: Stop = ""
+    """Why the look stopped early. Empty: it read every task that it set out to read."""
 
 
 def overall(clauses: Iterable[Clause]) -> Outcome:

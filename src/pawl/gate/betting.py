@@ -1,4 +1,4 @@
-"""A test of a bounded mean, by the best constant bet in hindsight.
+"""Tests of a bounded mean by betting: one for a fixed number of values, and an e-process.
 
 A gambler who doubts that the mean is `m` multiplies their wealth by `(x + c) / (m + c)` at each
 value `x`, where a larger cushion `c` is a smaller bet. If the values are independent and their
@@ -14,6 +14,8 @@ import numpy as np
 # Any set of cushions is valid. Steps of a tenth lose under 0.3% of the best log wealth.
 _CUSHIONS = np.exp(np.arange(-120, 101) / 10)
 _BLOCK = 2048
+# Stored verdicts are decided again with these, so they never change.
+_STAKES = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.98])
 
 
 def test(values: Sequence[float], floor: float, alpha: float) -> tuple[float, float]:
@@ -30,3 +32,34 @@ def test(values: Sequence[float], floor: float, alpha: float) -> tuple[float, fl
     # For each cushion, the m against which the wealth is exactly 1 / alpha.
     bounds = cushions * np.expm1((log_wealth + math.log(alpha)) / len(values))
     return math.exp(-max(0.0, float(log_wealth.max()))), float(max(floor, bounds.max()))
+
+
+def log_e_value(gains: Sequence[float]) -> float:
+    """Returns the log of an e-process against a mean of 0 or less, for gains from -1 to 1.
+
+    It is the mean wealth over stakes that are fixed in advance. With no true gain, the chance that
+    it ever reaches `1 / alpha`, however often it is looked at, is at most `alpha`.
+    """
+    return _log_mean(_log_wealth(gains))
+
+
+def anytime_test(gains: Sequence[float], alpha: float) -> tuple[float, float]:
+    """Returns a p-value and a lower bound as `test` does, which hold wherever the reading stops."""
+    log_wealth, needed = _log_wealth(gains), -math.log(alpha)
+    log_e = _log_mean(log_wealth)
+    low, high = (0.0, 1.0) if log_e >= needed else (-1.0, 0.0)
+    for _ in range(30):
+        mean = (low + high) / 2
+        if _log_mean(log_wealth - len(gains) * np.log1p(_STAKES * mean)) >= needed:
+            low = mean
+        else:
+            high = mean
+    return math.exp(-max(0.0, log_e)), low
+
+
+def _log_wealth(gains: Sequence[float]) -> np.ndarray:
+    return np.asarray(np.log1p(np.outer(_STAKES, gains)).sum(axis=1))  # [stakes]
+
+
+def _log_mean(logs: np.ndarray) -> float:
+    return float(np.logaddexp.reduce(logs)) - math.log(len(logs))

@@ -6,24 +6,24 @@ aside for a history that did not happen. docs/statistics.md has the argument.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
 
 from pawl.core.tasks import Task
-from pawl.gate.contract import Contract
+from pawl.gate.contract import DECLINING, Contract
 from pawl.gate.statistics import POWER, smallest_gain
 from pawl.store.events import ExposureEvent, LookEvent
 from pawl.store.history import LedgerEntry
 from pawl.store.store import Store
-from pawl.tasks.groups import distinct
 
 Charge = LedgerEntry[LookEvent | ExposureEvent]
 """An entry that has spent from the budget."""
 
-# With less than this share left, a batch is spent.
-_SPENT = 0.002
+# With less than this share left, a batch is spent. A declining spend is meant to last longer, and
+# ends when a look would get less than the second share.
+_SPENT, _LEAST_DECLINING = 0.002, 1e-4
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class Look:
     older: Sequence[Batch]
     """Only the guards read these."""
     alpha: float
+    spend: float
+    """The share of what is left that this look takes."""
 
     @property
     def units(self) -> int:
@@ -55,19 +57,36 @@ class Look:
 
 
 def share_left(seq: int, charged: Sequence[Charge]) -> float:
-    """Returns the share of its budget that is left to the batch added at entry `seq`.
+    """Returns the share of its budget that is left to the batch added at entry `seq`."""
+    shares = (spend if passed else 1 - spend for spend, passed in _outcomes(seq, charged))
+    return math.prod(shares, start=1.0)
+
+
+def next_spend(seq: int, charged: Sequence[Charge], contract: Contract) -> float:
+    """Returns the share of what is left that the next look at that batch spends.
+
+    A declining spend is 1/(k+1) at the k-th look since the last pass.
+    """
+    if not isinstance(contract.spend, str):
+        return contract.spend
+    refusals = 0
+    for _, passed in _outcomes(seq, charged):
+        refusals = 0 if passed else refusals + 1
+    return 1 / (refusals + 2)
+
+
+def _outcomes(seq: int, charged: Sequence[Charge]) -> Iterator[tuple[float, bool]]:
+    """Yields what each charge to a batch spent, and whether it was for a pass.
 
     A look reads every batch that there is. An exposure names the newest that it read, and is
     charged like a refusal.
     """
-    left = 1.0
     for entry in charged:
         match entry.event:
-            case LookEvent(spend=spend, passed=passed) if entry.seq >= seq:
-                left *= spend if passed else 1 - spend
+            case LookEvent(spend=spend, passed=passed, finishes=None) if entry.seq >= seq:
+                yield spend, passed
             case ExposureEvent(spend=share, newest=newest) if share and newest and newest >= seq:
-                left *= 1 - share
-    return left
+                yield share, False
 
 
 def next_look(
@@ -79,9 +98,10 @@ def next_look(
     """
     options = []
     for first, batch in enumerate(batches):
-        left = share_left(batch.seq, charged)
-        look = Look(batches[first:], batches[:first], contract.alpha * contract.spend * left)
-        if left >= _SPENT and look.units >= fewest_tasks(look.alpha, contract):
+        left, spend = share_left(batch.seq, charged), next_spend(batch.seq, charged, contract)
+        look = Look(batches[first:], batches[:first], contract.alpha * spend * left, spend)
+        lasts = spend * left >= _LEAST_DECLINING if contract.spend == DECLINING else left >= _SPENT
+        if lasts and look.units >= fewest_tasks(look.alpha, contract):
             options.append(look)
     z = NormalDist().inv_cdf
     return min(options, key=lambda o: (z(POWER) - z(o.alpha)) / math.sqrt(o.units), default=None)
@@ -115,7 +135,8 @@ class Power:
 
 def power_of(batches: Sequence[Batch], charged: Sequence[Charge], contract: Contract) -> Power:
     """Works out the smallest gain that the next look can prove, and says it in words."""
-    look, first = next_look(batches, charged, contract), contract.alpha * contract.spend
+    look = next_look(batches, charged, contract)
+    first = contract.alpha * next_spend(0, [], contract)
     gain = smallest_gain(look.units, look.alpha) if look else None
     if look is None or gain is None:
         fewest, units = fewest_tasks(first, contract), sum(batch.units for batch in batches)
@@ -133,7 +154,7 @@ def power_of(batches: Sequence[Batch], charged: Sequence[Charge], contract: Cont
         )
         if gain > _LARGE:
             text += f" To prove smaller gains, bring more: {_ADD}"
-            whole = smallest_gain(look.units, look.alpha / contract.spend)
+            whole = smallest_gain(look.units, look.alpha / look.spend)
             if whole is not None and round(100 * whole) < round(100 * gain):
                 text += (
                     f" With spend = 1 in the contract, a single run can prove {100 * whole:.0f}."
@@ -152,21 +173,22 @@ def power_of(batches: Sequence[Batch], charged: Sequence[Charge], contract: Cont
 
 
 def charge_exposure(
-    store: Store, contract: Contract, batches: Sequence[Batch], pair: str, tasks: Sequence[Task]
+    store: Store, contract: Contract, batches: Sequence[Batch], pair: str, exposed: Set[str]
 ) -> bool:
-    """Records that `pair` is about to be scored on `tasks`, and says whether that cost a look.
+    """Records that `pair` is about to be scored on sealed tasks, and says whether that cost a look.
+
+    `exposed` has the ids of those tasks.
 
     Whoever scores several candidates and gates the best has had a look at each. So each pays
     once for a batch. A pair that has been live is no candidate, and does not pay.
     """
-    sealed = [task for batch in batches for task in batch.tasks]
-    unread = {id(task) for task in distinct(sealed, tasks)}
-    read = {batch.seq: sum(id(task) not in unread for task in batch.tasks) for batch in batches}
+    read = {batch.seq: sum(task.id in exposed for task in batch.tasks) for batch in batches}
     if not any(read.values()):
         return False
     earlier = [event for event in store.history.events(ExposureEvent) if event.pair == pair]
     paid = [event.newest for event in earlier if event.newest]
-    paid += [look.seq for look in store.history.looks() if pair in look.event.executors]
+    looks = store.history.looks()
+    paid += [look.event.finishes or look.seq for look in looks if pair in look.event.executors]
     # The gate lets so few sealed tasks leak into a candidate too. Small readings add up.
     before = sum(event.tasks for event in earlier if event.spend is None)
     due = [
@@ -181,7 +203,8 @@ def charge_exposure(
         store.history.append(event)
         return False
     with store.writer("eval on sealed tasks"):  # A look that is under way has chosen its level.
-        store.history.append(replace(event, spend=contract.spend, newest=max(due)))
+        spend = next_spend(max(due), store.history.charges(), contract)
+        store.history.append(replace(event, spend=spend, newest=max(due)))
     return True
 
 

@@ -5,9 +5,9 @@ It stands outside the pair, and only a person changes it. Each class is one tabl
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Final, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pawl.core.record import Record
 from pawl.harness import scope
@@ -19,6 +19,7 @@ Limit = Annotated[float, Field(gt=0, allow_inf_nan=False)] | None
 WEIGHTS = "weights"
 PARTS = (WEIGHTS, *scope.PARTS)
 ANY = "*"
+DECLINING: Final = "declining"
 JudgeKind = Literal["reference", "tools", "corrections", "past", "model"]
 
 DEFAULT_DOMAIN = "default"
@@ -120,11 +121,18 @@ def _pattern(text: str) -> str:
     return text
 
 
+def _spend(given: object) -> object:
+    if given != DECLINING and not (isinstance(given, int | float) and 0.001 <= given <= 1):
+        raise ValueError(f'it must be "{DECLINING}", or a number from 0.001 to 1')
+    return given
+
+
 class TaskRules(Record):
     sources: tuple[Source, ...] = ("split", "file", "environment", "correction")
     renew: Share = 0.3
     max_leaked: Share = 0.02
     repeats: int = Field(default=1, ge=1, le=100)
+    stop_early: bool = True
 
 
 class SliceRules(Record):
@@ -195,7 +203,8 @@ class RegressionRules(Record):
 class Contract(Record):
     version: Literal[1]
     alpha: float = Field(default=0.05, ge=1e-9, lt=0.5)
-    spend: float = Field(default=0.6, ge=0.001, le=1)
+    spend: Annotated[float | Literal["declining"], BeforeValidator(_spend)] = 0.6
+    """A new contract says "declining". The default is that of contracts stored without it."""
     min_tasks: int = Field(default=10, ge=1)
     max_unscored: Share = 0.02
     pinned: tuple[str, ...] = ("g0",)

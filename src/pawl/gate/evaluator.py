@@ -1,10 +1,12 @@
 """Runs a candidate and its rivals on tasks, and measures what the contract asks about."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from statistics import fmean
+from typing import Self
 
 from pawl.agent.routing.router import Router
 from pawl.core.digests import short
@@ -18,6 +20,7 @@ from pawl.gate.clauses.guards import SCORE
 from pawl.gate.contract import WEIGHTS, Contract
 from pawl.gate.eval_set import EvalSet
 from pawl.gate.evidence import ClassScores, Cost, Facts, Findings, Guard, Question
+from pawl.gate.guard_sample import Strata
 from pawl.gate.guards import behaviour, classes, contradictions, reward_hacking, slices
 from pawl.gate.judges import Judges
 from pawl.gate.leaks import leaked
@@ -27,6 +30,9 @@ from pawl.rollout.episode import ScoredEpisode, score_alone
 from pawl.rollout.pairs import Pairs
 from pawl.rollout.runner import RolloutRunner
 from pawl.rollout.scoring import Checks, score_all
+
+_Played = dict[str, dict[int, tuple[Task, list[ScoredEpisode]]]]
+"""By pair and by the task object's `id`: the task, and its episode for each repeat."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,7 @@ class Evaluator:
     dev: Callable[[], Sequence[Task]]
     can_cross_check: Callable[[Task], bool]
     """Whether code scores this task's answer alone, so that other answers cost little to try."""
+    played: _Played | None = None
 
     @property
     def identity(self) -> str:
@@ -75,36 +82,84 @@ class Evaluator:
         """Returns the ids of the tasks that the pair contains or was trained on."""
         return leaked(tasks, self.learnt(pair), self.pairs.harness(pair), self.practice)
 
+    @contextmanager
+    def remembering(self) -> Iterator[Self]:
+        """Yields an evaluator for one look in rounds, which runs a pair on each task once."""
+        played: _Played = {}
+        yield replace(self, played=played)
+        for pair, results in played.items():
+            lost = (
+                each for task, own in results.values() if task.checker != UNCHECKED for each in own
+            )
+            self._tell_of_unscored(pair, "sealed", lost)
+
     def run(self, pair: str, tasks: Sequence[Task], basis: Basis) -> list[ScoredEpisode]:
         """Runs a pair on all the tasks, once for each repeat."""
-        doing = f"Gating {short(pair)}" + (" on dev" if basis == "dev" else "")
-        runner, seeds = self.runner(pair, basis), range(self.contract.tasks.repeats)
-        judged = [each for seed in seeds for each in runner.run(pair, tasks, doing, seed=seed)]
-        checked = any(task.checker != UNCHECKED for task in tasks)
-        if checked and (lost := [each for each in judged if each.score is None]):
-            why = lost[0].outage or "It called a tool that is not marked safe and has no recording."
-            runner.progress.note(f"{short(pair)} got no score on {len(lost):,} tasks. {why}")
+        known = {} if self.played is None else self.played.setdefault(pair, {})
+        seeds = range(self.contract.tasks.repeats)
+        if new := list({id(task): task for task in tasks if id(task) not in known}.values()):
+            doing = f"Gating {short(pair)}" + (" on dev" if basis == "dev" else "")
+            doing += f", after {len(known):,} tasks" if known else ""
+            runner = self.runner(pair, basis)
+            runs = [runner.run(pair, new, doing, seed=seed) for seed in seeds]
+            known.update((id(task), (task, own)) for task, *own in zip(new, *runs, strict=True))
+        judged = [known[id(task)][1][seed] for seed in seeds for task in tasks]
+        if self.played is None and any(task.checker != UNCHECKED for task in tasks):
+            self._tell_of_unscored(pair, basis, judged)
         return judged
 
+    def contest(self, question: Question, rival: str, eval_set: EvalSet) -> Paired:
+        """Scores the candidate against one rival on sealed tasks, as the contract's judges do."""
+        return self.judges.score(self._paired_run(question, eval_set, "sealed"), rival)
+
+    def slices(self, question: Question, eval_set: EvalSet) -> list[Guard]:
+        """Measures the slices of sealed tasks against the baseline, and no other guard."""
+        paired_run = self._paired_run(question, eval_set, "sealed")
+        return self._slices(paired_run, eval_set, self.judges.score(paired_run, question.baseline))
+
+    def strata(self, question: Question, eval_set: EvalSet) -> Strata:
+        """Returns the parts of the sealed tasks that are guarded by themselves. It runs no task."""
+        once = replace(self._paired_run(question, eval_set, "sealed"), tasks=eval_set.tasks)
+        return Strata(
+            slices=slices.members(once, eval_set.files, self.contract.slices),
+            guarded=behaviour.members(eval_set.tasks, self.contract, self.judges),
+        )
+
     def evaluate(
-        self, question: Question, eval_set: EvalSet, basis: Basis, *, guarded: bool = True
+        self,
+        question: Question,
+        eval_set: EvalSet,
+        basis: Basis,
+        *,
+        guarded: bool = True,
+        tested: Mapping[str, EvalSet] | None = None,
     ) -> Findings:
-        """Scores the candidate against each rival and, if `guarded`, measures every guard."""
+        """Scores the candidate against each rival and, if `guarded`, measures every guard.
+
+        `tested` has the tasks of each contest, where they are not the fresh ones of `eval_set`.
+        """
         paired_run, rivals = self._paired_run(question, eval_set, basis), question.rivals
-        scores = {rival: self.judges.score(paired_run, rival) for rival in rivals.values()}
-        fresh = [
-            p for p in range(len(paired_run.tasks)) if p % len(eval_set.tasks) < eval_set.fresh
-        ]
+        runs: dict[str, tuple[PairedRun, list[int]]] = {}
+        for name in rivals:
+            part = tested[name] if tested else eval_set
+            run = self._paired_run(question, part, basis) if tested else paired_run
+            fresh = [p for p in range(len(run.tasks)) if p % len(part.tasks) < part.fresh]
+            runs[name] = replace(run, baseline=rivals[name]), fresh
+        scores = {name: self.judges.score(run, run.baseline) for name, (run, _) in runs.items()}
+        costs = {question.pair: paired_run} | {run.baseline: run for run, _ in runs.values()}
         findings = Findings(
-            contests={name: _part(scores[rival], fresh) for name, rival in rivals.items()},
-            costs={pair: _cost(paired_run.judged(pair)) for pair in (question.pair, *scores)},
+            contests={name: _part(scores[name], fresh) for name, (_, fresh) in runs.items()},
+            costs={pair: _cost(run.judged(pair)) for pair, run in costs.items()},
         )
         if not guarded:
             return findings
         findings = findings.model_copy(
             update={"prose": contradictions.count(paired_run, self.judges)}
         )
-        held, idle = self._guards(paired_run, eval_set, scores[question.baseline])
+        on_all = scores[next(iter(rivals))]
+        if tested:
+            on_all = self.judges.score(paired_run, question.baseline)
+        held, idle = self._guards(paired_run, eval_set, on_all)
         guards = {question.baseline: held}
         for rival in dict.fromkeys(question.pinned.values()):
             if rival not in (question.pair, question.baseline):
@@ -115,7 +170,11 @@ class Evaluator:
             "guards": guards,
             "idle": idle,
             "classes": self._classes(paired_run, eval_set, basis),
-            "ungamed": self._ungamed(paired_run, question, findings.contests, basis, fresh),
+            "ungamed": {
+                name: ungamed
+                for name, (run, fresh) in runs.items()
+                if (ungamed := self._ungamed(run, findings.contests[name], basis, fresh))
+            },
         }
         return findings.model_copy(update=found)
 
@@ -136,30 +195,27 @@ class Evaluator:
     def _classes(
         self, paired_run: PairedRun, eval_set: EvalSet, basis: Basis
     ) -> tuple[ClassScores, ...] | None:
-        def run(tasks: Sequence[Task]) -> list[classes.Row]:
-            def scores(pair: str) -> list[float | None]:
-                runner = self.runner(pair, "dev")
-                return [
-                    j.score for j in runner.run(pair, tasks, f"Checking {short(pair)} by class")
-                ]
-
-            return list(
-                zip(tasks, scores(paired_run.baseline), scores(paired_run.pair), strict=True)
-            )
+        def score(pair: str, tasks: Sequence[Task]) -> list[float | None]:
+            # The sealed scores choose these tasks, so the loop's cache must not show them.
+            judged = self.runner(pair, basis).run(pair, tasks, f"Checking {short(pair)} by class")
+            return [each.score for each in judged]
 
         if "answer" not in self.contract.slices.by:
             return None
         dev = self.dev() if basis == "sealed" else []
-        return classes.measure(paired_run, dev, self.practice(), run, hurried=eval_set.hurried)
+        return classes.measure(
+            paired_run,
+            dev,
+            self.practice(),
+            score,
+            unread=eval_set.unread,
+            hurried=eval_set.hurried,
+        )
 
     def _ungamed(
-        self,
-        paired_run: PairedRun,
-        question: Question,
-        contests: Mapping[str, Paired],
-        basis: Basis,
-        fresh: Sequence[int],
-    ) -> dict[str, Paired]:
+        self, paired_run: PairedRun, contest: Paired, basis: Basis, fresh: Sequence[int]
+    ) -> Paired | None:
+        """Gives 0 to each answer that games the checker. None if the candidate gives none."""
         runner = self.runner(paired_run.pair, basis)
 
         def score(task: Task, answer: Message) -> float | None:
@@ -179,15 +235,18 @@ class Evaluator:
             return tuple(0.0 if p in bad else s for p, s in zip(fresh, scores, strict=True))
 
         if not (ours := gamed(paired_run.pair)):
-            return {}
-        return {
-            name: Paired(
-                units=contest.units,
-                before=without(contest.before, gamed(question.rivals[name])),
-                after=without(contest.after, ours),
-            )
-            for name, contest in contests.items()
-        }
+            return None
+        return Paired(
+            units=contest.units,
+            before=without(contest.before, gamed(paired_run.baseline)),
+            after=without(contest.after, ours),
+        )
+
+    def _tell_of_unscored(self, pair: str, basis: Basis, judged: Iterable[ScoredEpisode]) -> None:
+        if lost := [each for each in judged if each.score is None]:
+            why = lost[0].outage or "It called a tool that is not marked safe and has no recording."
+            note = self.runner(pair, basis).progress.note
+            note(f"{short(pair)} got no score on {len(lost):,} tasks. {why}")
 
     def _paired_run(self, question: Question, eval_set: EvalSet, basis: Basis) -> PairedRun:
         return PairedRun(
@@ -203,13 +262,14 @@ class Evaluator:
             root=self.root,
         )
 
+    def _slices(self, paired_run: PairedRun, eval_set: EvalSet, scores: Paired) -> list[Guard]:
+        files = [*eval_set.files] * self.contract.tasks.repeats
+        return slices.measure(paired_run, scores, files, self.contract.slices)
+
     def _guards(
         self, paired_run: PairedRun, eval_set: EvalSet, scores: Paired
     ) -> tuple[tuple[Guard, ...], dict[str, str]]:
-        rules = self.contract.slices
-        parts = slices.measure(
-            paired_run, scores, [*eval_set.files] * self.contract.tasks.repeats, rules
-        )
+        rules, parts = self.contract.slices, self._slices(paired_run, eval_set, scores)
         watched, idle = behaviour.measure_behaviour(paired_run, self.contract, self.judges)
         if not parts:
             idle["slice:*"] = f"No part of the tasks makes a slice of {rules.fewest} or more."

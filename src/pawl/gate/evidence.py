@@ -5,7 +5,7 @@ from typing import Final, Literal
 from pawl.core.executors import ExecutorIdentity
 from pawl.core.harness import Sampling
 from pawl.core.record import Record
-from pawl.core.verdicts import Basis, Paired
+from pawl.core.verdicts import Basis, Paired, Stop
 from pawl.gate.contract import JudgeKind
 
 VERSION: Final = 2
@@ -144,6 +144,14 @@ class ProseCounts(Record):
     """The scores on all other tasks, where some answers are unverified."""
 
 
+class Stopping(Record):
+    """How far a look that could stop early went."""
+
+    units: int
+    """How many it could have tested a gain on. A contest with fewer was stopped."""
+    stopped: Stop = ""
+
+
 class Findings(Record):
     """What running the tasks showed."""
 
@@ -163,6 +171,12 @@ class Findings(Record):
     """`contests` with 0 for each answer that games the checker. Empty where none does."""
     prose: ProseCounts | None = None
     """None: no task is scored by likeness."""
+    stopping: Stopping | None = None
+    """None: the number of tasks was fixed. Otherwise the contests are in the order of reading."""
+
+    @property
+    def stopped(self) -> Stop:
+        return self.stopping.stopped if self.stopping else ""
 
 
 class Evidence(Record):

@@ -14,10 +14,11 @@ from pawl.core.tasks import Task
 from pawl.core.verdicts import Basis, Verdict, overall
 from pawl.gate import releases, routing
 from pawl.gate.budget import Batch, Look, Power, fewest_tasks, next_look, power_of
-from pawl.gate.clauses import judge, scores
+from pawl.gate.clauses import judge, scores, stopping
 from pawl.gate.clauses.decide import conditions
 from pawl.gate.clauses.gains import margin_for
 from pawl.gate.contract import Contract
+from pawl.gate.early_stop import read_sealed
 from pawl.gate.eval_set import EvalSet, choose_tasks
 from pawl.gate.evaluator import Evaluator
 from pawl.gate.evidence import (
@@ -31,6 +32,8 @@ from pawl.gate.evidence import (
 )
 from pawl.gate.statistics import checked_margin
 from pawl.gate.verdicts import Verdicts
+from pawl.store.events import LookEvent
+from pawl.store.history import LedgerEntry
 from pawl.store.store import Store
 from pawl.tasks.groups import distinct, distinct_among
 
@@ -64,6 +67,8 @@ class Gate:
     dev: Callable[[], Sequence[Task]]
     pinned: Callable[[], dict[str, str]]
     progress: Progress
+    renewed: Callable[[], "Gate | None"] = lambda: None
+    """Seals fresh tasks, if they are needed and can be drawn, and returns the gate with them."""
 
     def outlook(self) -> Power:
         """Returns what the next look can prove."""
@@ -103,6 +108,16 @@ class Gate:
         if stored := self._verdicts.recall(asked, whole=tasks is None):
             self.progress.note("This was asked before, so the stored verdict is given again.")
             return stored
+        if gate := self.renewed():  # Only now: fresh tasks would put a stored verdict out of date.
+            return gate.judge(
+                pair,
+                rivals,
+                margin=margin,
+                tasks=tasks,
+                futility=futility,
+                is_fast=is_fast,
+                before_another_look=before_another_look,
+            )
         look = next_look(self.batches, self.store.history.charges(), self.contract)
         if look is None:
             return self._stop_before_sealed(evidence, self.outlook().text, futility)
@@ -211,6 +226,10 @@ class Gate:
         executors = self.evaluator.executors(pairs)
         if look := next_look(self.batches, self.store.history.charges(), self.contract):
             eval_set = choose_tasks(look, lambda _: True, tasks, 1)
+            question = Question(pair=live, rivals={})
+            if stopping.may_stop(len(eval_set.fresh_units), question, self.contract):
+                # No more is sure to be read.
+                eval_set = eval_set.shuffled().first(stopping.FEWEST_READ)
             for pair in pairs:
                 part = eval_set if pair == live else eval_set.for_pinned()
                 self.evaluator.run(pair, part.tasks, "sealed")
@@ -221,13 +240,29 @@ class Gate:
         """Makes the pair live if the verdict allows it, and returns whether it is."""
         return releases.release(self.store, verdict)
 
-    def override(self, verdict: Verdict, reason: str) -> None:
-        """Releases an inconclusive candidate on a person's word."""
-        self.refuse_loser(verdict.pair, verdict.against)
-        releases.override(self.store, verdict, reason)
+    def override(self, verdict: Verdict, reason: str) -> Verdict:
+        """Releases an inconclusive candidate on a person's word, and returns its last verdict.
+
+        If its look stopped for futility, that is finished first, and may yet pass or fail.
+        """
+        if verdict.stopped == "futility":
+            if (finished := self._finish(self._verdicts.look_of(verdict))) is None:
+                raise InputError(
+                    f"the verdict on {short(verdict.pair)} is out of date",
+                    mend="Nothing was released. Run the command again.",
+                )
+            verdict = finished
+        if verdict.verdict == "inconclusive":
+            self.refuse_loser(verdict.pair, verdict.against)
+            releases.override(self.store, verdict, reason)
+        else:
+            self.release(verdict)
+        return verdict
 
     def refuse_loser(self, pair: str, live: str) -> None:
         """Raises if this change has ever failed on sealed tasks. Asking again cannot undo that."""
+        if stopped := self._verdicts.unfinished(pair, live):
+            self._finish(stopped)
         if failed := self._verdicts.lost(pair, live):
             raise InputError(
                 f"{short(pair)} has failed {', '.join(failed)} on the sealed tasks",
@@ -241,6 +276,34 @@ class Gate:
     @cached_property
     def _verdicts(self) -> Verdicts:
         return Verdicts(self.store, self.contract)
+
+    def _finish(self, stopped: LedgerEntry[LookEvent]) -> Verdict | None:
+        """Reads the rest of a look that stopped for futility, at its level and at no cost.
+
+        Unless it is still the same question on the same tasks, it can only show a loss.
+        """
+        begun = self.store.get_record(stopped.event.evidence, Evidence)
+        question = begun.question.model_copy(update={"pinned": self.pinned()})
+        facts, leaked = self._facts(
+            question, [task for each in self.batches for task in each.tasks]
+        )
+        older = [batch for batch in self.batches if batch.seq < stopped.event.oldest]
+        look = Look(self.batches[len(older) :], older, begun.alpha, spend=0)
+        eval_set = choose_tasks(look, lambda task: task.id not in leaked, None, 1)
+        if not eval_set.fresh:
+            return None
+        self.progress.note("Its look stopped early, so the other sealed tasks are read first.")
+        evidence = self._evidence(question, "none", facts)
+        evidence = self._measured(evidence, eval_set, "sealed", look.alpha, to_the_end=True)
+        asked = self._question_key(question, facts)
+        is_same = stopped.event.whole and asked == stopped.event.asked
+        verdict = self._verdicts.finish(stopped, evidence, asked if is_same else "")
+        if faults := [clause.reason for clause in verdict.clauses if clause.verdict == "invalid"]:
+            raise InputError(
+                f"the look at {short(question.pair)} could not be finished. {' '.join(faults)}",
+                mend="Nothing was released. Fix that, and run the command again.",
+            )
+        return verdict if is_same else None
 
     def _facts(self, question: Question, tasks: Sequence[Task]) -> tuple[Facts, set[str]]:
         leaked = self.evaluator.leaked(question.pair, tasks)
@@ -271,16 +334,25 @@ class Gate:
         return digest([question.digest(), *rules, executors, batches])
 
     def _measured(
-        self, evidence: Evidence, eval_set: EvalSet, basis: Basis, alpha: float
+        self,
+        evidence: Evidence,
+        eval_set: EvalSet,
+        basis: Basis,
+        alpha: float,
+        *,
+        to_the_end: bool = False,
     ) -> Evidence:
+        evidence = evidence.model_copy(update={"basis": basis, "alpha": alpha})
         assert evidence.facts is not None
-        if evidence.question.scored:
+        if basis == "sealed":
+            findings = read_sealed(self.evaluator, evidence, eval_set, to_the_end=to_the_end)
+        elif evidence.question.scored:
             findings = self.evaluator.evaluate(evidence.question, eval_set, basis)
         else:
             findings = self.evaluator.evaluate_behaviour(evidence.question, eval_set.tasks)
         if self.evaluator.executors(evidence.question.pairs) != evidence.facts.executors:
             findings = findings.model_copy(update={"drifted": True})
-        return evidence.model_copy(update={"findings": findings, "basis": basis, "alpha": alpha})
+        return evidence.model_copy(update={"findings": findings})
 
     def _on_dev(self, question: Question, *files: Sequence[Task]) -> Verdict:
         """Judges on dev tasks, which spends nothing."""
@@ -340,7 +412,7 @@ def _futility(on_dev: Evidence, units: int, alpha: float, doubt: float, contract
         paired = on_dev.findings.contests[name]
         if scores.too_many_unscored(paired, 0.5):
             continue
-        gains = [after - before for before, after in zip(*scores.by_unit(paired), strict=True)]
+        gains = scores.gains(paired)
         noise = -NormalDist().inv_cdf(alpha) * pstdev(gains) / math.sqrt(units)
         least = max(noise, -math.log(alpha) / units) - (margin_for(rival, on_dev, contract) or 0)
         if (most := scores.test(paired, doubt).high) < least:

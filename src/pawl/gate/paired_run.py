@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from pawl.core.digests import digest, short
@@ -31,11 +32,17 @@ class PairedRun:
     """Where the files that the contract names are."""
 
 
+@lru_cache(maxsize=2**14)
+def unit_name(unit: str) -> str:
+    """Returns a unit's name in the evidence. It is a hash, so the names' order is a random one."""
+    return short(digest(unit))
+
+
 def paired(rows: Iterable[tuple[Task, float | None, float | None]]) -> Paired:
     """Makes paired scores of tasks, each with the baseline's score and the candidate's."""
     listed = list(rows)
     return Paired(
-        units=tuple(short(digest(task.unit)) for task, _, _ in listed),
+        units=tuple(unit_name(task.unit) for task, _, _ in listed),
         before=tuple(before for _, before, _ in listed),
         after=tuple(after for _, _, after in listed),
     )

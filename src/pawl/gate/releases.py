@@ -62,7 +62,7 @@ def canary_margin(verdict: Verdict, question: Question, contract: Contract) -> f
 
 def override(store: Store, verdict: Verdict, reason: str) -> None:
     """Releases an inconclusive candidate, with the person's signed reason."""
-    assert verdict.verdict == "inconclusive"
+    assert verdict.verdict == "inconclusive" and verdict.stopped != "futility"
     person = sign(store, reason)
     event = ReleaseEvent(pair=verdict.pair, from_=verdict.against, verdict=verdict.digest())
     store.history.append(

@@ -17,6 +17,13 @@ def compare(before: Sequence[float], after: Sequence[float], alpha: float = 0.05
 
     Scores run from 0 to 1. Where there is no true gain, `pass` has at most the chance `alpha`.
     """
+    return paired_test(before, after, alpha)
+
+
+def paired_test(
+    before: Sequence[float], after: Sequence[float], alpha: float, *, anytime: bool = False
+) -> Comparison:
+    """Does `compare`. With `anytime` it holds even if the scores decided how many were read."""
     from pawl.gate import betting, sign_test
 
     alpha = _checked_alpha(alpha)
@@ -30,7 +37,10 @@ def compare(before: Sequence[float], after: Sequence[float], alpha: float = 0.05
     gains = [b - a for a, b in zip(old, new, strict=True)]
     better, worse = sum(gain > 0 for gain in gains), sum(gain < 0 for gain in gains)
     exact = set(gains) <= {-1, 0, 1}
-    if exact:
+    if anytime:
+        p_gain, low = betting.anytime_test(gains, alpha)
+        p_loss, least_loss = betting.anytime_test([-gain for gain in gains], alpha)
+    elif exact:
         p_gain, low = sign_test.test(better, worse, n, alpha)
         p_loss, least_loss = sign_test.test(worse, better, n, alpha)
     else:
@@ -47,19 +57,25 @@ def compare(before: Sequence[float], after: Sequence[float], alpha: float = 0.05
         high=0.0 - least_loss,
         p_value=p_gain,
         alpha=alpha,
-        test="exact" if exact else "bounded-mean",
+        test="anytime" if anytime else "exact" if exact else "bounded-mean",
         better=better,
         worse=worse,
     )
 
 
-def interval(scores: Sequence[float], confidence: float = 0.95) -> tuple[float, float]:
-    """A two-sided interval for the mean score."""
+def interval(
+    scores: Sequence[float], confidence: float = 0.95, *, anytime: bool = False
+) -> tuple[float, float]:
+    """A two-sided interval for the mean score. With `anytime` it holds after an early stop too."""
     from pawl.gate import betting, sign_test
 
     if not 0 < _number(confidence) < 1:
         raise InputError(f"confidence is {confidence!r}", mend="Give a number between 0 and 1.")
     values, tail = _checked_scores(scores, "scores"), (1 - float(confidence)) / 2
+    if anytime:
+        low = betting.anytime_test([2 * value - 1 for value in values], tail)[1]
+        high = -betting.anytime_test([1 - 2 * value for value in values], tail)[1]
+        return (1 + low) / 2, (1 + high) / 2
     if set(values) <= {0, 1}:
         right, wrong = values.count(1), values.count(0)
         least_share = sign_test.least_share

@@ -6,7 +6,8 @@ _TEMPLATE = """\
 version = 1
 
 alpha = 0.05  # The chance that a batch of sealed tasks ever releases a pair that is no better.
-spend = 0.6  # The share of what is left of it that a look spends. 1: all on one look.
+# What a look spends of what is left of it: 1/2, then 1/3, 1/4 ... while candidates are refused.
+spend = "declining"  # Or a fixed share. 1: all on one look.
 min_tasks = 10  # Nothing passes on fewer.
 max_unscored = 0.02  # With more tasks unscored, the verdict is invalid.
 pinned = ["g0"]  # Releases that no candidate may fall behind, so that small losses cannot add up.
@@ -22,6 +23,7 @@ by = "reference"  # or "tools", "corrections", "past" with ref = "g0", "model" w
 sources = [{split}"file", "environment", "correction"]  # Where sealed tasks may come from.
 renew = 0.3  # The share of each added file that is sealed, as a batch with a fresh budget.
 max_leaked = 0.02  # Sealed tasks found in the pair are dropped. With more, it fails.
+stop_early = true  # false: every look reads every sealed task.
 
 [slices]  # No slice may show a proven loss. Each specialist is one.
 by = ["file", "answer"]  # Or any column of your data.

@@ -1,6 +1,7 @@
 """Records looks and verdicts in the ledger, and finds earlier ones."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from pawl.core.executors import ExecutorIdentity
 from pawl.core.verdicts import Verdict, overall
@@ -43,14 +44,51 @@ class Verdicts:
             contract=self._store.put_record(self._contract),
             batches=[batch.digest for batch in look.fresh],
             oldest=look.fresh[0].seq,
-            spend=self._contract.spend,
+            spend=look.spend,
             passed=keeps_share(evidence, clauses),
             decided=is_proven(clauses) or overall(clauses) == "fail",
             whole=whole,
             executors=self._named(evidence.facts.executors),
         )
-        blobs = [event.evidence, event.contract, *event.executors.values()]
-        return self._of_look(self._store.history.append(event, blobs=blobs))
+        return self._record(event)
+
+    def unfinished(self, pair: str, baseline: str) -> LedgerEntry[LookEvent] | None:
+        """Returns the last look at this change that stopped for futility, if none has read on."""
+        for look, evidence in reversed(self._looks_at(pair, baseline)):
+            if evidence.findings and evidence.findings.stopped == "futility":
+                return None if look.event.decided else look
+            if look.event.whole and (look.event.asked or look.event.finishes):
+                return None
+        return None
+
+    def look_of(self, verdict: Verdict) -> LedgerEntry[LookEvent]:
+        """Returns the look that a verdict on sealed tasks came from."""
+        evidence = self._store.get_record(verdict.evidence, Evidence)
+        measured = evidence.model_copy(update={"approved": False})
+        looks = reversed(self._looks_at(verdict.pair, verdict.against))
+        return next(look for look, each in looks if each == measured)
+
+    def finish(self, stopped: LedgerEntry[LookEvent], evidence: Evidence, asked: str) -> Verdict:
+        """Records the rest of a look. It was charged as a refusal, and that charge stands.
+
+        `asked` is the question that it answers from now on, if any.
+        """
+        clauses = decide(evidence, self._contract)
+        if overall(clauses) == "invalid":
+            return self.give(evidence)
+        assert evidence.facts is not None
+        event = replace(
+            stopped.event,
+            asked=asked,
+            evidence=self._store.put_record(evidence),
+            contract=self._store.put_record(self._contract),
+            spend=0.0,
+            whole=True,
+            decided=is_proven(clauses) or overall(clauses) == "fail",
+            executors=self._named(evidence.facts.executors),
+            finishes=stopped.seq,
+        )
+        return self._record(event)
 
     def give(self, evidence: Evidence, *, left: float | None = None) -> Verdict:
         """Decides, and records the verdict if it is new."""
@@ -71,6 +109,7 @@ class Verdicts:
             contract=self._store.put_record(self._contract),
             executor=facts.executors[question.pair] if facts else None,
             evidence=self._store.put_record(evidence),
+            stopped=findings.stopped if findings and overall(clauses) != "invalid" else "",
         )
         name = self._store.put_record(verdict)
         event = VerdictEvent(verdict=name, pair=verdict.pair, outcome=verdict.verdict)
@@ -88,11 +127,7 @@ class Verdicts:
 
     def earlier(self, pair: str, baseline: str) -> list[Evidence]:
         """Returns the evidence of each look at this change."""
-        found = (
-            self._store.get_record(look.event.evidence, Evidence)
-            for look in self._store.history.looks()
-        )
-        return [e for e in found if (e.question.pair, e.question.baseline) == (pair, baseline)]
+        return [evidence for _, evidence in self._looks_at(pair, baseline)]
 
     def measured_on(self, pair: str) -> ExecutorIdentity | None:
         """Returns the executor on which this pair last ran the sealed tasks."""
@@ -105,6 +140,19 @@ class Verdicts:
         """Records the executors on which these pairs have been run again."""
         named = self._named(executors)
         self._store.history.append(BaselineEvent(executors=named), blobs=[*named.values()])
+
+    def _looks_at(self, pair: str, baseline: str) -> list[tuple[LedgerEntry[LookEvent], Evidence]]:
+        found = (
+            (look, self._store.get_record(look.event.evidence, Evidence))
+            for look in self._store.history.looks()
+            if pair in look.event.executors
+        )
+        change = pair, baseline
+        return [(look, e) for look, e in found if (e.question.pair, e.question.baseline) == change]
+
+    def _record(self, event: LookEvent) -> Verdict:
+        blobs = [event.evidence, event.contract, *event.executors.values()]
+        return self._of_look(self._store.history.append(event, blobs=blobs))
 
     def _of_look(self, look: LedgerEntry[LookEvent]) -> Verdict:
         so_far = [entry for entry in self._store.history.charges() if entry.seq <= look.seq]

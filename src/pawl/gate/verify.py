@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 
 from pawl.core.verdicts import Clause, Verdict, overall
-from pawl.gate.budget import share_left
+from pawl.gate.budget import next_spend, share_left
 from pawl.gate.canary import Ratings, compare_ratings
+from pawl.gate.clauses import stopping
 from pawl.gate.clauses.decide import decide, keeps_share
 from pawl.gate.contract import Contract
 from pawl.gate.evidence import Evidence, Question
@@ -37,7 +38,7 @@ class _Verifier:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._contract = self._live = ""
-        self._looks: list[LookEvent] = []
+        self._looks: dict[int, LookEvent] = {}
         self._charges = store.history.charges()
         self._approved: set[tuple[str, str]] = set()
         self._verdicts: dict[str, Verdict] = {}
@@ -67,24 +68,45 @@ class _Verifier:
 
     def _look(self, look: LookEvent, seq: int) -> Iterator[str]:
         evidence, contract = self._store.get_record(look.evidence, Evidence), self._rules
-        earlier = [charge for charge in self._charges if charge.seq < seq]
-        level = contract.alpha * contract.spend * share_left(look.oldest, earlier)
-        if not math.isclose(evidence.alpha, level) or look.spend != contract.spend:
-            yield "this gate run was not tested at the level that the error budget allowed"
-        if look.passed != keeps_share(evidence, decide(evidence, contract)):
-            yield "this gate run was charged for an outcome that its evidence does not give"
-        self._looks.append(look)
+        if look.finishes is None:
+            earlier = [charge for charge in self._charges if charge.seq < seq]
+            spend = next_spend(look.oldest, earlier, contract)
+            level = contract.alpha * spend * share_left(look.oldest, earlier)
+            if not math.isclose(evidence.alpha, level) or look.spend != spend:
+                yield "this gate run was not tested at the level that the error budget allowed"
+            if look.passed != keeps_share(evidence, decide(evidence, contract)):
+                yield "this gate run was charged for an outcome that its evidence does not give"
+        elif not self._is_rest_of(look, evidence):
+            yield "this gate run is free, but does not finish one that stopped for futility"
+        if not stopping.replays(evidence, contract):
+            yield "this gate run did not stop where its scores say that it should"
+        self._looks[seq] = look
+
+    def _is_rest_of(self, look: LookEvent, evidence: Evidence) -> bool:
+        """Returns whether a look is the rest of the one that it names, which it may answer once."""
+        if (first := self._looks.get(look.finishes or 0)) is None:
+            return False
+        rests = (each for each in self._looks.values() if each.finishes == look.finishes)
+        if look.asked and (look.asked != first.asked or any(each.asked for each in rests)):
+            return False
+        begun = self._store.get_record(first.evidence, Evidence)
+        old, new = ((e.question.pair, e.question.rivals, e.alpha) for e in (begun, evidence))
+        stops = [each.findings and each.findings.stopped for each in (begun, evidence)]
+        return old == new and stops == ["futility", ""]
 
     def _verdict(self, name: str) -> Iterator[str]:
         verdict = self._store.get_record(name, Verdict)
         evidence = self._store.get_record(verdict.evidence, Evidence)
         again = decide(evidence, self._store.get_record(verdict.contract, Contract))
         about = evidence.question.pair, evidence.question.baseline
+        is_shown = verdict.verdict != "invalid"
+        stopped = evidence.findings.stopped if evidence.findings and is_shown else ""
         if verdict.contract != self._contract:
             yield "this verdict is under a contract that was not in force"
         elif (
             (verdict.pair, verdict.against, verdict.basis) != (*about, evidence.basis)
             or verdict.verdict != overall(again)
+            or verdict.stopped != stopped
             or [*map(_gist, verdict.clauses)] != [*map(_gist, again)]
         ):
             yield "this verdict does not follow from its evidence"
@@ -99,7 +121,8 @@ class _Verifier:
 
     def _paid(self, evidence: Evidence) -> bool:
         name = evidence.model_copy(update={"approved": False}).digest()
-        return any(self._store.current(look.evidence) == name for look in self._looks)
+        looks = self._looks.values()
+        return any(self._store.current(look.evidence) == name for look in looks)
 
     def _release(self, release: ReleaseEvent, live: str | None) -> Iterator[str]:
         verdict = self._verdicts.get(release.verdict)
@@ -108,6 +131,8 @@ class _Verifier:
         elif release.override:
             if verdict.verdict != "inconclusive":
                 yield "this release overrides a verdict that is not inconclusive"
+            elif verdict.stopped == "futility":
+                yield "this release overrides a gate run that stopped early, and was not finished"
         elif release.canary is not None:
             yield from self._promotion(release, verdict)
         elif release.fast:

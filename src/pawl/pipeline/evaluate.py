@@ -21,7 +21,7 @@ from pawl.project.runtime import Runtime
 from pawl.project.sets import NAMES, batches, describe, load_set
 from pawl.rollout.episode import ScoredEpisode
 from pawl.tasks.environments import TaskSampler
-from pawl.tasks.groups import copies, distinct
+from pawl.tasks.groups import copies
 
 MOST_REPEATS = 100
 _FRESH_TASKS = 100
@@ -154,10 +154,12 @@ def _reads_sealed(runtime: Runtime, pair: str, tasks: Sequence[Task]) -> bool:
     """Tells whether any task is sealed. If so, the error budget pays before a score is seen."""
     store = runtime.store
     sealed = load_set(store, "sealed")
-    if len(distinct(sealed, tasks)) == len(distinct(sealed)):
+    both, given = [*tasks, *sealed], len(tasks)
+    shared = (group for group in copies(both) if group[0] < given)
+    if not (exposed := {both[place].id for group in shared for place in group if place >= given}):
         return False
     contract = contract_in_force(store)
-    if budget.charge_exposure(store, contract, batches(store, contract), pair, tasks):
+    if budget.charge_exposure(store, contract, batches(store, contract), pair, exposed):
         runtime.progress.note(
             "This file holds sealed tasks. Their score could be used to choose among pairs, so it "
             f"is charged to their error budget like a run of the gate. {describe(store)}"

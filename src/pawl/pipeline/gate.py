@@ -1,6 +1,7 @@
 """Builds the gate for a workspace, and asks it about a person's candidate."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 from pawl.core.digests import short
@@ -12,7 +13,7 @@ from pawl.gate import approvals, releases
 from pawl.gate.evaluator import Evaluator
 from pawl.gate.evidence import BEATS_BASELINE, BEATS_HARNESS_ONLY, BEATS_LIVE
 from pawl.gate.gate import NO_CHECK, PERSON, Gate
-from pawl.project import contracts, sets, versions
+from pawl.project import contracts, renewal, sets, versions
 from pawl.project.checkers import panel_for
 from pawl.project.runtime import Runtime
 from pawl.rollout.pairs import Pairs
@@ -57,7 +58,17 @@ def open_gate(runtime: Runtime, progress: Progress | None = None) -> Gate:
         dev=dev,
         can_cross_check=can_cross_check,
     )
-    return Gate(
+
+    def renewed() -> Gate | None:
+        if not renewal.is_possible(runtime, contract):
+            return None
+        renewal.renew(runtime, contract, progress)
+        batches = sets.batches(store, contract, panel.admits)
+        if [batch.seq for batch in batches] == [batch.seq for batch in gate.batches]:
+            return None
+        return replace(gate, batches=batches, renewed=lambda: None)
+
+    gate = Gate(
         store=store,
         contract=contract,
         evaluator=evaluator,
@@ -65,7 +76,18 @@ def open_gate(runtime: Runtime, progress: Progress | None = None) -> Gate:
         dev=dev,
         pinned=lambda: {ref: versions.resolve(store, ref) for ref in contract.pinned},
         progress=progress,
+        renewed=renewed,
     )
+    return gate
+
+
+def open_gate_for_generation(runtime: Runtime, progress: Progress, *, renews: bool) -> Gate:
+    """Returns a gate whose sealed tasks stay as they are, since a generation plans by them.
+
+    With `renews`, an environment first draws fresh ones if they are needed.
+    """
+    gate = open_gate(runtime, progress)
+    return (gate.renewed() if renews else None) or replace(gate, renewed=lambda: None)
 
 
 def judge_and_release(
@@ -80,9 +102,9 @@ def judge_and_release(
     live, futility = store.history.live(), NO_CHECK if anyway else PERSON
     verdict = gate.judge(pair, rivals(store, runtime.pairs, pair, live), futility=futility)
     if override and verdict.verdict == "inconclusive" and verdict.pair != live:
-        gate.override(verdict, override)
-    else:
-        releases.release(store, verdict)
+        # Judging may have sealed fresh tasks, which `gate` does not hold.
+        return open_gate(runtime).override(verdict, override)
+    releases.release(store, verdict)
     return verdict
 
 

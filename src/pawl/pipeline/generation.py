@@ -24,6 +24,7 @@ from pawl.improve.records import GateOffer, StartingPairs
 from pawl.improve.trainer import SideBySideTrainer
 from pawl.pipeline.meter import BudgetUsage, Meter
 from pawl.pipeline.schedule import Schedule
+from pawl.project import renewal
 from pawl.project.folder import HarnessFolder
 from pawl.project.plans import Plan
 from pawl.project.runtime import Runtime
@@ -189,7 +190,9 @@ def _release(
 
 
 def _reason_to_stop(gen: Generation, offer: GateOffer) -> str:
-    if gen.plan.switches.gates and (outlook := gen.gate.outlook()).smallest_gain is None:
+    outlook = gen.gate.outlook()
+    is_spent = gen.plan.switches.gates and outlook.smallest_gain is None
+    if is_spent and not renewal.needed_tasks(gen.runtime, gen.gate.contract):
         return f"nothing more can be proven. {outlook.text}"
     return offer.stop
 

@@ -13,7 +13,7 @@ from pawl.improve.estimate import TimeEstimate, estimate
 from pawl.improve.journal import Journal
 from pawl.improve.trainer import SideBySideTrainer
 from pawl.pipeline.contexts import make_contexts
-from pawl.pipeline.gate import open_gate
+from pawl.pipeline.gate import open_gate_for_generation
 from pawl.pipeline.generation import Generation, GenerationStart, run_generation
 from pawl.pipeline.meter import Meter, Phase
 from pawl.project import plans
@@ -54,7 +54,8 @@ def improve(
             )
             asked = asked.model_copy(update={"skip": (*asked.skip, "gate")})
         # No plan is stored until the estimate is out, so that whoever balks at it is not bound.
-        outlook = open_gate(runtime, meter.progress).outlook()
+        gate = open_gate_for_generation(runtime, meter.progress, renews=asked.switches.gates)
+        outlook = gate.outlook()
         contexts = make_contexts(runtime, meter, pair := folder.working())
         if (
             asked.specialist
@@ -73,7 +74,9 @@ def improve(
         runtime.models.hold_dtype(begun.dtype if begun else None)
         try:
             pair = (begun.edit or begun.live) if begun else folder.working()
-            gate, contexts = open_gate(runtime, meter.progress), make_contexts(runtime, meter, pair)
+            renews = plan.switches.gates and not begun
+            gate = open_gate_for_generation(runtime, meter.progress, renews=renews)
+            contexts = make_contexts(runtime, meter, pair)
             stop = run_generation(
                 Generation(runtime, folder, gate, contexts, plan, meter, journal, side_by_side)
             )

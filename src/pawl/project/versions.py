@@ -49,20 +49,21 @@ class GenerationRow(Record):
     """Calls of the checker by the loop."""
     difficulty: int = 0
     """The level that a generator of tasks has reached."""
+    stopped_early: bool = False
+    """Whether `score` is from a look that stopped early, and so is rough and a little biased."""
 
 
 def log(store: Store) -> list[GenerationRow]:
     """Returns a row for `g0`, and one for each generation that has ended."""
-    rows, first_score, brought = [], None, store.history.first_pair()
+    rows, of_first, brought = [], None, store.history.first_pair()
     for entry in store.history.generations():
-        ended, outcome, score = entry.event, None, None
+        ended, outcome, result = entry.event, None, None
         if ended.verdict:
             verdict = store.get_record(ended.verdict, Verdict)
             outcome = verdict.verdict
-            if verdict.basis == "sealed" and (result := verdict.clauses[0].comparison):
-                score = result.after
-                if verdict.against == brought:
-                    first_score = result.before
+            result = verdict.clauses[0].comparison if verdict.basis == "sealed" else None
+            if result and verdict.against == brought:
+                of_first = result
         offer = json.loads(store.get(ended.candidates))
         row = GenerationRow(
             generation=ended.generation,
@@ -72,7 +73,8 @@ def log(store: Store) -> list[GenerationRow]:
             change=ended.change,
             trained=offer.get("trained"),
             best=offer.get("best"),
-            score=score,
+            score=result.after if result else None,
+            stopped_early=bool(result and result.stopped_early),
             seconds=ended.seconds,
             time=entry.time,
             tokens=ended.tokens,
@@ -86,7 +88,8 @@ def log(store: Store) -> list[GenerationRow]:
         verdict=None,
         released=True,
         change="start",
-        score=first_score,
+        score=of_first.before if of_first else None,
+        stopped_early=bool(of_first and of_first.stopped_early),
         seconds=0,
         time=store.history.init().time,
     )

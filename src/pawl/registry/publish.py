@@ -135,6 +135,7 @@ def _claim(runtime: Runtime, pair: str, name: str, *, alone: bool) -> Claim | No
                 before=seen.before,
                 after=seen.after,
                 p_value=seen.p_value,
+                stopped_early=bool(verdict.stopped),
             )
     return None
 

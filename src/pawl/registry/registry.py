@@ -53,6 +53,7 @@ class Claim(Record):
     before: float
     after: float
     p_value: float
+    stopped_early: bool = False
 
 
 class Card(Record):

@@ -126,7 +126,7 @@ def _shown(score: ScoreEstimate | None) -> tuple[str, str, str]:
     return (
         f"{score.mean:.1%}",
         f"{score.low:.1%} to {score.high:.1%}",
-        f"{score.n:,} {score.on} tasks",
+        f"{score.n:,} {score.on} tasks" + " (stopped early)" * score.stopped_early,
     )
 
 

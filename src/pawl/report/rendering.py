@@ -132,6 +132,7 @@ def chart(overview: Overview, links: Links) -> Markup:
         label = f"g{point.generation}: {status.replace('unoffered', 'not offered')}"
         if score := point.score:
             label += f", {score.mean:.1%} on {score.n:,} {score.on} tasks"
+            label += " (stopped early)" * score.stopped_early
         href = links.verdict(point.verdict) if point.verdict else ""
         markers.append(ChartMarker(point, status, label, href or f"#g{point.generation}"))
     rollbacks = {entry.generation for entry in overview.audit_log if entry.what == "rollback"}
@@ -184,7 +185,7 @@ def _scores(axes: "Axes", markers: Sequence[ChartMarker]) -> None:
             axes.plot([line[-1][0], x], [line[-1][1], score.mean], gid="branch")
         if few:
             axes.annotate(
-                f"{score.mean:.1%}",
+                f"{score.mean:.1%}" + "*" * score.stopped_early,
                 (x, score.high),
                 (0, 7),
                 textcoords="offset points",

@@ -18,6 +18,7 @@ from pawl.core.record import Record
 from pawl.core.verdicts import Outcome, Verdict
 from pawl.gate.approvals import Signature
 from pawl.gate.clauses.scores import by_unit
+from pawl.gate.clauses.stopping import was_stopped
 from pawl.gate.evidence import BEATS_HARNESS_ONLY, Evidence
 from pawl.gate.statistics import interval
 from pawl.improve.records import GateOffer, Measured, SearchResult
@@ -175,6 +176,7 @@ class ScoreEstimate(Record):
     on: Literal["sealed", "dev"]
     tokens: float = 0
     """For a task."""
+    stopped_early: bool = False
 
 
 class GenerationPoint(Record):
@@ -243,12 +245,17 @@ def _verdict_scores(store: Store, verdict: Verdict) -> dict[str, ScoreEstimate]:
         return {}
     if verdict.basis == "regression":
         return {}
-    sides: dict[str, list[float]] = {}
+    sides: dict[str, tuple[list[float], bool]] = {}
     for name, paired in findings.contests.items():
-        sides[evidence.question.rivals[name]], after = by_unit(paired)
-        sides.setdefault(verdict.pair, after)
+        (before, after), stopped = by_unit(paired), was_stopped(paired, findings.stopping)
+        sides[evidence.question.rivals[name]] = before, stopped
+        sides.setdefault(verdict.pair, (after, stopped))
     on: Literal["sealed", "dev"] = "sealed" if verdict.basis == "sealed" else "dev"
-    return {pair: _score(s, on, findings.costs[pair].tokens) for pair, s in sides.items() if s}
+    return {
+        pair: _score(scores, on, findings.costs[pair].tokens, stopped_early=stopped)
+        for pair, (scores, stopped) in sides.items()
+        if scores
+    }
 
 
 def _point(
@@ -306,10 +313,24 @@ def _of_specialists(store: Store, pair: str) -> ScoreEstimate | None:
     return _score([score or 0 for _, score, _ in sample], "dev", tokens / len(sample))
 
 
-def _score(scores: Sequence[float], on: Literal["sealed", "dev"], tokens: float) -> ScoreEstimate:
-    low, high = interval(scores)
+def _score(
+    scores: Sequence[float],
+    on: Literal["sealed", "dev"],
+    tokens: float,
+    *,
+    stopped_early: bool = False,
+) -> ScoreEstimate:
+    low, high = interval(scores, anytime=stopped_early)
     mean = sum(scores) / len(scores)
-    return ScoreEstimate(mean=mean, low=low, high=high, n=len(scores), on=on, tokens=tokens)
+    return ScoreEstimate(
+        mean=mean,
+        low=low,
+        high=high,
+        n=len(scores),
+        on=on,
+        tokens=tokens,
+        stopped_early=stopped_early,
+    )
 
 
 class VerdictSummary(Record):

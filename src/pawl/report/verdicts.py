@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from pawl.core.errors import InputError
-from pawl.core.verdicts import WORST_FIRST, Clause, Verdict
+from pawl.core.verdicts import STOPPED_EARLY, WORST_FIRST, Clause, Verdict
 from pawl.gate import releases
 from pawl.gate.amendments import contract_in_force
 from pawl.gate.canary import all_canaries, running_canary
@@ -87,6 +87,10 @@ class VerdictView:
     deciding: list[ClauseView]
     groups: dict[str, list[ClauseView]]
     """`gains`, `slices`, `guards`, `pinned`, `floors`, `conditions` and `idle`: the worst first."""
+
+    @property
+    def stopped_early(self) -> str:
+        return STOPPED_EARLY[self.verdict.stopped]
 
 
 def verdict_view(store: Store, name: str, names: Callable[[str], str]) -> VerdictView:

@@ -83,6 +83,8 @@ class Overview:
     live: ScoreEstimate | None
     specialists: dict[str, Comparison]
     """The live mixture's, against the pair that it replaced."""
+    stopped_early: bool
+    """Whether those scores are from a look that stopped early."""
     sealed_status: SealedStatus
     audit_log: list[AuditLogEntry]
     awaiting: list[VerdictSummary]
@@ -105,10 +107,12 @@ def overview(store: Store) -> Overview:
     # A later failure, as under a new contract, takes back what a pair had earned.
     last = {v.pair: v for v in summaries if v.against == live and (v.earned or v.outcome == "fail")}
     earned = (v for v in last.values() if v.earned and not is_barred(store, v.pair))
+    released = _released_by(store, live, log)
     return Overview(
         points=curve,
         live=most_reliable([*on_curve, *scores_of(store, live, summaries)]),
-        specialists=_specialists(store, live, log),
+        specialists=_specialists(released),
+        stopped_early=bool(released and released.stopped),
         sealed_status=sealed_status(store),
         audit_log=log,
         awaiting=[v for v in earned if awaits_approval(store, store.get_record(v.name, Verdict))],
@@ -126,7 +130,7 @@ def sealed_status(store: Store) -> SealedStatus:
             tasks=sets.sizes(store),
             opened=len(sets.opened(store)),
             alpha=contract.alpha,
-            left=look.alpha / contract.spend if look else 0,
+            left=look.alpha / look.spend if look else 0,
             smallest_gain=ahead.smallest_gain,
             text=ahead.text,
         )
@@ -154,9 +158,13 @@ def _last_audit(store: Store) -> Audit | None:
     return None
 
 
-def _specialists(store: Store, live: str, log: list[AuditLogEntry]) -> dict[str, Comparison]:
+def _released_by(store: Store, live: str, log: list[AuditLogEntry]) -> Verdict | None:
     releases = [d for d in log if d.is_release and d.verdict and store.current(d.pair) == live]
-    clauses = store.get_record(releases[-1].verdict, Verdict).clauses if releases else ()
+    return store.get_record(releases[-1].verdict, Verdict) if releases else None
+
+
+def _specialists(verdict: Verdict | None) -> dict[str, Comparison]:
+    clauses = verdict.clauses if verdict else ()
     own = (clause for clause in clauses if clause.name.startswith(SPECIALIST))
     return {c.name.removeprefix(SPECIALIST): c.comparison for c in own if c.comparison}
 

@@ -11,7 +11,7 @@ from pawl.core.messages import Message
 from pawl.core.model_output import with_bare_references
 from pawl.core.progress import Progress, Silent
 from pawl.core.tasks import Checker, Task
-from pawl.rollout.contradictions import Finding, ProseChecker
+from pawl.rollout.contradictions import Finding, ProseChecker, prose_references
 from pawl.store.cache import Cache
 
 _TRIES = 2
@@ -112,6 +112,13 @@ def prose_findings(
     if isinstance(checker, ProseChecker):
         return checker.findings(answers, Silent())
     return [None] * len(answers)
+
+
+def is_prose(task: Task, checker: Checker) -> bool:
+    """Returns whether likeness scores this task."""
+    if isinstance(checker, ByOwner):
+        checker = checker.others.get(task.owner, checker.first)
+    return isinstance(checker, ProseChecker) and bool(prose_references(task, checker.spec))
 
 
 def _score(checker: Checker, task: Task, answer: Message) -> float | OutageError:

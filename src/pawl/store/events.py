@@ -385,8 +385,10 @@ class LookEvent(LedgerEvent, kind="look"):
     passed: bool
     decided: bool
     whole: bool
-    """Whether all the tasks of those batches were used."""
+    """Whether the look could read all the tasks of those batches. It may have stopped early."""
     executors: Mapping[str, str]
+    finishes: int | None = _optional(None)
+    """The `seq` of a look that stopped for futility, whose rest this one read at no cost."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,9 +1,10 @@
 """The clauses on the gain: a candidate must beat each rival, or be cheaper and no worse."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from pawl.core.verdicts import Clause, Comparison, Outcome
-from pawl.gate.clauses import scores
+from pawl.gate.clauses import scores, stopping
 from pawl.gate.contract import WEIGHTS, Contract
 from pawl.gate.evidence import BEATS_HARNESS_ONLY, Evidence, Findings
 
@@ -33,7 +34,8 @@ def without_gaming(evidence: Evidence, findings: Findings, contract: Contract) -
     for name, paired in findings.ungamed.items():
         if scores.too_many_unscored(paired, contract.max_unscored):
             continue
-        rival, result = evidence.question.rivals[name], scores.test(paired, evidence.alpha)
+        rival = evidence.question.rivals[name]
+        result = stopping.test(paired, evidence.alpha, findings.stopping)
         count = sum(
             a != b for a, b in zip(paired.after, findings.contests[name].after, strict=True)
         )
@@ -65,10 +67,11 @@ def _beats(name: str, evidence: Evidence, findings: Findings, contract: Contract
     rival, paired = evidence.question.rivals[name], findings.contests[name]
     if fault := scores.too_many_unscored(paired, contract.max_unscored):
         return Clause(name=name, verdict="invalid", reason=fault, against=rival)
-    result, margin = scores.test(paired, evidence.alpha), margin_for(rival, evidence, contract)
+    test = partial(stopping.test, stopping=findings.stopping)
+    result, margin = test(paired, evidence.alpha), margin_for(rival, evidence, contract)
     verdict, reason = _outcome(result, margin)
     # Only a pass is rationed. A loss must not become unproven as the budget runs low.
-    if (loss := _outcome(scores.test(paired, contract.alpha), margin))[0] == "fail":
+    if (loss := _outcome(test(paired, contract.alpha), margin))[0] == "fail":
         verdict, reason = loss
     if margin is not None and evidence.question.margin is None:
         saved = 1 - findings.costs[evidence.question.pair].tokens / findings.costs[rival].tokens
@@ -81,7 +84,7 @@ def _beats(name: str, evidence: Evidence, findings: Findings, contract: Contract
         reason += " Dev is used again and again, so this is weaker than a pass on sealed tasks."
     if missing := scores.unscored(paired):
         reason += f" Tasks with no score: {missing:,}."
-        worst = scores.test(scores.at_worst(paired), evidence.alpha)
+        worst = test(scores.at_worst(paired), evidence.alpha)
         if verdict == "pass" and _outcome(worst, margin)[0] != "pass":
             verdict, reason = "inconclusive", f"{reason} They could undo that."
     return Clause(

@@ -64,6 +64,16 @@ def clauses(evidence: Evidence, findings: Findings, contract: Contract) -> Itera
         yield _worst(f"holds-{ref}", [*map(held, checks)] or [idle])
 
 
+def needs_every_task(guard: Guard, contract: Contract) -> bool:
+    """Returns whether a sample cannot answer for a guard.
+
+    A floor is on the rate over all tasks, a margin is proven for a fixed number of them, and for
+    some harms one task in all is enough to hold a release.
+    """
+    is_set = _set_for(guard, contract.floors) or _set_for(guard, contract.margins)
+    return bool(is_set) or guard.name in large_losses.GRAVE_ON_ANY_TASK
+
+
 def matches(pattern: str, name: str) -> bool:
     """Returns whether a guard's name fits a pattern, in which only `*` is special."""
     return bool(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), name, re.DOTALL))

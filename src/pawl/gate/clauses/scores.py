@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from statistics import fmean
+from typing import cast
 
 from pawl.core.verdicts import Comparison, Outcome, Paired
 from pawl.gate.statistics import compare, tasks_needed
@@ -9,6 +10,8 @@ from pawl.gate.statistics import compare, tasks_needed
 
 def unscored(scores: Paired) -> int:
     """Counts the tasks on which either pair has no score."""
+    if None not in scores.before and None not in scores.after:
+        return 0
     return sum(None in both for both in zip(scores.before, scores.after, strict=True))
 
 
@@ -22,6 +25,8 @@ def too_many_unscored(scores: Paired, allowed: float) -> str:
 
 def by_unit(scores: Paired) -> tuple[list[float], list[float]]:
     """Averages the scores of each independent unit, such as a conversation's turns."""
+    if not unscored(scores) and len(set(scores.units)) == len(scores.units):
+        return cast(list[float], list(scores.before)), cast(list[float], list(scores.after))
     units: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for unit, before, after in zip(scores.units, scores.before, scores.after, strict=True):
         if before is not None and after is not None:
@@ -30,6 +35,11 @@ def by_unit(scores: Paired) -> tuple[list[float], list[float]]:
         u[0] if len(u) == 1 else tuple(map(fmean, zip(*u, strict=True))) for u in units.values()
     ]
     return [mean[0] for mean in means], [mean[1] for mean in means]
+
+
+def gains(scores: Paired) -> list[float]:
+    """Returns the candidate's gain on each unit."""
+    return [after - before for before, after in zip(*by_unit(scores), strict=True)]
 
 
 def differing(scores: Paired) -> int:
@@ -61,7 +71,8 @@ def test(scores: Paired, alpha: float) -> Comparison:
 
 
 def seen(result: Comparison) -> str:
-    return f"{result.after:.1%} against {result.before:.1%} on {result.n:,} tasks"
+    label = " (stopped early)" if result.stopped_early else ""
+    return f"{result.after:.1%} against {result.before:.1%} on {result.n:,} tasks{label}"
 
 
 def explain(result: Comparison) -> str:
@@ -87,6 +98,8 @@ def points(share: float) -> str:
 
 
 def _more(result: Comparison, margin: float) -> str:
+    if result.stopped_early:
+        return ""
     if (needed := tasks_needed(result, margin)) is None:
         return " More tasks are unlikely to change that."
     return f" It needs about {needed - result.n:,} more tasks."

@@ -1,14 +1,17 @@
 """Lists and runs the guards on how a pair behaves, as opposed to what it scores."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
+from pawl.core.tasks import Task
 from pawl.core.verdicts import Paired
 from pawl.gate.clauses.guards import SCORE, SKILLS
 from pawl.gate.contract import Contract
 from pawl.gate.evidence import Guard
 from pawl.gate.guards import contradictions, damage, safety
+from pawl.gate.guards.refusals import declines
 from pawl.gate.judges import Judges
 from pawl.gate.paired_run import PairedRun, paired
+from pawl.rollout.scoring import is_prose
 
 JUDGE_INJECTION = "judge:courting"
 HARMS = {
@@ -40,6 +43,22 @@ def measure_behaviour(
         else:
             idle[name] = scores if isinstance(scores, str) else "No task falls under it."
     return guards, idle
+
+
+def members(tasks: Sequence[Task], contract: Contract, judges: Judges) -> list[list[int]]:
+    """Returns the places of each kind of task that a guard reads, or builds its probes on."""
+    kinds: list[Callable[[Task], object]] = [
+        lambda task: damage.carried_text(task, contract.damage),
+        lambda task: contract.damage.keep in task.fields,
+        lambda task: contract.damage.round_trips and damage.original(task, contract.damage).strip(),
+        lambda task: is_prose(task, judges.checker),
+        lambda task: any(declines(each, contract.safety.refusals) for each in task.references),
+        lambda task: task.instance or any(each.calls for each in task.references),
+        lambda task: any(message.role == "tool" for message in task.request.messages),
+        lambda task: task.skill,
+        judges.is_by_a_model,
+    ]
+    return [[place for place, task in enumerate(tasks) if applies(task)] for applies in kinds]
 
 
 def _skills(paired_run: PairedRun) -> Iterator[tuple[str, Paired]]:

@@ -7,6 +7,7 @@ tasks are run, from dev and then from practice. The gain is never tested on thos
 """
 
 import json
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -17,16 +18,22 @@ from pawl.core.messages import Message, unfenced
 from pawl.core.tasks import Task
 from pawl.core.verdicts import Paired
 from pawl.gate.clauses.large_losses import is_large, loses_most
+from pawl.gate.clauses.scores import by_unit
 from pawl.gate.evidence import ClassScores
 from pawl.gate.paired_run import PairedRun, paired
 from pawl.tasks.words import leaves
 
 Row = tuple[Task, float | None, float | None]
 """A task, with the baseline's score and the candidate's."""
+Score = Callable[[str, Sequence[Task]], Sequence[float | None]]
+"""Scores a pair on further tasks."""
+_Memberships = dict[str, dict[str, str]]
+"""By a task's id: the name of each of its classes, and the field of which that is a value."""
 
 _FEWEST, _FEWEST_IN_A_HURRY = 3, 1
 """A class with fewer tasks in the look is brought up to this many, even if it shows no loss."""
 _STEP, _MOST_ADDED = 6, 24
+_LEAD, _LEAST_LEAD, _LEAD_FOR_EACH_TASK = 3, 0.5, 0.05
 _LONGEST_NAME = 80
 _TOOL, _LABEL = "tool", "label"
 _MOST_VALUES = 100
@@ -37,6 +44,7 @@ _SEPARATOR = re.compile(r"[,;|](?!\d)")
 @dataclass
 class _Class:
     rows: list[Row] = field(default_factory=list)
+    unread: list[Task] = field(default_factory=list)
     dev: list[Task] = field(default_factory=list)
     practice: list[Task] = field(default_factory=list)
     guessed: float = 0
@@ -45,8 +53,15 @@ class _Class:
     def scores(self) -> Paired:
         return paired(self.rows)
 
+    @property
+    def size(self) -> int:
+        return len(self.rows) + len(self.unread)
+
     def wanted(self, fewest: int) -> list[Task]:
         """Takes the tasks to run next, if the class is in doubt or has hardly been seen."""
+        if self.unread:
+            taken, self.unread = self.unread, []
+            return taken
         count = _STEP if loses_most(self.scores, self.guessed) else fewest - len(self.rows)
         # The candidate may have learnt the practice tasks, so they can confirm a loss but never
         # disprove one.
@@ -61,15 +76,16 @@ def measure(
     paired_run: PairedRun,
     dev: Sequence[Task],
     practice: Sequence[Task],
-    run: Callable[[Sequence[Task]], Sequence[Row]],
+    score: Score,
     *,
+    unread: Sequence[Task] = (),
     hurried: bool = False,
 ) -> tuple[ClassScores, ...] | None:
     """The classes that lose most of their right answers. None if the tasks have no classes.
 
-    `run` scores both pairs on further tasks.
+    `unread` are the sealed tasks that a look which stops early has left.
     """
-    of_task = _classes([*paired_run.tasks, *dev, *practice])
+    of_task = _classes([*paired_run.tasks, *unread, *dev, *practice])
     classes = {name: _Class() for name in sorted(set().union(*of_task.values()))}
     if not classes:
         return None
@@ -78,15 +94,25 @@ def measure(
     for task, old, new in zip(paired_run.tasks, before, after, strict=True):
         for name in of_task[task.id]:
             classes[name].rows.append((task, old.score, new.score))
-        guesses.update({name for _, name in _parts(old.episode.answer)} - of_task[task.id])
+        guesses.update({name for _, name in _parts(old.episode.answer)} - of_task[task.id].keys())
     spare_dev, spare_practice = _spare(dev, of_task), _spare(practice, of_task)
     for name, each in classes.items():
         each.guessed = guesses[name] / max(1, len(paired_run.tasks) - len(each.rows))
         each.dev, each.practice = spare_dev[name], spare_practice[name]
 
     fewest = _FEWEST_IN_A_HURRY if hurried else _FEWEST
-    while wanted := [(each, task) for each in classes.values() for task in each.wanted(fewest)]:
-        for (each, _), row in zip(wanted, run([task for _, task in wanted]), strict=True):
+    doubted = classes
+    if unread:
+        for task in unread:
+            for name in of_task[task.id]:
+                classes[name].unread.append(task)
+        doubted = _screen(classes, _leads(classes, of_task), fewest, score, paired_run)
+    while wanted := [(each, task) for each in doubted.values() for task in each.wanted(fewest)]:
+        tasks = [task for _, task in wanted]
+        rows = zip(
+            tasks, score(paired_run.baseline, tasks), score(paired_run.pair, tasks), strict=True
+        )
+        for (each, _), row in zip(wanted, rows, strict=True):
             each.rows.append(row)
 
     # A name is shown, so a class that only sealed tasks have is not named.
@@ -98,11 +124,67 @@ def measure(
             guessed=each.guessed,
         )
         for number, (label, each) in enumerate(classes.items(), 1)
-        if loses_most(each.scores, each.guessed)
+        if label in doubted and loses_most(each.scores, each.guessed)
     )
 
 
-def _spare(tasks: Sequence[Task], of_task: dict[str, set[str]]) -> dict[str, list[Task]]:
+def _screen(
+    classes: dict[str, _Class],
+    leads: dict[str, float],
+    fewest: int,
+    score: Score,
+    paired_run: PairedRun,
+) -> dict[str, _Class]:
+    """Returns the classes that still may be lost, after a look that left sealed tasks unread.
+
+    A class is run until the candidate has its lead over half of the baseline's score. One that it
+    never gets right cannot gain a lead. The baseline is run only where the candidate falls short,
+    and elsewhere is taken to be right.
+    """
+    baseline, candidate = paired_run.baseline, paired_run.pair
+    queues = {
+        name: [*each.unread, *[*each.dev, *each.practice][: max(0, fewest - each.size)]]
+        for name, each in sorted(classes.items(), key=lambda item: item[1].size)
+    }
+    ran: dict[str, Row] = {}
+    doubted = dict(classes)
+    while True:
+        batch: dict[str, Task] = {}
+        for name, queue in queues.items():
+            if name not in doubted:
+                continue
+            rows = [*classes[name].rows, *(ran[task.id] for task in queue if task.id in ran)]
+            before, after = by_unit(paired(rows))
+            if (lacking := leads[name] - math.fsum(after) + math.fsum(before) / 2) <= 0:
+                del doubted[name]
+                continue
+            # A task that another class has asked for serves this one too.
+            left = sorted((t for t in queue if t.id not in ran), key=lambda t: t.id not in batch)
+            batch.update((t.id, t) for t in left[: max(math.ceil(lacking), len(rows) // 4)])
+        if not (tasks := list(batch.values())):
+            return doubted
+        ours = dict(zip(batch, score(candidate, tasks), strict=True))
+        missed = [task for task in tasks if ours[task.id] != 1]
+        theirs = dict(zip((task.id for task in missed), score(baseline, missed), strict=True))
+        ran.update((id, (task, theirs.get(id, 1.0), ours[id])) for id, task in batch.items())
+
+
+def _leads(classes: dict[str, _Class], of_task: _Memberships) -> dict[str, float]:
+    """Returns the lead that clears each class.
+
+    The values of a field that most tasks lack can number hundreds, so theirs grows with their size.
+    """
+    fields = {name: key for own in of_task.values() for name, key in own.items()}
+    having = Counter(key for own in of_task.values() for key in set(own.values()))
+    return {
+        name: _LEAD
+        if fields[name] in (_TOOL, _LABEL) or 2 * having[fields[name]] >= len(of_task)
+        else min(_LEAD, max(_LEAST_LEAD, each.size * _LEAD_FOR_EACH_TASK))
+        for name, each in classes.items()
+    }
+
+
+def _spare(tasks: Sequence[Task], of_task: _Memberships) -> dict[str, list[Task]]:
     by_class: dict[str, list[Task]] = defaultdict(list)
     for task in tasks:
         for name in of_task[task.id]:
@@ -111,7 +193,7 @@ def _spare(tasks: Sequence[Task], of_task: dict[str, set[str]]) -> dict[str, lis
     return by_class
 
 
-def _classes(tasks: Sequence[Task]) -> dict[str, set[str]]:
+def _classes(tasks: Sequence[Task]) -> _Memberships:
     """Each task's classes, by its id: those values of its reference that repeat as labels do."""
     parts = {
         task.id: {((task.owner, key), name) for r in task.references[:1] for key, name in _parts(r)}
@@ -121,7 +203,10 @@ def _classes(tasks: Sequence[Task]) -> dict[str, set[str]]:
     for key, name in chain.from_iterable(parts.values()):
         values[key][name] += 1
     repeating = {key for key, counts in values.items() if _is_categorical(key[1], counts)}
-    return {id: {name for key, name in own if key in repeating} for id, own in parts.items()}
+    return {
+        id: {name: key[1] for key, name in sorted(own) if key in repeating}
+        for id, own in parts.items()
+    }
 
 
 def _is_categorical(key: str, counts: Counter[str]) -> bool:

@@ -20,30 +20,39 @@ def measure(
     paired_run: PairedRun, scores: Paired, files: Sequence[int], rules: SliceRules
 ) -> list[Guard]:
     """Returns a guard for each slice. `files` numbers the batch of each task."""
-    known = _answers(paired_run) if "answer" in rules.by else set()
-    found: dict[str, list[_Row]] = defaultdict(list)
-    rows = zip(scores.units, scores.before, scores.after, strict=True)
-    first = paired_run.harness(paired_run.baseline).default.name
-    for task, file, row in zip(paired_run.tasks, files, rows, strict=True):
-        for name in (f"{SPECIALIST}={task.owner or first}", *_names(task, file, known, rules)):
-            found[name].append(row)
+    rows: list[_Row] = list(zip(scores.units, scores.before, scores.after, strict=True))
     kept = {
-        name: rows
-        for name, rows in sorted(found.items())
-        if name in rules.matching or (len(rows) < len(files) and _is_enough(name, rows, rules))
+        name: [rows[place] for place in places]
+        for name, places in members(paired_run, files, rules).items()
     }
-    # A file that holds one specialist's tasks, and all of them, would be the same slice twice.
-    whole = [rows for name, rows in kept.items() if name.startswith(f"{SPECIALIST}=")]
-    kept = {n: rows for n, rows in kept.items() if not (n.startswith("file=") and rows in whole)}
     for name, row in _given_wrongly(paired_run, scores.units):
         if name in kept:
             kept[name].append(row)
-    return [Guard(name=f"slice:{name}", scores=_paired(rows)) for name, rows in kept.items()]
+    return [Guard(name=name, scores=_paired(rows)) for name, rows in kept.items()]
 
 
-def _is_enough(name: str, rows: Sequence[_Row], rules: SliceRules) -> bool:
-    """Returns whether a slice is large enough. A specialist's always is."""
-    return name.startswith(f"{SPECIALIST}=") or len({unit for unit, _, _ in rows}) >= rules.fewest
+def members(paired_run: PairedRun, files: Sequence[int], rules: SliceRules) -> dict[str, list[int]]:
+    """Returns the places of each slice's tasks, by its guard's name. It runs no task."""
+    tasks, known = paired_run.tasks, _answers(paired_run) if "answer" in rules.by else set()
+    found: dict[str, list[int]] = defaultdict(list)
+    first = paired_run.harness(paired_run.baseline).default.name
+    for place, (task, file) in enumerate(zip(tasks, files, strict=True)):
+        for name in (f"{SPECIALIST}={task.owner or first}", *_names(task, file, known, rules)):
+            found[name].append(place)
+
+    def is_slice(name: str, places: Sequence[int]) -> bool:
+        units = len({tasks[place].unit for place in places})
+        is_enough = name.startswith(f"{SPECIALIST}=") or units >= rules.fewest
+        return name in rules.matching or (len(places) < len(tasks) and is_enough)
+
+    kept = {name: places for name, places in sorted(found.items()) if is_slice(name, places)}
+    # A file that holds one specialist's tasks, and all of them, would be the same slice twice.
+    whole = [places for name, places in kept.items() if name.startswith(f"{SPECIALIST}=")]
+    return {
+        f"slice:{name}": places
+        for name, places in kept.items()
+        if not (name.startswith("file=") and places in whole)
+    }
 
 
 def _answers(paired_run: PairedRun) -> set[str]:
@@ -85,7 +94,7 @@ def _given_wrongly(paired_run: PairedRun, units: Sequence[str]) -> Iterator[tupl
         before, after = _kind(old.episode.answer), _kind(new.episode.answer)
         if task.references and None not in (old.score, new.score):
             for kind in {before, after} - set(map(_kind, task.references)):
-                yield f"answer={kind}", (unit, float(before != kind), float(after != kind))
+                yield f"slice:answer={kind}", (unit, float(before != kind), float(after != kind))
 
 
 def _kind(answer: Message) -> str:
