@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.engine import int8, machine, memory, workloads
+from benchmarks.engine import in_peft, int8, machine, memory, workloads
 from benchmarks.engine.sides import Side
 from benchmarks.engine.workloads import Generate, Setup, Work
 from benchmarks.records import RESULTS, save
@@ -136,6 +136,7 @@ def main() -> None:
         setup = machine.prepare(base, Path(scratch))
         chosen = contests(given.data, ChatTokenizer(base, 0))
         singles = {"memory": memory.measure, "products": int8.products, "error": int8.error}
+        singles["in-peft"] = in_peft.compare
         for name in given.work or [*chosen, *singles]:
             if name in singles:
                 results[name] = singles[name](setup, given.data)

@@ -11,25 +11,28 @@ from pawl.core.pairs import Adapter
 from pawl.engine.engine import Engine
 from pawl.engine.files import locate
 from pawl.engine.loss import TokenRow
-from pawl.engine.peft_layout import read_adapter
+from pawl.engine.peft_layout import read_adapter, write_adapter
 from pawl.engine.settings import EngineSettings
 from pawl.engine.training import LoraTrainer
 
 
 class _Folders:
+    trained: Adapter
+
     def get_adapter(self, digest: str) -> Adapter:
         return read_adapter(Path(digest))
 
     def put_adapter(self, adapter: Adapter) -> str:
+        self.trained = adapter
         return ""
 
 
 class Pawl:
     def __init__(self, setup: Setup, *, adapters: int = 1, int8: bool = True) -> None:
-        self._setup = setup
+        self._setup, self._folders = setup, _Folders()
         self._names = [str(folder) for folder in setup.adapters[:adapters]]
         settings = EngineSettings(threads=setup.threads, allow_int8=int8)
-        self.engine = Engine(locate(str(setup.base)), _Folders(), settings)
+        self.engine = Engine(locate(str(setup.base)), self._folders, settings)
         self.engine.chat.stops = set()
         self.engine.load(self._names)
         self.engine.chat.text([100])  # Builds the decoder, as loading a model does for a peer.
@@ -38,6 +41,9 @@ class Pawl:
         started = time.perf_counter()
         self._train(work) if isinstance(work, Train) else self._generate(work)
         return time.perf_counter() - started
+
+    def write_trained(self, folder: Path) -> None:
+        write_adapter(self._folders.trained, folder)
 
     def _generate(self, work: Generate) -> None:
         for ids in self.replies(work):
@@ -59,6 +65,6 @@ class Pawl:
     def _train(self, work: Train) -> None:
         rows = [TokenRow([*prompt, *reply], len(prompt)) for prompt, reply in work.rows]
         recipe = TrainConfig(rank=16, learning_rate=1e-3, batch_size=BATCH, epochs=1, seed=0)
-        self.trained = LoraTrainer(self.engine, self._setup.scratch).train_rows(
+        LoraTrainer(self.engine, self._setup.scratch).train_rows(
             rows.__getitem__, len(rows), "", recipe, None, None, lambda *_: None
         )

@@ -20,7 +20,7 @@ def _base(setup: Setup) -> Any:
     return model.to("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def _adapted(setup: Setup, merged: bool) -> Any:
+def adapted(setup: Setup, merged: bool) -> Any:
     model = PeftModel.from_pretrained(_base(setup), setup.adapters[0], autocast_adapter_dtype=False)
     return (model.merge_and_unload() if merged else model).eval()
 
@@ -33,7 +33,7 @@ def _sampling(work: Generate) -> dict[str, Any]:
 class Generating:
     def __init__(self, setup: Setup, *, batch: int, merged: bool, batches: int = 99) -> None:
         """`generate` shares nothing between batches, so `batches` of them can stand for all."""
-        self._model, self._batch, self._batches = _adapted(setup, merged), batch, batches
+        self._model, self._batch, self._batches = adapted(setup, merged), batch, batches
 
     @torch.inference_mode()
     def run(self, work: Generate) -> float:
@@ -53,7 +53,7 @@ class Generating:
 class Continuous:
     def __init__(self, setup: Setup, *, page: int, requests: int, rows: int, tokens: int) -> None:
         """`rows` of the work stand for all, with the shared prefix and the set-up paid once."""
-        self._model, self._rows = _adapted(setup, merged=True), rows
+        self._model, self._rows = adapted(setup, merged=True), rows
         self._options = {
             "page_size": page,
             "num_blocks": max(20_000, 1200 * requests) // page,

@@ -1,0 +1,84 @@
+"""Two bases at equal CPU time, on tool calls and on the shop.
+
+    python -m benchmarks.bases DATA WORK
+
+Each base gets one `pawl improve` with the same budget and default settings. Pin the command to an
+idle core, so that the budget is of CPU time. Runs that are in WORK are not made again.
+"""
+
+import argparse
+import json
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+from benchmarks.evidence import snips
+from benchmarks.records import save
+from benchmarks.shop import SHOP
+from pawl import Workspace
+from pawl.cli.terminal import progress
+
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+BASES = [SMALL, "ibm-granite/granite-4.0-350m"]
+_KEPT = {"n", "score", "low", "high", "seconds"}
+
+
+def tool_calls(folder: Path, base: str, data: Path) -> tuple[Workspace, dict[str, Any]]:
+    """Starts from SNIPS's rows and tools, and is scored on rows that were cut from them."""
+    rows = snips.deal(data)
+    for name, part in (("cut", rows.cut[:300]), ("rest", rows.rest)):
+        lines = "".join(json.dumps(row) + "\n" for row in part)
+        (folder / f"{name}.jsonl").write_text(lines, encoding="utf-8")
+    given = {"data": folder / "rest.jsonl", "tools": data / "snips/tools.json"}
+    workspace = Workspace.init(folder / "workspace", base=base, progress=progress, **given)
+    return workspace, {"data": folder / "cut.jsonl"}
+
+
+def shop(folder: Path, base: str, data: Path) -> tuple[Workspace, dict[str, Any]]:
+    """Starts from the runbook harness, and is scored on fresh tasks."""
+    root, env = folder / "workspace", f"{SHOP / 'shop.py'}:Shop"
+    workspace = Workspace.init(root, env=env, base=base, progress=progress)
+    file = shutil.copytree(SHOP / "runbook", root / "harness", dirs_exist_ok=True) / "hcp.toml"
+    file.write_text(file.read_text().replace(SMALL, base))
+    return workspace, {"tasks": 64}
+
+
+JOBS = {"tool-calls": tool_calls, "shop": shop}
+
+
+def run(job: str, base: str, given: argparse.Namespace) -> None:
+    folder = given.work / f"{job}-{Path(base).name}"
+    if (file := folder / "result.json").exists():
+        return
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    workspace, tasks = JOBS[job](folder, base, given.data)
+    with workspace:
+        first, started = workspace.commit(), time.process_time()
+        [row] = workspace.improve(budget=given.budget)
+        result = {"job": job, "base": base, "budget": given.budget}
+        result |= {"cpu_seconds": time.process_time() - started, "row": row.model_dump(mode="json")}
+        for name, pair in (("before", first), ("after", row.best or row.pair)):
+            result[name] = workspace.eval(ref=pair, **tasks).model_dump(include=_KEPT)
+    print(json.dumps(result), flush=True)
+    file.write_text(json.dumps(result))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds snips/")
+    parser.add_argument("work", type=Path, help="a folder to keep finished runs in")
+    parser.add_argument("--jobs", nargs="+", choices=list(JOBS), default=list(JOBS))
+    parser.add_argument("--bases", nargs="+", default=BASES)
+    parser.add_argument("--budget", default="10m")
+    given = parser.parse_args()
+    for job in given.jobs:
+        for base in given.bases:
+            run(job, base, given)
+    files = sorted(given.work.glob("*/result.json"))
+    save("bases", {"runs": [json.loads(file.read_text()) for file in files]})
+
+
+if __name__ == "__main__":
+    main()
