@@ -291,6 +291,8 @@ class Claude(Provider):
     Seen:
     - `temperature` with `top_p` gets 400 from Claude 4.1 to 4.6, and either alone from 4.7 on.
     - No message may be empty, and no two calls may share an id. Tools' names are as at OpenAI.
+    - `thinking` has the type `enabled` here even for models whose own API takes only `adaptive`,
+      which this endpoint refuses.
     - An empty account gets 400.
     """
 
@@ -307,7 +309,12 @@ class Claude(Provider):
         )
         for name in () if self.takes_sampling else ("temperature", "top_p"):
             self.require(name not in body, f"`{name}` is deprecated for this model.")
-        if (thinking := body.get("thinking", {})).get("type") == "enabled":
+        thinking = body.get("thinking", {})
+        self.require(
+            thinking.get("type") != "adaptive",
+            "Adaptive thinking is not available via the OpenAI compatibility endpoint.",
+        )
+        if thinking.get("type") == "enabled":
             self.require(
                 1024 <= thinking["budget_tokens"] < body.get("max_tokens", 10**6),
                 "`max_tokens` must be greater than `thinking.budget_tokens`, itself 1024 or more.",
@@ -573,6 +580,36 @@ class OpenRouter(Provider):
 
     def out_of_credit(self):
         return self.error(402, "Insufficient credits.")
+
+
+class OpenModels(Provider):
+    """A server of open models, with the rules of both Mistral and Llama 3.1.
+
+    From the validator of `mistral-common`:
+    - A call's id has nine letters and digits, and the user never speaks right after a result.
+
+    Seen: Llama 3.1's chat template refuses a message with several calls.
+    """
+
+    def thinks(self, body):
+        return False
+
+    def check(self, body):
+        for id in (call["id"] for call in calls_in(body)):
+            self.require(
+                re.fullmatch("[a-zA-Z0-9]{9}", id),
+                f"Tool call id was {id} but must be a-z, A-Z, 0-9, with a length of 9.",
+            )
+        for before, message in itertools.pairwise(body["messages"]):
+            self.require(
+                (before["role"], message["role"]) != ("tool", "user"),
+                "Unexpected role 'user' after role 'tool'",
+            )
+            self.require(
+                len(message.get("tool_calls", ())) < 2,
+                "This model only supports single tool-calls at once!",
+            )
+        super().check(body)
 
 
 PROVIDERS = (OpenAI, Azure, Claude, Claude45, Gemini, DeepSeek, OpenRouter)

@@ -27,6 +27,7 @@ from tests.endpoint.providers import (
     Gemini,
     HttpError,
     OpenAI,
+    OpenModels,
     OpenRouter,
     Reply,
     calls_in,
@@ -123,6 +124,17 @@ def test_examples_and_logs_of_any_shape_are_taken(mock, executor, provider):
     step = send(made, prompt(*examples, *log, tools=(FIND,)))
     assert step.text == "(not run) (not run) (not run) 3 4 (not run)"
     assert {"role": "tool", "content": "3", "tool_call_id": "ok"} in server.accepted[-1]["messages"]
+
+
+def test_logged_calls_reach_mistral_and_llama_each_with_its_own_result(mock, executor):
+    calls = tuple(Call(name="find", arguments={"q": q}, id=f"call_of_{q}") for q in ("a", "bb"))
+    results = (result("bb", "call_of_bb"), result("a", "call_of_a"))
+    asked = prompt("Both?", assistant("Looking.", calls), *results, "And?", tools=(FIND,))
+    made = executor(server := mock(OpenModels, calls_first))
+    assert send(made, asked).text == "a bb"
+    said = [message["content"] for message in server.accepted[-1]["messages"]]
+    assert said == ["Both?", "Looking.", "a", None, "bb", "Done.", "And?"]
+    assert send(made, asked).text == "a bb" and len(server.refused) == 3
 
 
 @each_provider
@@ -276,6 +288,18 @@ def test_thinking_is_set_in_each_provider_s_own_words(mock, executor, provider, 
     assert server.accepted[-2] == server.accepted[-1] | off
 
 
+def test_ollama_is_told_of_thinking_by_an_effort(serve, executor):
+    send(executor(server := serve(), provider="ollama"), prompt("hi", thinking_tokens=0))
+    assert server.bodies[-1]["reasoning_effort"] == "none"
+
+
+@pytest.mark.parametrize("provider", [OpenAI, Claude, Gemini, DeepSeek])
+def test_a_provider_that_keeps_thinking_apart_is_sent_no_question(mock, executor, provider):
+    made = executor(server := mock(provider), provider=provider.name)
+    assert send(made, prompt("hi", watch=print)).text == "You said: hi"
+    assert (len(server.accepted), server.refused) == (1, [])
+
+
 def test_another_server_is_told_of_thinking_through_its_template(serve, executor):
     made = executor(server := serve(), extra={"chat_template_kwargs": {"style": "terse"}})
     send(made, prompt("hi", thinking_tokens=0))
@@ -288,6 +312,7 @@ def test_another_server_is_told_of_thinking_through_its_template(serve, executor
         ("https://shop.openai.azure.com/openai/v1", "openai"),
         ("https://api.anthropic.com/v1/", "claude"),
         ("https://generativelanguage.googleapis.com/v1beta/openai/", "gemini"),
+        ("http://localhost:11434/v1", "ollama"),
         ("https://notopenrouter.ai/api/v1", ""),
     ],
 )

@@ -66,6 +66,23 @@ def test_a_clients_effort_and_returned_thinking_reach_the_model(thinker, typist,
 
 
 @pytest.mark.slow
+def test_thinking_comes_back_with_a_result_though_the_client_never_had_it(thinker, typist, serve):
+    call = (
+        JSON_FORMAT.open + "weather" + JSON_FORMAT.middle + '{"city": "Oslo"}' + JSON_FORMAT.close
+    )
+    typist.reply = lambda prompt: Step(text=call, thinking="Look it up.")
+    stage, tools = serve(thinker), [{"type": "function", **WEATHER}]
+    made = stage.respond("the weather?", tools=tools).json()
+    [called] = made["output"]
+    output = {"type": "function_call_output", "call_id": called["call_id"], "output": "rain"}
+    whole = [{"role": "user", "content": "the weather?"}, called, output]
+    for given, more in (([output], {"previous_response_id": made["id"]}), (whole, {})):
+        assert stage.respond(given, tools=tools, **more).status_code == 200
+        assert [m.thinking for m in typist.asked[-1].messages if m.calls] == ["Look it up."]
+    assert b"Look it up" not in b"".join(f.read_bytes() for f in thinker.path.rglob("*.db*"))
+
+
+@pytest.mark.slow
 def test_thinking_is_withheld_where_a_hook_checks_the_answer(thinker, typist, serve, monkeypatch):
     guarded = hooked("Stop", lambda call, text: HookDecision())
     monkeypatch.setattr(Runtime, "toolbox", lambda self, pair: guarded["toolbox"])

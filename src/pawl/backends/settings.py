@@ -14,7 +14,7 @@ _OPENAI = "https://api.openai.com/"
 RESERVED_FIELDS = ("model", "messages", "tools", "stream", "n", "best_of")
 """Fields of a request that no setting replaces: the cap counts on one reply to the prompt."""
 
-ProviderName = Literal["openai", "claude", "gemini", "deepseek", "openrouter"]
+ProviderName = Literal["openai", "claude", "gemini", "deepseek", "openrouter", "ollama"]
 _PROVIDERS: dict[str, ProviderName] = {
     "api.openai.com": "openai",
     "openai.azure.com": "openai",
@@ -23,7 +23,9 @@ _PROVIDERS: dict[str, ProviderName] = {
     "googleapis.com": "gemini",
     "api.deepseek.com": "deepseek",
     "openrouter.ai": "openrouter",
+    "ollama.com": "ollama",
 }
+_OLLAMA_PORT = 11434
 _API_VERSION = re.compile(r"\?api-version=[A-Za-z0-9.-]{1,30}\Z")
 
 _AT_ONCE = {"vllm": 64, "llama-server": 4}
@@ -109,9 +111,10 @@ class EndpointSettings(Record):
     @property
     def provider_name(self) -> str:
         """The provider, or an empty string for any other server."""
-        host = f".{urlsplit(self.url).hostname}"
+        parts = urlsplit(self.url)
+        host, by_port = f".{parts.hostname}", "ollama" if parts.port == _OLLAMA_PORT else ""
         known = (name for domain, name in _PROVIDERS.items() if host.endswith(f".{domain}"))
-        return self.provider or next(known, "")
+        return self.provider or next(known, by_port)
 
     @property
     def is_local(self) -> bool:

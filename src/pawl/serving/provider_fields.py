@@ -1,7 +1,7 @@
-"""Remembers an endpoint's own fields of a reply with calls, until its client sends the results.
+"""Remembers what a model needs of its own reply with calls, until the client sends the results.
 
-Many clients rebuild the assistant's message from its text and calls. That drops the signature or
-the reasoning that the endpoint needs for its next step.
+Many clients rebuild the assistant's message from its text and calls. That drops the signature that
+an endpoint needs for its next step, and the thinking that a local model read again at the gate.
 """
 
 import threading
@@ -33,8 +33,10 @@ class ProviderFields:
 
     def keep(self, finished: TurnResult) -> None:
         order, reply = finished.order, finished.message
+        if reply.calls and finished.steps:
+            reply = reply.model_copy(update={"thinking": finished.steps[-1].thinking})
         with self._lock:
-            if reply.calls and (reply.extra or any(call.extra for call in reply.calls)):
+            if reply.calls and reply != reply.bare():
                 kept = _Kept(reply, time.monotonic(), len(reply.to_bytes()))
                 self._kept[order.key, order.user, reply.calls[0].id] = kept
                 self._size += kept.size
@@ -53,7 +55,8 @@ class ProviderFields:
                 return message
             extras = {call.id: call.extra for call in kept.reply.calls}
             calls = tuple(c.model_copy(update={"extra": extras.get(c.id)}) for c in message.calls)
-            return message.model_copy(update={"calls": calls, "extra": kept.reply.extra})
+            own = {"extra": kept.reply.extra, "thinking": kept.reply.thinking}
+            return message.model_copy(update={"calls": calls} | own)
 
         if not self._kept:
             return order

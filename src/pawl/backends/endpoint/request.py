@@ -85,7 +85,7 @@ def _thinking(provider: str, tokens: int, body: Json) -> Json:
     """Returns the provider's fields for so many tokens of thinking, and a limit with room."""
     switch = "enabled" if tokens else "disabled"
     fields: Json
-    if provider in ("openai", "gemini"):
+    if provider in ("openai", "gemini", "ollama"):
         effort = next((e for e, most in _MOST_TOKENS_FOR_EFFORT.items() if tokens <= most), "high")
         fields = {"reasoning_effort": effort if tokens else "none"}
     elif provider == "claude" and tokens:

@@ -21,6 +21,8 @@ from pawl.core.model_output import split_thinking, starts_inside_thinking
 _ROOM_TO_THINK = (8192, 1024)
 QUESTION = "Reply with the word OK."
 _QUESTION_TOKENS = 2048
+# These run only their own models, and take the thinking out of the text. They are not asked.
+_KEEP_THINKING_APART = ("openai", "claude", "gemini", "deepseek")
 
 
 class ThinkingClient:
@@ -60,6 +62,11 @@ class ThinkingClient:
         return step
 
     def _opens_thinking(self, request: ChatRequest, cancelled: threading.Event) -> bool:
+        if (
+            request.mode in self._opens
+            or self._client.settings.provider_name in _KEEP_THINKING_APART
+        ):
+            return self._opens.get(request.mode, False)
         with self._asking:
             if request.mode not in self._opens:
                 question = self._client.question(request, QUESTION, _QUESTION_TOKENS)

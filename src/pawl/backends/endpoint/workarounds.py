@@ -17,6 +17,7 @@ from pawl.core.record import Json
 # Google documents this value for a call that its model did not make.
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _EMPTY = "(empty)"
+_NO_ANSWER = {"role": "assistant", "content": "Done."}
 _TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id")
 _CALL_FIELDS = ("id", "type", "function")
@@ -121,6 +122,41 @@ def _with_content(message: Json) -> Json:
     return message | {"content": None if "tool_calls" in message else _EMPTY}
 
 
+def _with_short_ids(message: Json) -> Json:
+    """Gives calls and their results ids of nine letters and digits, as Mistral's models need."""
+
+    def short(id: str) -> str:
+        return id if re.fullmatch("[A-Za-z0-9]{9}", id) else digest(id)[:9]
+
+    if message["role"] == "tool":
+        return message | {"tool_call_id": short(message["tool_call_id"])}
+    return _with_calls(message, lambda call: call | {"id": short(call["id"])})
+
+
+def _answer_after_results(request: ChatRequest) -> ChatRequest:
+    """Lets the assistant answer before the user speaks again, as it does not in an example."""
+    messages: list[Json] = []
+    for message in request.body["messages"]:
+        if message["role"] == "user" and messages and messages[-1]["role"] == "tool":
+            messages.append(_NO_ANSWER)
+        messages.append(message)
+    return request.with_fields(messages=messages)
+
+
+def _one_call_a_turn(request: ChatRequest) -> ChatRequest:
+    """Shows each call with its result, one after another, as Llama 3's template needs."""
+    given = request.body["messages"]
+    results = {each["tool_call_id"]: each for each in given if each["role"] == "tool"}
+    messages: list[Json] = []
+    for message in (each for each in given if each["role"] != "tool"):
+        for n, call in enumerate(message.get("tool_calls", ())):
+            turn = {"role": "assistant", "content": None} if n else message
+            messages += [turn | {"tool_calls": [call]}, results[call["id"]]]
+        if not message.get("tool_calls"):
+            messages.append(message)
+    return request.with_fields(messages=messages)
+
+
 # Tools.
 
 
@@ -201,6 +237,9 @@ WORKAROUNDS = (
         r"reasoning_content.*(passed back|missing)|missing.*reasoning_content",
     ),
     Workaround(_each_message(_with_content), r"empty|whitespace|content.* is not specified"),
+    Workaround(_each_message(_with_short_ids), r"with a length of 9|ids should be .* length 9"),
+    Workaround(_answer_after_results, r"role 'user' after role 'tool'"),
+    Workaround(_one_call_a_turn, r"only supports single tool-calls"),
     Workaround(_rename_tools, r"(function|custom|\])\.name\b|function name"),
     Workaround(_each_function(_complete_schemas), r"invalid schema|input_schema"),
     Workaround(
