@@ -75,7 +75,7 @@ def generation(count: int) -> dict[str, Any]:
 
 
 def drawing() -> float:
-    """Milliseconds to draw one free token of a large vocabulary. The engine does it on the CPU."""
+    """Milliseconds to draw one free token of a large vocabulary, on a CPU."""
     random = np.random.default_rng(0)
     logits, began = random.normal(size=VOCABULARY).astype(np.float32), time.process_time()
     for _ in range(1000):
