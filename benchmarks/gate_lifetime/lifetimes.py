@@ -206,6 +206,12 @@ def pawl_gate(
         yield offer
 
 
+def passes(before: Scores, after: Scores, alpha: float) -> bool:
+    if after.sum() <= before.sum():  # No test passes this, and its bounds take long to work out.
+        return False
+    return compare(before.tolist(), after.tolist(), alpha).verdict == "pass"
+
+
 @contextmanager
 def pawl_rules(
     live: Scores, sealed: Sealed | None = None, read: list[int] | None = None
@@ -220,10 +226,7 @@ def pawl_rules(
         for count in stopping.checkpoints(units, is_baseline=True) if may_stop else ():
             if reason := stopping.rule(gains[:count], units, alpha):
                 return reason == "gain", count
-        alpha *= 1 - stopping.EARLY_SHARE * may_stop
-        if sum(gains) <= 0:  # No test passes this, and its bounds take long to work out.
-            return False, units
-        return compare(before.tolist(), after.tolist(), alpha).verdict == "pass", units
+        return passes(before, after, alpha * (1 - stopping.EARLY_SHARE * may_stop)), units
 
     def offer(scores: Scores) -> bool:
         look = next_look([sealed.batch], charged, CONTRACT)
@@ -251,7 +254,7 @@ def one_standard_error(live: Scores) -> Iterator[Rule]:
 
 @contextmanager
 def fresh_test_each_time(live: Scores) -> Iterator[Rule]:
-    yield lambda scores: compare(live.tolist(), scores.tolist(), 0.05).verdict == "pass"
+    yield lambda scores: passes(live, scores, 0.05)
 
 
 def no_gain(live: Scores, chance: np.random.Generator) -> Iterator[Scores]:

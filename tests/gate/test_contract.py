@@ -20,7 +20,8 @@ def better(n):
 
 def test_the_template_states_the_defaults_and_its_examples_are_valid():
     stated = Contract.model_validate(tomllib.loads(template()))
-    assert stated.to_json() == {"version": 1, "spend": "declining", "judges": {"default": {}}}
+    newer = {"spend": "declining", "tasks": {"stop_early": True}}  # Than the stored defaults.
+    assert stated.to_json() == {"version": 1, "judges": {"default": {}}} | newer
     lines = [
         line[2:] if line.startswith("# ") and " = " in line[:20] else line
         for line in template().splitlines()

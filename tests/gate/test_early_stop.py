@@ -107,7 +107,6 @@ def test_a_loss_on_a_large_slice_is_read_out_and_fails(wide):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("stop_early = true", "stop_early = false"),
         ("# score = 0.8", "score = 0.5"),
         ('# "slice:*" = 0.1', '"slice:*" = 0.5'),
         ("forbidden_tools = []", 'forbidden_tools = ["delete_*"]'),
@@ -118,6 +117,14 @@ def test_what_a_sample_cannot_answer_is_read_on_every_task(wide, old, new):
     amend(wide.workspace, old, new)
     verdict = wide.workspace.gate(wide.prompt("Better", better))
     assert (verdict.verdict, verdict.stopped, verdict.tasks) == ("pass", "", 600)
+
+
+def test_a_contract_that_does_not_ask_to_stop_early_reads_all_at_its_whole_level(wide):
+    amend(wide.workspace, "stop_early = true", "")
+    amend(wide.workspace, 'spend = "declining"', "")
+    verdict = wide.workspace.gate(wide.prompt("Better", better))
+    result = clause(verdict, "beats-live").comparison
+    assert (verdict.stopped, result.n, result.test, result.alpha) == ("", 600, "exact", 0.03)
 
 
 def test_a_clear_loss_stops_early_and_fails(wide):

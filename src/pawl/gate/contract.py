@@ -132,7 +132,8 @@ class TaskRules(Record):
     renew: Share = 0.3
     max_leaked: Share = 0.02
     repeats: int = Field(default=1, ge=1, le=100)
-    stop_early: bool = True
+    stop_early: bool = False
+    """A new contract says true. One that was accepted without it still reads every task."""
 
 
 class SliceRules(Record):
