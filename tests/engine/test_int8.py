@@ -1,10 +1,15 @@
 """The engine in int8, and when that is chosen."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from pawl.core.errors import InputError
 from pawl.engine import hardware, lora, network
+from pawl.engine.batches import PackedBatch, pack
 from pawl.engine.loss import Gradients, TokenRow
 from pawl.engine.settings import EngineSettings
 from pawl.engine.training import LoraTrainer
@@ -54,6 +59,57 @@ def test_the_loss_and_gradient_are_near_those_in_floats(
     assert 0 < test_kernels.error(rounded, gradient) < 0.15
 
 
+@pytest.fixture
+def odd_model(tmp_path):
+    """Makes a model none of whose widths is a whole number of blocks or of vectors."""
+
+    def make(architecture):
+        words, folder = tiny.tokenizer(), tmp_path / architecture
+        sizes = {"hidden_size": 40, "intermediate_size": 47, "head_dim": 10}
+        sizes = tiny.ARCHITECTURES[architecture] | sizes | {"vocab_size": len(words)}
+        torch.manual_seed(0)
+        config = AutoConfig.for_model(architecture, **sizes)
+        AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+        words.save_pretrained(folder)
+        return folder
+
+    return make
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gemma2"])
+def test_odd_widths_give_the_same_bits_in_any_batch_and_train(architecture, odd_model):
+    own = network.Network(odd_model(architecture), torch.device("cpu"), "int8")
+
+    def logits(sequences):
+        spans, paths = pack(sequences, None)
+        with torch.inference_mode():
+            return own.logits(PackedBatch(spans, [path[-1] for path in paths]), {})
+
+    sequences = [[n] for n in range(5, 300)]
+    assert torch.equal(logits(sequences), torch.cat([logits([each]) for each in sequences]))
+    weights = lora.trainable({}, own, 3, 0)
+    Gradients(own, 2**30).accumulate([TokenRow([5, 6, 7], 2)], weights)
+    assert all(up.grad.isfinite().all() and up.grad.any() for _, up in weights.values())
+
+
+def test_it_generates_and_trains_while_another_thread_loads_a_model(tiny_model, engine_for):
+    def work():
+        engine = engine_for(tiny_model(), dtype="int8", device="cpu")
+        weights = lora.trainable({}, engine.network, 4, 0)
+        yield
+        Gradients(engine.network, 2**30).accumulate([TokenRow([5, 6, 7, 8], 2)], weights)
+        yield run(engine, [prompt("apple")]), [up.grad.tolist() for _, up in weights.values()]
+
+    (_, expected), during = work(), work()
+    next(during)
+    torch.set_default_dtype(torch.bfloat16)  # As transformers does, for all threads.
+    try:
+        assert next(during) == expected
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_an_adapter_trained_in_int8_answers_alike_in_floats(tiny_model, engine_for, tmp_path):
     engine = engine_for(tiny_model(), dtype="int8", device="cpu")
     adapter = train(LoraTrainer(engine, tmp_path), LESSONS).adapter
@@ -78,6 +134,40 @@ def test_an_adapter_trained_in_int8_answers_alike_in_floats(tiny_model, engine_f
 def test_the_dtype_follows_the_instruction_set(has, settings, expected, monkeypatch):
     monkeypatch.setattr("torch.cpu.get_capabilities", lambda: has)
     assert hardware.choose_dtype(EngineSettings(**settings), torch.device("cpu")) == expected
+
+
+WITHOUT_EXECUTABLE_MEMORY = """
+import ctypes, sys, torch
+from pathlib import Path
+from pawl.engine import hardware, network, settings
+
+PR_SET_MDWE = 65  # What systemd's MemoryDenyWriteExecute sets.
+if ctypes.CDLL(None).prctl(PR_SET_MDWE, 1, 0, 0, 0):
+    sys.exit(77)
+cpu = torch.device("cpu")
+dtype = hardware.choose_dtype(settings.EngineSettings(allow_int8=True), cpu)
+assert dtype == hardware.float_dtype(cpu), dtype
+if dtype == "float32":
+    assert network.Network(Path(sys.argv[1]), cpu, dtype).packed
+"""
+
+
+@pytest.mark.slow
+def test_a_system_that_forbids_executable_memory_gets_floats(tiny_model):
+    command = [sys.executable, "-c", WITHOUT_EXECUTABLE_MEMORY, tiny_model()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode == 77:
+        pytest.skip("this needs Linux 6.3")
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("family", ["gpt-oss", "gemma3", "bloom"])
+def test_a_model_that_does_not_suit_int8_is_loaded_once(family, models, monkeypatch):
+    folder, load, loaded = families.model_folder(models, family), network._load, []
+    monkeypatch.setattr(network, "_NARROWEST_FOR_INT8", 0)
+    monkeypatch.setattr(network, "_load", lambda *given: loaded.append(given) or load(*given))
+    own = network.Network(folder, torch.device("cpu"), "int8", otherwise="bfloat16")
+    assert (own.numerics, loaded) == ("bfloat16", [(folder, "bfloat16")])
 
 
 @pytest.mark.slow

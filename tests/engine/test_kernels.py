@@ -7,17 +7,16 @@ import pytest
 import torch
 from llvmlite import binding
 from torch.nn import functional
+from transformers.activations import ACT2FN
 
 from pawl.engine.attention import Attention
 from pawl.engine.batches import PackedBatch, pack
 from pawl.engine.kernels import floats, int8, jit
 from pawl.engine.kernels.int8 import InstructionSet, Int8
+from pawl.engine.layers import KernelActivation
 from tests.engine.test_generation import branching
 
-pytestmark = pytest.mark.skipif(
-    not (torch.cpu.get_capabilities().get("avx2") and jit.parallel_entry()),
-    reason="int8 needs Linux on x86 with AVX2",
-)
+pytestmark = pytest.mark.skipif(not jit.is_supported(), reason="int8 needs Linux on x86 with AVX2")
 
 
 @pytest.fixture(autouse=True)
@@ -172,6 +171,22 @@ def test_attention_and_its_gradients_on_a_tree(heads, key_heads, width, value_wi
     )
 
 
+def test_nan_in_one_sequence_does_not_reach_the_attention_of_another():
+    batch = PackedBatch(pack([[1, 2, 3], [4, 5, 6]], None)[0], [])
+    attend = Attention(batch, None, torch.device("cpu"), paged=True)
+    q, k, v = torch.randn(3, 6, 2, 16)
+    expected = attend(None, q, k, v, scale=None)
+    q[:3] = torch.nan
+    assert torch.equal(attend(None, q, k, v, scale=None)[3:], expected[3:])
+
+
+@pytest.mark.parametrize("name", ["silu", "swish", "gelu_pytorch_tanh"])
+@pytest.mark.parametrize("width", [64, 7])
+def test_activations_and_their_gradients(name, width):
+    x = torch.cat([torch.randn(5, width) * 4, torch.tensor([[-1e4], [1e4]]).expand(2, width)])
+    assert_same_function(KernelActivation(ACT2FN[name]), ACT2FN[name], x[None])
+
+
 def test_threads_change_no_bit():
     matrix, x, before = Int8(torch.randn(512, 64)), torch.randn(300, 64), torch.get_num_threads()
     found = []
@@ -182,6 +197,9 @@ def test_threads_change_no_bit():
     assert torch.equal(*found)
 
 
-def test_a_tensor_of_the_wrong_kind_is_refused():
+@pytest.mark.parametrize(
+    "x", [torch.ones(4, 16).double(), torch.ones(16, 4).T, torch.ones(4, 16, device="meta")]
+)
+def test_a_tensor_of_the_wrong_kind_is_refused(x):
     with pytest.raises(TypeError, match="contiguous tensor"):
-        floats.swiglu(torch.ones(4, 16).double(), torch.ones(4, 16).double())
+        floats.swiglu(x, x)

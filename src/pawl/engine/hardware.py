@@ -10,7 +10,7 @@ import torch
 
 from pawl.core.errors import InputError
 from pawl.core.executors import Dtype
-from pawl.engine.kernels.jit import parallel_entry
+from pawl.engine.kernels import jit
 from pawl.engine.settings import EngineSettings
 
 _NO_MEMORY = ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
@@ -40,21 +40,22 @@ def choose_dtype(settings: EngineSettings, device: torch.device) -> Dtype:
     The choice reads the instruction set and not a stopwatch: the dtype is part of the executor's
     identity, and must not flip with the machine's load.
     """
-    has = torch.cpu.get_capabilities() if device.type == "cpu" else {}
-    runs_int8 = has.get("avx2") and has.get("fma3") and parallel_entry()
-    runs_int8 = runs_int8 and not settings.four_bit
-    if settings.dtype == "int8" and not runs_int8:
+    if settings.dtype == "int8" and not _runs_int8(settings, device):
         raise InputError(
-            "int8 needs Linux on an x86 processor with AVX2, and four_bit = false",
+            "int8 needs Linux on an x86 processor with AVX2, four_bit = false, the CPU as device, "
+            "and a system that allows executable memory",
             mend='Set dtype = "auto" under [engine] in pawl.toml. If an interrupted run was '
             "begun in int8, give --restart.",
         )
     if settings.dtype != "auto":
         return settings.dtype
     # AMX multiplies bfloat16 at four times the peak rate that vector instructions have for bytes.
-    if settings.allow_int8 and runs_int8 and not has.get("amx_bf16"):
-        return "int8"
-    return float_dtype(device)
+    prefers_int8 = settings.allow_int8 and not torch.cpu.get_capabilities().get("amx_bf16")
+    return "int8" if prefers_int8 and _runs_int8(settings, device) else float_dtype(device)
+
+
+def _runs_int8(settings: EngineSettings, device: torch.device) -> bool:
+    return device.type == "cpu" and not settings.four_bit and jit.is_supported()
 
 
 def float_dtype(device: torch.device) -> Dtype:

@@ -4,6 +4,7 @@ A linear layer's frozen weight is held in whichever form multiplies fastest or f
 `Dense`, `Compact`, `Int8` or `FourBit`.
 """
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
@@ -21,6 +22,12 @@ _NEGLIGIBLE = 2.0**-24
 _BLOCK = 512
 # The share of the largest in its row from which the gradient of a logit is not rounded.
 _LARGE = 2.0**-7
+# By an activation's class: the linear and the cubic term inside its sigmoid.
+_GATE_TERMS = {
+    "SiLU": (1.0, 0.0),
+    "SiLUActivation": (1.0, 0.0),
+    "GELUTanh": (math.sqrt(8 / math.pi), 0.044715 * math.sqrt(8 / math.pi)),
+}
 
 # By layer name: `down` [inputs, rank] and `up` [rank, outputs], with the scale folded in.
 Lora = dict[str, tuple[Tensor, Tensor]]
@@ -278,6 +285,24 @@ class FusedNorm(nn.Module):
         return torch.rms_norm(x, *self._arguments)
 
     __call__ = forward
+
+
+class KernelActivation(nn.Module):
+    """SiLU or GELU, with the same bits wherever a value stands in its batch.
+
+    Torch's own round the last few values of each thread's share otherwise than the rest.
+    """
+
+    def __init__(self, activation: nn.Module) -> None:
+        super().__init__()
+        self._terms = _GATE_TERMS[type(activation).__name__]
+
+    @staticmethod
+    def can_replace(activation: nn.Module) -> bool:
+        return type(activation).__name__ in _GATE_TERMS
+
+    def forward(self, x: Tensor) -> Tensor:
+        return floats.self_gated(x, *self._terms)
 
 
 class _Int8Logits(torch.autograd.Function):

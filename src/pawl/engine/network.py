@@ -32,6 +32,7 @@ from pawl.engine.hardware import is_out_of_memory
 from pawl.engine.layers import (
     AdaptedLinear,
     FusedNorm,
+    KernelActivation,
     Lora,
     Selection,
     SelectiveHead,
@@ -79,9 +80,9 @@ class Network:
             torch.backends.cuda.enable_cudnn_sdp(False)
             gc.collect()  # A model that was let go keeps its memory until its cycles are found.
         self._folder = folder
+        if dtype == "int8" and not _suits_int8(folder, _NARROWEST_FOR_INT8 if otherwise else 0):
+            dtype = _instead_of_int8(folder, otherwise)
         self.model = _load(folder, dtype)
-        if dtype == "int8" and not _suits_int8(self.model, _NARROWEST_FOR_INT8 if otherwise else 0):
-            self.model = _load(folder, dtype := _instead_of_int8(folder, otherwise))
         self.numerics: Dtype = dtype
         self.dtype = torch.float32 if dtype == "int8" else getattr(torch, dtype)
         """Of the activations."""
@@ -244,9 +245,11 @@ class Network:
     def _round_to_int8(self) -> None:
         for layer in (*self.linears.values(), self.model.get_output_embeddings()):
             layer.round_to_int8()
-        for layer in self.model.modules():
+        for name, layer in list(self.model.named_modules(remove_duplicate=False)):
             if isinstance(layer, FusedNorm):
                 layer.uses_kernel = True
+            elif KernelActivation.can_replace(layer):
+                self.model.set_submodule(name, KernelActivation(layer))
         if self._own_pass:
             self._own_pass = LlamaPass(self.model, self._selection, fused=True)
 
@@ -345,12 +348,18 @@ def _is_plain(layer: nn.Module) -> bool:
     return type(layer) in (nn.Linear, Conv1D) or type(layer).__name__ == "FalconLinear"
 
 
-def _suits_int8(model: Any, narrowest: int) -> bool:
+def _suits_int8(folder: Path, narrowest: int) -> bool:
     """Says whether the model is wide enough, and all its matrices are in plain linear layers.
 
-    Experts and state spaces are not, and their rounding would depend on the batch.
+    Experts and state spaces are not, and their rounding would depend on the batch. The model is
+    built without weights, so that one which does not suit is not loaded twice.
     """
-    if getattr(model.config, "quantization_config", None):
+    with _loading(folder), torch.device("meta"):
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        if getattr(config, "quantization_config", None):
+            return False
+        model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+    if not _may_pack(model, model.config.get_text_config()):
         return False
     others = (m for m in model.modules() if not (_is_plain(m) or isinstance(m, nn.Embedding)))
     has_other_matrices = any(p.dim() > 1 for m in others for p in m.parameters(recurse=False))
@@ -385,11 +394,24 @@ def _may_pack(model: Any, config: Any) -> bool:
     return getattr(model, "_supports_attention_backend", False) and kinds <= _PACKABLE
 
 
-def _load(folder: Path, dtype: Dtype) -> Any:
-    """Loads the frozen model. For int8 that is in its own dtype, which takes no more memory."""
+@contextmanager
+def _loading(folder: Path) -> Iterator[None]:
+    """Silences transformers, and turns its failures into an error that says what to do."""
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
+        yield
+    except Exception as error:  # Each architecture fails in its own way.
+        raise InputError(
+            f"transformers cannot load this as a causal language model: {error}",
+            file=folder,
+            mend="Name another base, or download this one again.",
+        ) from error
+
+
+def _load(folder: Path, dtype: Dtype) -> Any:
+    """Loads the frozen model. For int8 that is in its own dtype, which takes no more memory."""
+    with _loading(folder):
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         stored = getattr(config, "quantization_config", None) or {}
         if stored.get("quant_method") in _UNPACKED:
@@ -401,14 +423,8 @@ def _load(folder: Path, dtype: Dtype) -> Any:
             use_safetensors=True,
             trust_remote_code=False,
         )
-    except Exception as error:  # Each architecture fails in its own way.
-        raise InputError(
-            f"transformers cannot load this as a causal language model: {error}",
-            file=folder,
-            mend="Name another base, or download this one again.",
-        ) from error
     # The other tensors of such a checkpoint are loaded as they are stored, whatever `dtype` says.
-    if stored.get("quant_method") == "bitsandbytes" and dtype != "int8":
+    if stored.get("quant_method") == "bitsandbytes":
         for parameter in model.parameters():
             if type(parameter) is nn.Parameter and parameter.is_floating_point():
                 parameter.data = parameter.data.to(getattr(torch, dtype))

@@ -79,7 +79,7 @@ class PagedAttention:
 def _attend(layer: _Layer, q: Tensor, *others: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the outputs, and each query's highest score and sum of weights."""
     rows = q.shape[0]
-    out, sums = torch.zeros(rows, layer.heads, layer.value_width), torch.empty(rows, layer.heads, 2)
+    out, sums = q.new_zeros(rows, layer.heads, layer.value_width), q.new_empty(rows, layer.heads, 2)
     _forward_kernel(layer)(layer.key_heads * -(-rows // _ROWS), q, *others, out, sums, rows)
     return out, sums
 
@@ -96,7 +96,7 @@ class _Attend(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         layer, (q, keys, values, *others) = ctx.layer, ctx.saved_tensors
         # Each query head has sums of its own for keys and values, so that no two jobs share one.
-        own = [torch.zeros(layer.heads, len(x), x.shape[-1]) for x in (keys, values)]
+        own = [x.new_zeros(layer.heads, len(x), x.shape[-1]) for x in (keys, values)]
         q_grad, kernel = torch.zeros_like(q), _backward_kernel(layer)
         kernel(
             layer.heads,
@@ -193,7 +193,7 @@ def _forward_kernel(layer: _Layer) -> jit.Kernel:
     ) -> None:
         tiles = (rows + _ROWS - 1) // _ROWS
         key_head, first = job // tiles, job % tiles * _ROWS
-        last, products = rows.min(first + _ROWS), _zeros(layer.group * _KEYS)
+        last, products = rows.min(first + _ROWS), jit.scratch(layer.group * _KEYS)
 
         def key(slot: Value) -> Pointer:
             return keys + (slot * layer.key_heads + key_head) * width
@@ -211,6 +211,8 @@ def _forward_kernel(layer: _Layer) -> jit.Kernel:
         for query in queries():
             (sums + query * 2).store(jit.constant([_UNSEEN, 0]))
         for block in _blocks(layer, slots, table, first, last):
+            # Unseen lanes are multiplied by zero, which would keep a NaN that another row left.
+            products.store(jit.constant(0, layer.group * _KEYS))
             for lane, slot in block.each_key():
                 for at in range(0, value_width, 16):
                     (value(slot) + at).prefetch()

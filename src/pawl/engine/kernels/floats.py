@@ -30,10 +30,14 @@ def exp(x: Value) -> Value:
     return result * ((whole.to(jit.INT32) + 127) * 2**23).view(jit.FLOAT)
 
 
+def _sigmoid(x: Value) -> Value:
+    return jit.constant(1) / (exp(x * -1) + 1)
+
+
 def product(a: Tensor, b: Tensor, *, add_to: Tensor | None = None) -> Tensor:
     """Returns `a @ b`, or adds it to `add_to`. Each sum runs in order, whatever the rows."""
     (rows, depth), (_, columns) = a.shape, b.shape
-    out = torch.empty(rows, columns) if add_to is None else add_to
+    out = a.new_empty(rows, columns) if add_to is None else add_to
     assert b.shape[0] == depth and out.shape == (rows, columns)
     kernel = _product_kernel(depth, columns, add_to is not None)
     kernel(-(-rows // _TILE_ROWS), a.contiguous(), b.contiguous(), out, rows)
@@ -79,6 +83,11 @@ def swiglu(gate: Tensor, up: Tensor) -> Tensor:
     """Returns `silu(gate) * up`."""
     assert gate.shape == up.shape
     return _apply(_SwiGlu, gate, up)
+
+
+def self_gated(x: Tensor, linear: float, cubic: float) -> Tensor:
+    """Returns `x * sigmoid(linear * x + cubic * x**3)`: SiLU, or GELU in its form with tanh."""
+    return _apply(_SelfGated, x.contiguous(), linear, cubic)
 
 
 def rotary(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -173,22 +182,61 @@ class _SwiGlu(torch.autograd.Function):
 def _swiglu_kernels(width: int) -> tuple[jit.Kernel, jit.Kernel]:
     lanes = lanes_for(width)
 
-    def sigmoid(x: Value) -> Value:
-        return jit.constant(1) / (exp(x * -1) + 1)
-
     def forward(row: Value, gate: Floats, up: Floats, out: Floats) -> None:
         for at in loop(row * width, row * width + width, lanes):
             x = (gate + at).load(lanes)
-            (out + at).store(x * sigmoid(x) * (up + at).load(lanes))
+            (out + at).store(x * _sigmoid(x) * (up + at).load(lanes))
 
     def backward(
         row: Value, gate: Floats, up: Floats, grad: Floats, gate_grad: Floats, up_grad: Floats
     ) -> None:
         for at in loop(row * width, row * width + width, lanes):
             x, given = (gate + at).load(lanes), (grad + at).load(lanes)
-            silu = x * (opened := sigmoid(x))
+            silu = x * (opened := _sigmoid(x))
             (up_grad + at).store(given * silu)
             (gate_grad + at).store(given * (up + at).load(lanes) * (opened + silu - silu * opened))
+
+    return jit.Kernel(forward), jit.Kernel(backward)
+
+
+class _SelfGated(torch.autograd.Function):
+    @staticmethod
+    def compute(x: Tensor, linear: float, cubic: float) -> Tensor:
+        out, width = torch.empty_like(x), x.shape[-1]
+        _self_gated_kernels(width, linear, cubic)[0](x.numel() // width, x, out)
+        return out
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, linear: float, cubic: float) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.terms = linear, cubic
+        return _SelfGated.compute(x, linear, cubic)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        [x] = ctx.saved_tensors
+        out, width = torch.empty_like(x), x.shape[-1]
+        _self_gated_kernels(width, *ctx.terms)[1](x.numel() // width, x, grad.contiguous(), out)
+        return out, None, None
+
+
+@cache
+def _self_gated_kernels(width: int, linear: float, cubic: float) -> tuple[jit.Kernel, jit.Kernel]:
+    lanes = lanes_for(width)
+
+    def gate(x: Value) -> Value:
+        return _sigmoid(x * jit.fma(x * x, cubic, linear))
+
+    def forward(row: Value, inputs: Floats, out: Floats) -> None:
+        for at in loop(row * width, row * width + width, lanes):
+            x = (inputs + at).load(lanes)
+            (out + at).store(x * gate(x))
+
+    def backward(row: Value, inputs: Floats, grad: Floats, out: Floats) -> None:
+        for at in loop(row * width, row * width + width, lanes):
+            opened = gate(x := (inputs + at).load(lanes))
+            slope = (opened - opened * opened) * jit.fma(x * x, 3 * cubic, linear)
+            (out + at).store((grad + at).load(lanes) * jit.fma(x, slope, opened))
 
     return jit.Kernel(forward), jit.Kernel(backward)
 

@@ -25,6 +25,7 @@ _AHEAD = 2048
 _ROWS = 144
 # Adding this to a small float leaves the nearest integer in its lowest bits.
 _ROUNDER = 1.5 * 2**23
+_TINY = torch.finfo(torch.float32).tiny
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ class Int8:
         """Returns `x @ weight.T`, plus the product of the two thin factors in `lora`."""
         if not self._outputs % BLOCK:
             return self._product(x, self._parts, lora)
-        y = self._product(x, self._parts, None)[:, : self._outputs].contiguous()
+        # A copy even of one row, since autograd would not let a view be changed in place.
+        y = self._product(x, self._parts, None).narrow_copy(1, 0, self._outputs)
         return floats.product(*lora, add_to=y) if lora else y
 
     def forward_columns(self, x: Tensor, columns: Tensor) -> Tensor:
@@ -104,7 +106,7 @@ class Int8:
     def weight(self) -> Tensor:
         """The rounded weights, as floats."""
         codes, scales, _ = self._parts
-        weight = torch.empty(len(codes), BLOCK, self._width)
+        weight = scales.new_empty(len(codes), BLOCK, self._width)
         for block, own, own_scales in zip(weight, codes, scales, strict=True):
             rotated = own.transpose(1, 2).reshape(BLOCK, -1).float()
             torch.mul(_rotated(rotated), own_scales[:, None], out=block)
@@ -118,9 +120,9 @@ class Int8:
         rotated = _rotated(weight) / BLOCK  # Each side's rotation multiplies by its square root.
         # 16 bits hold 255 times 128, so the weights of one sign that meet there are held to 128,
         # with room for their rounding. Every processor gets these weights, with VNNI or without.
-        peaks = torch.empty(len(rotated))
+        peaks = rotated.new_empty(len(rotated))
         _peak_kernel(self._width, self._summed)(len(rotated), rotated, peaks)
-        scales = peaks.clamp_(min=torch.finfo().tiny) / (128 - self._summed // 2)
+        scales = peaks.clamp_(min=_TINY) / (128 - self._summed // 2)
         codes = rotated.div_(scales[:, None]).round_()
         panel = 2 * self._instructions.lanes
         fours = codes.to(torch.int8).view(torch.int32).unflatten(0, (-1, BLOCK // panel, panel))
@@ -135,9 +137,10 @@ class Int8:
         (rows, inputs), blocks = x.shape, parts[0].shape[0]
         assert inputs == self._inputs
         x = functional.pad(x, (0, -inputs % BLOCK)) if inputs % BLOCK else x.contiguous()
-        rounded, steps = torch.empty(rows, self._width, dtype=torch.int8), torch.empty(rows)
+        rounded, steps = torch.empty_like(x, dtype=torch.int8), x.new_empty(rows)
         _rounding_kernel(self._width)(rows, x, rounded, steps)
-        y, low, up, rank = torch.empty(rows, blocks * BLOCK), x, x, 0
+        y = x.new_empty(rows, blocks * BLOCK)
+        low, up, rank = x, x, 0  # At rank 0 the factors are not read.
         if lora:
             low, up, rank = lora[0], lora[1].contiguous(), lora[1].shape[0]
             assert low.shape == (rows, rank) and up.shape[1] == blocks * BLOCK
@@ -200,7 +203,7 @@ def _rounding_kernel(width: int) -> jit.Kernel:
             sizes = jit.elementwise("fabs", block).view(INT32)
             for lane in range(0, BLOCK, 16):
                 peak.value = peak.value.max(sizes[range(lane, lane + 16)])
-        step = (peak.value.reduce(Value.max).view(jit.FLOAT) / 127).max(torch.finfo().tiny)
+        step = (peak.value.reduce(Value.max).view(jit.FLOAT) / 127).max(_TINY)
         (steps + row).store(step)
         inverse = jit.constant(1) / step
         for at in loop(0, width, BLOCK):

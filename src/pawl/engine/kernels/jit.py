@@ -228,12 +228,25 @@ def _kinds(body: Callable[..., None]) -> list[Any]:
 
 
 def _address(tensor: Tensor, dtype: torch.dtype) -> int:
-    if tensor.dtype is not dtype or not tensor.is_contiguous():
-        raise TypeError(f"a kernel needs a contiguous tensor of {dtype}")
+    if not (tensor.dtype is dtype and tensor.is_cpu and tensor.is_contiguous()):
+        raise TypeError(f"a kernel needs a contiguous tensor of {dtype} on the CPU")
     return tensor.data_ptr()
 
 
-def parallel_entry() -> int | None:
+def is_supported() -> bool:
+    """Says whether this processor and this system can run the kernels."""
+    has = torch.cpu.get_capabilities()
+    if not (has.get("avx2") and has.get("fma3") and _parallel_entry()):
+        return False
+    try:
+        # SELinux or systemd may forbid it. LLVM ignores that, and the first call would then crash.
+        binding.check_jit_execution()
+    except OSError:
+        return False
+    return True
+
+
+def _parallel_entry() -> int | None:
     """Returns the address of the OpenMP function that runs work on torch's threads, if any."""
     function = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
     return function and ctypes.cast(function, ctypes.c_void_p).value
@@ -272,7 +285,7 @@ def trace(body: Callable[..., None]) -> Any:
 def _compile(module: Any) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    binding.add_symbol("GOMP_parallel", parallel_entry())
+    binding.add_symbol("GOMP_parallel", _parallel_entry())
     machine = binding.Target.from_default_triple().create_target_machine(
         cpu=binding.get_host_cpu_name(), features=binding.get_host_cpu_features().flatten(), opt=3
     )
