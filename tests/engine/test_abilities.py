@@ -51,6 +51,7 @@ def test_the_exports_that_init_names_are_written_and_the_rest_refused(
 def test_the_doctor_names_the_path_and_warns_of_what_cannot_be_done(start, tmp_path):
     work = start(scripted.sorting_rows(60), base=family_base(tmp_path / "base", "lfm2", "qwen3"))
     found = {each.name: each for each in diagnose(work.path, Silent())}
+    assert found["model"].found.endswith(("in float32", "in bfloat16"))  # A hybrid has no int8.
     assert found["generation"].state == "ok" and "own cache" in found["generation"].found
     assert "own format" in found["tool calls"].found and "off unless" in found["thinking"].found
     assert found["export"].state == "warn" and "not gguf or ollama" in found["export"].found

@@ -186,6 +186,8 @@ def test_a_model_that_does_not_suit_int8_runs_in_floats(family, models, engine_f
     folder, settings = families.model_folder(models, family), {"dtype": "auto", "device": "cpu"}
     assert engine_for(folder, allow_int8=True, **settings).identity.dtype == "float32"  # Too small.
     monkeypatch.setattr(network, "_NARROWEST_FOR_INT8", 0)
+    if family == "bloom":  # Stands for a model that is found not to pack only once it is loaded.
+        monkeypatch.setattr(network, "_suits_int8", lambda *_: True)
     allowed, plain = (engine_for(folder, allow_int8=on, **settings) for on in (True, False))
     if family in ("granite4", "mistral"):
         assert allowed.identity.dtype == "int8"

@@ -129,6 +129,20 @@ def test_a_pair_that_fails_to_load_leaves_the_old_one_and_is_loud(work, stage, t
     until(lambda: stage.http.get("/health").json() == {"status": "ok", "pair": old})
 
 
+def test_a_pair_that_was_gated_in_another_dtype_is_served_loudly(work, serve, typist, caplog):
+    def warnings(dtype):
+        typist.identity = Typist.identity.model_copy(update={"dtype": dtype})
+        caplog.clear()
+        assert serve(work).chat().status_code == 200
+        return [r.fields for r in caplog.records if r.msg == "dtype_differs_from_gate"]
+
+    assert not warnings("int8")  # It has not been gated yet.
+    work.baseline()
+    assert not warnings("int8")
+    [fields] = warnings("bfloat16")
+    assert (fields["gated"], fields["served"]) == ("int8", "bfloat16")
+
+
 def test_the_tools_of_an_old_release_end_with_its_last_turn(work, serve, typist):
     def release(n, prompt="Be brief."):
         files = (File(path="tools.py", content=f"{PID}# {n}"),)

@@ -112,7 +112,10 @@ def check_engine(settings: EngineSettings) -> Iterator[Diagnosis]:
     from pawl.engine.hardware import choose_device, choose_dtype
 
     device = choose_device(settings)
-    found = f"torch {version('torch')} on {device}, in {choose_dtype(settings, device)}"
+    dtype = choose_dtype(settings, device)
+    found = f"torch {version('torch')} on {device}, in {dtype}"
+    if dtype == "int8" and settings.dtype == "auto":
+        found += " if the model suits that"
     if device.type == "cpu" and settings.device == "auto" and suggest.gpu():
         mend = "Install a CUDA build of torch that this driver supports: see pytorch.org."
         yield warn("engine", f"{found}: it cannot use the GPU", mend)
@@ -156,7 +159,7 @@ def check_model(models: Models, live: str) -> Iterator[Diagnosis]:
     else:
         engine = models.engine_for(parts.base)
         engine.load(parts.adapters.values())
-        yield _answers("model", engine, f"{found}, and answers")
+        yield _answers("model", engine, f"{found}, and answers in {engine.identity.dtype}")
         path = engine.network.path
     from pawl.engine.abilities import describe
 

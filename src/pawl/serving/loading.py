@@ -15,6 +15,8 @@ from pawl.backends.endpoint.request import SHORT_REPLY
 from pawl.core.errors import BusyError, PawlError
 from pawl.core.executors import Capabilities, Executor, Prompt
 from pawl.core.messages import Request, user
+from pawl.gate.amendments import contract_in_force
+from pawl.gate.verdicts import Verdicts
 from pawl.project.personal import count_inactive
 from pawl.project.runtime import Runtime
 from pawl.rollout.pairs import Pairs, uncached_embeddings
@@ -140,6 +142,7 @@ class PairLoader:
         # An endpoint holds no prefix or adapter of ours, and charges for each request.
         for prompt in prompts if executor.dialect.grammars else prompts[:1]:
             engine.submit(_first_token(prompt, executor.dialect), first=True).result()
+        _warn_of_another_dtype(runtime.store, pair, executor)
         return LoadedPair(
             pair, tuple(mixture.names), engine, toolbox, history_filter, int(time.time())
         )
@@ -205,6 +208,15 @@ class ReleaseWatcher:
         self._pause = min(2 * self._pause, _LAST_RETRY)
         fields = {"live": self.wanted, "serving": self.loaded.pair, "fault": self.fault}
         log.error("live_failed_to_load", extra={"fields": fields}, exc_info=not known)
+
+
+def _warn_of_another_dtype(store: Store, pair: str, executor: Executor) -> None:
+    """The dtype follows the processor, so moving a workspace can change its answers."""
+    gated = Verdicts(store, contract_in_force(store)).measured_on(pair)
+    if gated and gated.dtype and (served := executor.identity.dtype) not in (None, gated.dtype):
+        mend = f'Set dtype = "{gated.dtype}" under [engine] in pawl.toml, or run `pawl baseline`.'
+        fields = {"pair": pair, "gated": gated.dtype, "served": served, "mend": mend}
+        log.warning("dtype_differs_from_gate", extra={"fields": fields})
 
 
 def _first_token(prompt: Prompt, dialect: Capabilities) -> Work[None]:
