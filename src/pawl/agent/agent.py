@@ -126,7 +126,7 @@ class Agent:
         rules = ConversationRules(Runbook(), self.library, lambda *_: "")
         return Conversation(Request(messages=(user(task),)), tools, rules, [])
 
-    def prompt(self, conversation: Conversation, seed: int) -> Prompt:
+    def prompt(self, conversation: Conversation, seed: int, *, constrained: bool = True) -> Prompt:
         """Builds the next prompt: system message, few-shot examples, conversation and grammar."""
         request, offered = conversation.request, conversation.offered
         listing = self._listing(request)
@@ -158,7 +158,7 @@ class Agent:
             (*messages, *turns),
             self.specialist.sampling,
             offered if by_template else (),
-            grammar_for(self, conversation) if self.dialect.grammars else None,
+            grammar_for(self, conversation) if constrained and self.dialect.grammars else None,
             self._adapter,
             seed,
             options=self.equipment.provider.options,
@@ -204,7 +204,7 @@ class Agent:
         # A task that is in the pool would be its own nearest example.
         near = [n for n in self.nearest([request])[0] if n[0].input != request.user_text()]
         conversation = self.begin(request, near)
-        prompt = replace(self.prompt(conversation, 0), grammar=None, adapter=None)
+        prompt = replace(self.prompt(conversation, 0, constrained=False), adapter=None)
         said = quotable_text(request) if self.draws else quotable(request)
         for answer in answers:
             yield TrainingExample(prompt, self.write(answer, conversation.tools, said))

@@ -45,7 +45,8 @@ def add_sets(
 
 def load_set(store: Store, name: SetName) -> list[Task]:
     """Loads a set with its corrections, in an order in which any start is a fair sample."""
-    parts = [store.get_tasks(part.tasks) for part in _parts(store, name) if part.count]
+    get = store.get_tasks if name == "sealed" else store.get_shared_tasks
+    parts = [get(part.tasks) for part in _parts(store, name) if part.count]
     tasks, gone = [task for part in parts for task in part], _withdrawals(store)
     tasks = [task for task in tasks if task.fields.get(FEEDBACK) not in gone] if gone else tasks
     corrected = corrections(store, name)
@@ -88,10 +89,12 @@ def batches(
     }
     sealed = [*chain.from_iterable(lists.values())]
 
-    def others() -> list[Task]:
-        return [*opened(store), *load_set(store, "practice"), *load_set(store, "dev")]
+    read_by_people = opened(store)
 
-    is_apart = all(parts[seq].grouping == _GROUPING for seq in lists) and not opened(store)
+    def others() -> list[Task]:
+        return [*read_by_people, *load_set(store, "practice"), *load_set(store, "dev")]
+
+    is_apart = all(parts[seq].grouping == _GROUPING for seq in lists) and not read_by_people
     kept = distinct_among(sealed, others) if is_apart else distinct(sealed, others())
     read = set(map(id, kept))
     lists = {seq: [task for task in tasks if id(task) in read] for seq, tasks in lists.items()}

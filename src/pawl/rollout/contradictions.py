@@ -149,7 +149,8 @@ class ProseChecker:
 def prose_references(task: Task, spec: str) -> list[str]:
     """Returns the references that the task's checker, or else `spec`, compares by similarity."""
     kind = task.checker or spec
-    if task.instance or not checker_kind(kind).compares_prose:
+    only_calls = all(each.calls for each in task.references)
+    if task.instance or only_calls or not checker_kind(kind).compares_prose:
         return []
     return [each.content for each in with_bare_references(task).references if not each.calls]
 

@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Self, TypeVar
@@ -43,6 +43,7 @@ class Store:
         self._blobs = Blobs(self.path / "blobs", self._staging)
         self._lock = WriteLock(self.path, self._staging)
         self._caches: dict[str, Cache] = {}
+        self._kept_tasks: dict[str, list[Task]] | None = None
         self._ledger = Ledger(self.path, self._blobs, self._staging, create=create)
         self.history = History(self._ledger)
 
@@ -149,6 +150,23 @@ class Store:
             lines = self._blobs.lines(self.current(digest))
             self._header(digest, next(lines, b""), TASKS_FORMAT, TASKS_VERSION)
             return decode_tasks(lines)
+
+    def get_shared_tasks(self, digest: str) -> Sequence[Task]:
+        """Returns a list of tasks, which within `keeping_tasks` is read only once."""
+        if (kept := self._kept_tasks) is None:
+            return self.get_tasks(digest)
+        if (name := self.current(digest)) not in kept:
+            kept[name] = self.get_tasks(digest)
+        return kept[name]
+
+    @contextmanager
+    def keeping_tasks(self) -> Iterator[None]:
+        """Keeps shared tasks in memory until the block ends, so that no erased one lingers."""
+        self._kept_tasks = {}
+        try:
+            yield
+        finally:
+            self._kept_tasks = None
 
     def put_adapter(self, adapter: Adapter) -> str:
         return write_adapter(self._blobs, adapter)
