@@ -63,6 +63,9 @@ if TYPE_CHECKING:
 
 _TASKS = 64
 
+# Said before anything heavy is imported or read, which can take many seconds.
+_STARTING = "Reading the tasks and loading the model."
+
 
 def optional_path(file: StrPath | None) -> Path | None:
     return None if file is None else Path(file)
@@ -416,6 +419,7 @@ class Workspace:
         """
         started = time.monotonic()
         asked = plans.run_config(generations, budget, tokens, checks, skip, specialist)
+        self._progress.note(_STARTING)
         from pawl.online.ingest import ingest_feedback
         from pawl.pipeline.improve import improve
         from pawl.ray.runtime import side_by_side_trainer
@@ -496,6 +500,7 @@ class Workspace:
         After an interruption the same call goes on, unless `restart` is set.
         """
         started, seconds = time.monotonic(), plans.parse_budget(budget)
+        self._progress.note(_STARTING)
         from pawl.pipeline.rebase import rebase
 
         with self._store.writer("rebase"):

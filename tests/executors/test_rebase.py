@@ -9,7 +9,7 @@ from pawl.core.errors import InputError
 from pawl.core.executors import TrainResult
 from pawl.core.pairs import Adapter
 from pawl.engine.files import locate
-from pawl.improve.budget import GateCost, PairCost
+from pawl.improve.gate_cost import GateCost, PairCost
 from pawl.pipeline.rebase import fit_to_budget
 from pawl.store.events import RebaseEvent
 from tests import scripted

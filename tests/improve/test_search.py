@@ -10,7 +10,8 @@ from pawl.core.harness import Constraint, Examples, Runbook, Sampling, Specialis
 from pawl.core.messages import Call, Request, Tool, assistant, user
 from pawl.core.tasks import Task
 from pawl.improve import example_pool, proposers
-from pawl.improve.budget import UNLIMITED, Budget, Deadline, SealedInfo
+from pawl.improve.budget import UNLIMITED, Budget, Deadline
+from pawl.improve.gate_cost import SealedInfo
 from pawl.improve.halving import successive_halving
 from pawl.improve.proposals import AttemptedTask, ProposalContext
 from pawl.improve.proposers import propose_runbook, propose_skills
@@ -164,7 +165,7 @@ class Course:
 def test_poor_candidates_cost_little_and_the_cheaper_of_two_equals_wins():
     dev, allowance = (
         Course(),
-        Budget(UNLIMITED, "seconds", NEVER, NEVER, SealedInfo(99, 9, 0.05, False, 0)),
+        Budget(UNLIMITED, "seconds", NEVER, NEVER, SealedInfo(99, 9, 0.05)),
     )
     choice = successive_halving(
         dev, {pair: pair for pair in ("1 10", "8 500", "8 100", "2 10")}, NEVER, allowance

@@ -3,7 +3,7 @@
 import random
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from pawl.core.harness import Sampling
@@ -13,11 +13,12 @@ from pawl.improve.budget import (
     ATTEMPT_SHARE_OF_TOKENS,
     DISCOVER_SHARE,
     SURVEY_SHARE,
+    TIMING_SHARE,
     Deadline,
 )
 from pawl.improve.context import LoopContext
 from pawl.improve.records import Attempt, Attempted, Discovered
-from pawl.improve.self_checks import SignalTrust
+from pawl.improve.self_checks import TRIES, SignalTrust
 from pawl.improve.state import SpecialistRun
 
 # A round starts narrow, so that a slow pair cannot overrun the budget, and widens to a full batch.
@@ -36,24 +37,26 @@ def attempt_tasks(run: SpecialistRun, discovered: Discovered) -> Attempted:
     pair, seed = run.start.best, run.seed
     practice, attempts = ctx.practice, list[Attempt]()
     share = ATTEMPT_SHARE_OF_TOKENS if budget.unit == "tokens" else ATTEMPT_SHARE
-    deadline = budget.until(DISCOVER_SHARE + share).within(share * budget.total)
+    deadline = budget.until(TIMING_SHARE + DISCOVER_SHARE + share).within(budget.amount(share))
     if practice.unchecked:
-        measure = partial(ctx.signals.trust, pair, seed, budget.checks.left)
+        measure = partial(ctx.signals.trust, pair, seed, deadline.room())
         trust = run.journal.once("trust", SignalTrust, measure)
         tasks = random.Random(seed).sample(practice.unchecked, len(practice.unchecked))
         half = deadline.within(deadline.left / 2) if discovered.queue else deadline
-        for start in range(0, min(len(tasks), ctx.settings.tasks), _UNCHECKED_AT_ONCE):
-            if trust.signal and half.left:
-                some = tasks[start : start + _UNCHECKED_AT_ONCE]
-                attempts += ctx.signals.attempt(pair, some, trust.signal, seed)
+        # No checker is called for these, so its limit does not size their batches.
+        batches = replace(half, unless=None).batches(
+            tasks[: ctx.settings.tasks], _UNCHECKED_AT_ONCE, TRIES
+        )
+        for some in batches if trust.signal else ():
+            attempts += ctx.signals.attempt(pair, some, trust.signal, seed)
     seen = experience.trained_on(ctx.adapter(pair))
     untaught = any(task.references and not seen[name] for name, task in practice.given.items())
     checks = budget.checks_for_attempts()
     queue = [practice.tasks[name] for name in discovered.queue]
     if all(task.references for task in queue):
         # No answer is to be found, so training has more use for the budget.
-        deadline = budget.share(SURVEY_SHARE)
-    patience = budget.share(SURVEY_SHARE) if untaught else None
+        deadline = budget.share(SURVEY_SHARE, of_checks=1)
+    patience = budget.share(SURVEY_SHARE, of_checks=1) if untaught else None
     attempts += AttemptRunner(ctx, pair, deadline, checks, seed).run(queue, patience)
     return Attempted(attempts=tuple(attempts), checker=practice.checker)
 
@@ -101,14 +104,13 @@ class AttemptRunner:
 
     def _rounds(self) -> Iterator[tuple[int, bool]]:
         """Yields how many tries the next round may have, and whether the budget is near its end."""
-        workers = self.ctx.practice.width
+        workers, deadline = self.ctx.practice.width, replace(self.deadline, unless=self.checks)
         width, widest, cost = _NARROWEST * workers, _WIDEST * workers, 0.0
-        while self.deadline.left and self.checks.left:
-            fitting = self.deadline.left / cost if cost else width * _WIDEST
-            count = int(min(width, self.checks.left, max(_NARROWEST, fitting)))
-            before = self.deadline.meter()
-            yield count, fitting < 2 * width
-            cost, width = (self.deadline.meter() - before) / count, min(2 * width, widest)
+        # Retries and cached episodes are cheap, which says nothing of the next round's new tasks.
+        while count := int(min(width, deadline.room(max(cost, deadline.pace)))):
+            before = deadline.meter()
+            yield count, deadline.left < 2 * width * cost
+            cost, width = (deadline.meter() - before) / count, min(2 * width, widest)
 
     def _try(
         self, batch: Sequence[tuple[Task, list[Attempt]]], number: int, doing: str

@@ -1,20 +1,25 @@
-"""A generation's budget, how its stages and specialists share it, and what the gate will cost.
+"""A generation's budget, and how its stages and specialists share it.
 
-A budget is in seconds or in tokens. Calls of the checker can be limited beside either.
+A budget is in seconds or in tokens. Calls of the checker can be limited beside either. Work is
+never cut off, which would waste it. Each batch is instead sized to end by its stage's deadline.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self, TypeVar
 
 from pawl.core.record import Record
+from pawl.improve.gate_cost import GateCost, SealedInfo
 from pawl.improve.records import Measured
+
+T = TypeVar("T")
 
 Unit = Literal["seconds", "tokens"]
 UNLIMITED = math.inf
 
 # The largest share of the budget that each stage takes. Training gets whatever they leave.
+TIMING_SHARE = 0.03
 DISCOVER_SHARE = 0.08
 ATTEMPT_SHARE = 0.35
 # A token that is attempted takes a third of the time of one that is trained on.
@@ -33,6 +38,16 @@ FEWEST_SEALED = 30
 # To reach this many it may take a larger share: weights that cannot be proven were trained in vain.
 WANTED_SEALED = 120
 LARGEST_GATE_SHARE = 0.30
+# A budget is too small if the smallest look takes more than this share of it, or leaves less than
+# so many episodes: a few each for timing, attempts, training and comparing the result.
+LARGEST_SMALL_LOOK = 0.6
+FEWEST_EPISODES = 24
+# The gate is not begun if it would overrun the budget by more than this share.
+_OVERRUN = 0.05
+# A pair that is tried may cost so many times as much as was expected.
+_SURPRISE = 2
+# The harness that a search finds may make the smallest look so many times as long.
+_SLOWER_LOOK = 1.5
 
 # A specialist's share below this part of the largest buys too little to be worth its fixed costs.
 _SLIGHT = 0.2
@@ -45,7 +60,9 @@ class Deadline:
     meter: Callable[[], float]
     at: float
     unless: "Deadline | None" = None
-    """Another deadline. Once that one is reached, this one is too."""
+    """The limit on calls of the checker. Once that one is reached, this one is too."""
+    pace: float = 0
+    """What a task is expected to cost on this meter. 0: that is not known."""
 
     @property
     def left(self) -> float:
@@ -55,57 +72,40 @@ class Deadline:
 
     def within(self, amount: float) -> "Deadline":
         """Returns the deadline `amount` from now, or this one if it is sooner."""
-        return Deadline(self.meter, min(self.at, self.meter() + amount), self.unless)
+        return replace(self, at=min(self.at, self.meter() + amount))
+
+    def room(self, cost: float | None = None) -> float:
+        """Returns how many tasks of this cost, or of the expected one, fit in what is left."""
+        left, cost = self.left, self.pace if cost is None else cost
+        fitting = left / cost if cost else UNLIMITED if left else 0
+        return min(fitting, self.unless.left if self.unless else UNLIMITED)
+
+    def batches(self, items: Sequence[T], widest: int, tries: int = 1) -> Iterator[Sequence[T]]:
+        """Yields the items in batches for as long as they fit. Each is run `tries` times.
+
+        A batch is sized by what the one before it cost.
+        """
+        done, cost = 0, _SURPRISE * self.pace
+        while done < len(items):
+            if not (count := int(min(widest, len(items) - done, self.room(cost) / tries))):
+                return
+            before = self.meter()
+            yield items[done : done + count]
+            # Cached episodes cost nothing, which says nothing of the next.
+            done, cost = done + count, max(self.pace, (self.meter() - before) / count / tries)
 
 
-@dataclass(frozen=True)
-class PairCost:
-    """What one pair costs the gate."""
+class Timing(Record):
+    """The result of the stage `timing`: what the generation's work is expected to cost."""
 
-    seconds: float
-    """For each task."""
-    sealed_done: int = 0
-    dev_done: int = 0
-    """How many tasks of each set it has run already. Those are cached, and cost nothing."""
-
-
-@dataclass(frozen=True)
-class GateCost:
-    """Predicts the gate's time. Estimates, generations, mixtures and rebases all use this."""
-
-    pairs: Sequence[PairCost] = ()
-    dev_tasks: int = 0
-    """The most dev tasks that the gate runs before it reads sealed ones."""
-
-    def seconds(self, tasks: int) -> float:
-        """Returns the time to judge the pairs on this many sealed tasks."""
-        dev = min(self.dev_tasks, tasks)
-        return sum(
-            pair.seconds * (max(0, tasks - pair.sealed_done) + max(0, dev - pair.dev_done))
-            for pair in self.pairs
-        )
-
-    def tasks_within(self, seconds: float, *, fewest: int, most: int) -> int:
-        """Returns the most sealed tasks that fit the time, or `fewest` if not even those do."""
-        tasks = most
-        while tasks > fewest and self.seconds(tasks) > seconds:
-            tasks -= 1
-        return tasks
-
-
-@dataclass(frozen=True)
-class SealedInfo:
-    """All that the loop may know of the gate and its sealed tasks."""
-
-    tasks: int = 0
-    fewest: int = 0
-    """The fewest tasks on which the contract allows a release."""
-    alpha: float = 0
-    """The significance level of the gate's next test."""
-    rewards_cheaper: bool = False
-    """Whether the contract releases a pair for being cheaper and no worse."""
-    run_by_live: int = 0
-    """How many of the tasks the live pair ran when it was released."""
+    pace: float = 0
+    """Of the best pair so far on one task, in the budget's unit."""
+    gate: float = 0
+    """What is kept back for the gate, if the new pairs cost as much as that one."""
+    least_gate: float = 0
+    """What the smallest look would then take."""
+    tasks: dict[str, int] = {}
+    """How many dev tasks each pair was timed on."""
 
 
 class SpecialistStart(Record):
@@ -124,6 +124,8 @@ class BudgetShares(Record):
     amount: float | None
     checks: float | None
     """What there was to share. None: no limit."""
+    gate: float = 0
+    """The time of the smallest look, which is divided by sealed tasks and not by failures."""
 
 
 class BudgetPause(Record):
@@ -150,6 +152,9 @@ class Budget:
     checks: Deadline
     """The limit on calls of the checker."""
     sealed: SealedInfo
+    timing: Timing = field(default_factory=Timing)
+    clock: Callable[[], float] | None = None
+    """The seconds used by now, where a resumed run replays what `deadline` read the first time."""
 
     @classmethod
     def until_time(cls, deadline: Deadline) -> Self:
@@ -160,13 +165,39 @@ class Budget:
     def is_limited(self) -> bool:
         return self.total != UNLIMITED
 
-    def share(self, share: float) -> Deadline:
-        """Returns the deadline of a stage that begins now and may take this share of the total."""
-        return replace(self.deadline, unless=self.checks).within(share * self.total)
+    @property
+    def is_timed(self) -> bool:
+        return self.is_limited and self.unit == "seconds"
+
+    def now(self) -> float:
+        """Reads the meter afresh, for work that a resumed run continues and does not replay."""
+        return (self.clock or self.deadline.meter)()
+
+    def paced(self, timing: Timing) -> Self:
+        """Returns this budget, with batches sized by the timing and the gate's time kept back."""
+        return replace(self, timing=timing, deadline=replace(self.deadline, pace=timing.pace))
+
+    def amount(self, share: float) -> float:
+        """Returns a stage's share. What the gate needs beyond its own shrinks all others alike."""
+        shared = max(0, self.total - self.timing.gate) / (1 - GATE_SHARE)
+        return share * min(self.total, shared)
+
+    def share(self, share: float, *, of_checks: float = 0.5) -> Deadline:
+        """Returns the deadline of a stage that begins now and may take this share.
+
+        It may also take `of_checks` of the checker's calls that are left.
+        """
+        checks = self.checks.within(of_checks * self.checks.left)
+        return replace(self.deadline, unless=checks).within(self.amount(share))
 
     def until(self, share: float) -> Deadline:
-        """Returns the point at which this share of the total is spent, even after a resume."""
-        later = (1 - share) * self.total if self.is_limited else 0
+        """Returns the point at which this share is spent, counted from the generation's start."""
+        later = self.total - self.amount(share) if self.is_limited else 0
+        return replace(self.deadline, at=self.deadline.at - later, unless=self.checks)
+
+    def until_gate(self) -> Deadline:
+        """Returns the deadline of a search that has everything but the gate's time."""
+        later = self._longest_look if self.is_timed and self.sealed.tasks else 0
         return replace(self.deadline, at=self.deadline.at - later, unless=self.checks)
 
     def checks_for_attempts(self) -> Deadline:
@@ -184,20 +215,28 @@ class Budget:
         if self.unit == "tokens":
             return 0
         wanted = min(cost.seconds(WANTED_SEALED), LARGEST_GATE_SHARE * self.total)
-        least = max(cost.seconds(self._fewest), wanted, GATE_SHARE * self.total)
+        least = max(cost.least, wanted, GATE_SHARE * self.total)
         return min(cost.seconds(self.sealed.tasks), least)
 
     def gate_tasks(self, cost: GateCost) -> int:
         """Returns how many sealed tasks the gate can run in what is left."""
-        left = self.deadline.left
-        if self.unit == "tokens":
+        if not self.is_timed:
             return self.sealed.tasks
-        return cost.tasks_within(left, fewest=self._fewest, most=self.sealed.tasks)
+        left = self.deadline.left
+        return cost.tasks_within(left, fewest=self.sealed.fewest, most=self.sealed.tasks)
 
-    def affords(self, measured: Measured) -> bool:
-        """Tells whether a pair this slow could be gated at all."""
-        least = self._fewest * measured.seconds
-        return self.unit == "tokens" or least <= LARGEST_GATE_SHARE * self.total
+    def leaves_out_gate(self, cost: GateCost) -> bool:
+        """Tells whether even the smallest look would now overrun the budget."""
+        left = self.deadline.at - self.deadline.meter()
+        return self.is_timed and cost.least > max(0, left + _OVERRUN * self.total)
+
+    def affords(self, measured: Measured, deadline: Deadline) -> bool:
+        """Tells whether a pair this slow could be gated once `deadline` is reached."""
+        slower = self.sealed.fewest * self.sealed.repeats * (measured.seconds - self.timing.pace)
+        if not self.is_timed or slower <= 0:
+            return True
+        room = min(self._longest_look, self.deadline.at - deadline.at)
+        return self.timing.least_gate + slower <= room
 
     def portion(
         self, shared: BudgetShares, name: str, began: SpecialistStart, sealed: float
@@ -213,13 +252,14 @@ class Budget:
 
         total, deadline = part(self.deadline, shared.amount, began.amount)
         _, checks = part(self.checks, shared.checks, began.checks)
-        own = replace(
-            self.sealed,
-            tasks=math.ceil(sealed * self.sealed.tasks),
-            fewest=math.ceil(sealed * self.sealed.fewest),
-            run_by_live=math.ceil(sealed * self.sealed.run_by_live),
+        gate = sealed * shared.gate
+        return replace(
+            self,
+            total=total + gate,
+            deadline=replace(deadline, at=min(self.deadline.at, deadline.at + gate)),
+            checks=checks,
+            sealed=self.sealed.part(sealed),
         )
-        return Budget(total, self.unit, deadline, checks, own)
 
     def pause(self, seconds: float | None, tokens: int) -> BudgetPause:
         """Records what will be left once a training of these seconds or tokens is done."""
@@ -238,11 +278,16 @@ class Budget:
             return deadline if amount is None else deadline.within(amount)
 
         deadline, checks = renewed(whole.deadline, pause.kept), renewed(whole.checks, pause.checks)
-        return replace(self, deadline=deadline, checks=checks)
+        return replace(self, deadline=deadline, checks=checks).paced(self.timing)
 
     @property
-    def _fewest(self) -> int:
-        return min(self.sealed.tasks, max(FEWEST_SEALED, self.sealed.fewest))
+    def _longest_look(self) -> float:
+        return max(LARGEST_GATE_SHARE * self.total, _SLOWER_LOOK * self.timing.least_gate)
+
+
+def smallest_budget(pace: float, least_gate: float) -> float:
+    """Returns the least that a generation needs, given the cost of a task and of a small look."""
+    return max(least_gate / LARGEST_SMALL_LOOK, least_gate + FEWEST_EPISODES * pace)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ builds one `LoopContext` for each specialist.
 """
 
 import copy
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from pawl.core.progress import Progress, Silent
 from pawl.core.record import Json
 from pawl.core.tasks import UNCHECKED, Task, TaskGenerator
 from pawl.improve.journal import Journal
+from pawl.improve.pace import timed_run
 from pawl.improve.proposals import Proposer
 from pawl.improve.records import Attempt, Measured
 from pawl.improve.routing import misrouted_tasks
@@ -27,6 +29,14 @@ from pawl.improve.settings import ImproveSettings
 from pawl.rollout.pairs import Pairs
 from pawl.rollout.runner import RolloutRunner
 from pawl.rollout.scoring import score_all
+
+FIRST_ROUND = 16
+"""How many dev tasks a pair is first measured on, where the budget allows it."""
+FEWEST_ON_DEV = 4
+"""How many it is measured on whatever the budget, if the generation needs it."""
+_PILOT = 2
+# A server answers several requests in the time of one, so a narrower batch says little of its pace.
+_SIDE_BY_SIDE = 8
 
 
 class PracticeSet:
@@ -101,6 +111,10 @@ class DevSet:
         self.width = runner.width
         self.run_by = Counter[str]()
         """How many tasks each pair is known to have run. Those cost nothing again."""
+        self.has_played = False
+        """Whether any episode that was measured here was played, and not read from the cache."""
+        self.is_served = False
+        """Whether a server or an endpoint answered the last pair that was measured."""
         for journal in past:
             self.remember(journal)
 
@@ -121,19 +135,53 @@ class DevSet:
         """Runs these pairs side by side, if there is a cluster, before each is measured."""
         self._runner.ahead(pairs, self._tasks[:count], f"Trying {len(pairs)} candidates")
 
-    def measure(self, pair: str, count: int, doing: str) -> Measured:
-        """Returns the pair's scores and cost on the first `count` tasks."""
-        judged = self._runner.run(pair, self._tasks[:count], doing)
+    def measure(self, pair: str, count: int, doing: str, *, afresh: bool = False) -> Measured:
+        """Returns the pair's scores and cost on the first `count` tasks.
+
+        With `afresh` it plays them again, and its earlier timings are forgotten.
+        """
+        judged, seconds = timed_run(self._runner, pair, self._tasks[:count], doing, afresh=afresh)
         if all(j.score is None and not j.diverged for j in judged):
             raise OutageError(f"the checker scored none of {len(judged)} tasks. {judged[0].outage}")
         self.run_by[pair] = max(self.run_by[pair], len(judged))
+        self.has_played |= not all(j.cached for j in judged)
+        self.is_served = any(step.seconds for j in judged for step in j.episode.steps)
         return Measured(
             pair=pair,
             # For choosing, an answer that breaks the checker is no better than a wrong one.
             scores=tuple(j.score or 0.0 for j in judged),
-            seconds=sum(j.seconds for j in judged) / len(judged) / self.width,
+            seconds=seconds,
             tokens=sum(j.episode.tokens for j in judged) / len(judged),
+            steps=sum(len(j.episode.steps) for j in judged) / len(judged),
         )
+
+    def survey(
+        self,
+        pair: str,
+        doing: str,
+        *,
+        seconds: float = math.inf,
+        tokens: float = math.inf,
+        checks: float = math.inf,
+    ) -> Measured:
+        """Measures a pair on the tasks that it has run, or on a first round, within these limits.
+
+        Under a limit it begins with two tasks, since an episode may take minutes. With no seconds
+        at all it stops after those.
+        """
+        most, known = int(min(FIRST_ROUND, max(FEWEST_ON_DEV, checks))), self.run_by[pair]
+        count = max(known, most if min(seconds, tokens) == math.inf else _PILOT)
+        while True:
+            measured = self.measure(pair, count, doing)
+            limits = ((seconds, measured.seconds), (tokens, measured.tokens))
+            fitting = min(limit / cost if cost else math.inf for limit, cost in limits)
+            fewest = FEWEST_ON_DEV
+            if self.is_served and seconds != math.inf:
+                fewest = _PILOT + _SIDE_BY_SIDE
+            wanted = int(min(len(self), most, max(fewest, fitting)))
+            if wanted <= count or not seconds:
+                return measured
+            count = wanted
 
 
 def _without_hidden_answer(task: Task) -> Task:

@@ -4,6 +4,7 @@ Those are the tasks on the difficulty frontier, which the pair fails at first an
 retry. With a task generator, the frontier is the easiest difficulty that is not yet mastered.
 """
 
+import math
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from pawl.improve import synthetic
 from pawl.improve.budget import Deadline
 from pawl.improve.context import LoopContext
 from pawl.improve.experience import Experience, Outcome
-from pawl.improve.records import Discovered, SyntheticTask
+from pawl.improve.records import Attempt, Discovered, SyntheticTask
 from pawl.improve.synthetic import WRITTEN_AT_ONCE, Augmenter, TaskWriter
 
 # What an attempt was worth. None is zero, so that no kind of task is ever given up.
@@ -25,7 +26,8 @@ _NEIGHBOURS = 10
 _REMEMBERED = 2000
 _CANDIDATES_FOR_A_PLACE = 2
 
-_PROBES = 16
+_PROBES, _FEWEST_PROBES = 16, 8
+_DRAWN_AT_ONCE = 16
 _MASTERED = 0.7
 # The difficulty before the frontier is kept from fading, and the one after it is looked into.
 _SHARES = {-1: 0.15, 0: 0.6, 1: 0.25}
@@ -35,21 +37,29 @@ _SEED_STEP = 4
 # Shares of the queue, while tasks of each kind last. A task whose answer is known is attempted
 # only to learn whether it needs teaching, which is worth less than finding an answer.
 _HIDDEN, _UNSOLVED, _MADE, _TAUGHT = 1.0, 0.1, 0.1, 0.03
-_TAUGHT_TRIED = 128
+TAUGHT_TRIED = 128
 _WRITTEN = 256
 _EASY_SOURCE = 0.2
 
 
 def discover_tasks(
-    ctx: LoopContext, experience: Experience, pair: str, deadline: Deadline, rng: random.Random
+    ctx: LoopContext,
+    experience: Experience,
+    pair: str,
+    deadline: Deadline,
+    rng: random.Random,
+    reach: float = math.inf,
 ) -> Discovered:
-    """Makes synthetic tasks, and queues them with the user's in the order to attempt them."""
+    """Makes synthetic tasks, and queues them with the user's in the order to attempt them.
+
+    `reach` is the most tasks that the generation's budget could attempt.
+    """
     most, rejected = ctx.settings.tasks, Counter[str]()
     fresh, unsolved = _open_tasks(experience, pair)
     made, frontier = list(_varied(ctx, experience, pair, rng)), 0
     if generator := ctx.generator:
         frontier = find_frontier(ctx, generator, pair, experience.difficulty, deadline)
-        made += [generate(generator, frontier, rng) for _ in range(most)]
+        made += _generated(generator, frontier, most, reach, deadline, rng)
     for each in _written(ctx, experience, pair, deadline, rng):
         made += [each] if each else []
         rejected["not well defined"] += each is None
@@ -57,7 +67,7 @@ def discover_tasks(
     tasks = [each.task for each in kept.made]
     answered = [task for task in tasks if task.taught and task.references]
     unanswered = [task for task in tasks if not (task.taught and task.references)]
-    taught = rng.sample(ctx.practice.taught, min(len(ctx.practice.taught), _TAUGHT_TRIED))
+    taught = rng.sample(ctx.practice.taught, min(len(ctx.practice.taught), TAUGHT_TRIED))
     queue = _interleaved(
         (_HIDDEN, unanswered),
         (_HIDDEN, sample_frontier(fresh, most, experience, rng)),
@@ -78,7 +88,7 @@ def discover_tasks(
 def given_tasks(ctx: LoopContext, experience: Experience, pair: str) -> Discovered:
     """Queues the user's open tasks in their stored order, for when the stage is skipped."""
     fresh, unsolved = _open_tasks(experience, pair)
-    queue = [*fresh, *unsolved, *ctx.practice.taught[:_TAUGHT_TRIED]]
+    queue = [*fresh, *unsolved, *ctx.practice.taught[:TAUGHT_TRIED]]
     return Discovered(queue=tuple(task.id for task in queue[: ctx.settings.tasks]))
 
 
@@ -120,13 +130,16 @@ def find_frontier(
     """Returns the easiest difficulty, from `last` on, that the pair has not mastered."""
     levels = list(generator.difficulties)
     for level in levels[levels.index(last) if last in levels else 0 : -1]:
-        if not deadline.left:
+        if deadline.room() < _FEWEST_PROBES:
             return level
-        rng = random.Random(f"{pair} {level}")
+        rng, attempts = random.Random(f"{pair} {level}"), list[Attempt]()
         probes = [_draw(generator, level, rng) for _ in range(_PROBES)]
         ctx.practice.adopt(probes)
-        attempts = ctx.practice.attempt(pair, probes, f"Trying tasks of difficulty {level}")
-        if fmean(attempt.passed for attempt in attempts) < _MASTERED:
+        for some in deadline.batches(probes, _PROBES):
+            attempts += ctx.practice.attempt(pair, some, f"Trying tasks of difficulty {level}")
+            if sum(not attempt.passed for attempt in attempts) > (1 - _MASTERED) * _PROBES:
+                return level
+        if len(attempts) < _FEWEST_PROBES or fmean(a.passed for a in attempts) < _MASTERED:
             return level
     return levels[-1]
 
@@ -137,6 +150,30 @@ def generate(generator: TaskGenerator, frontier: int, rng: random.Random) -> Syn
     [step] = rng.choices(list(_SHARES), list(_SHARES.values()))
     level = levels[min(max(levels.index(frontier) + step, 0), len(levels) - 1)]
     return SyntheticTask(task=_draw(generator, level, rng), origin="generator")
+
+
+def _generated(
+    generator: TaskGenerator,
+    frontier: int,
+    most: int,
+    reach: float,
+    deadline: Deadline,
+    rng: random.Random,
+) -> list[SyntheticTask]:
+    """Draws tasks while there is time, since an environment may be slow to open.
+
+    A task whose answer is hidden is of use only if it is attempted, so `reach` of those are enough.
+    """
+    made, hidden, began = list[SyntheticTask](), 0, deadline.meter()
+    while len(made) < most and hidden < max(reach, _DRAWN_AT_ONCE):
+        some = [
+            generate(generator, frontier, rng) for _ in range(min(_DRAWN_AT_ONCE, most - len(made)))
+        ]
+        made += some
+        hidden += sum(not (each.task.taught and each.task.references) for each in some)
+        if deadline.meter() > max(began, deadline.at):
+            break
+    return made
 
 
 def _draw(generator: TaskGenerator, level: int, rng: random.Random) -> Task:
@@ -177,10 +214,14 @@ def _written(
     unanswered = [t for t in ctx.practice.given.values() if t.taught and not t.references]
     author = TaskWriter(ctx.writer, unanswered or experience.worked(), rng)
     rounds = -(-min(_WRITTEN, ctx.settings.tasks) // WRITTEN_AT_ONCE)
+    cost = WRITTEN_AT_ONCE * deadline.pace
     for done in range(rounds):
-        if deadline.left:
-            ctx.progress.update("Writing tasks", done / rounds)
-            yield from author.write(pair)
+        if deadline.left <= cost:
+            return
+        ctx.progress.update("Writing tasks", done / rounds)
+        before = deadline.meter()
+        yield from author.write(pair)
+        cost = deadline.meter() - before
 
 
 def _interleaved(*sources: tuple[float, Sequence[Task]]) -> list[Task]:

@@ -4,43 +4,69 @@ Each round doubles the number of tasks, and drops the pairs that are clearly beh
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import fmean, pstdev
 
 from pawl.improve.budget import Budget, Deadline
-from pawl.improve.context import DevSet
+from pawl.improve.context import FEWEST_ON_DEV, FIRST_ROUND, DevSet
 from pawl.improve.records import Measured, RankedPair, SearchResult
 
-FIRST_ROUND = 16
 # In standard errors: so far behind, a candidate drops out; less than so, it is the leader's equal.
 BEHIND = 1.5
 EQUAL = 1.0
-_SEEDED = 2
+# On fewer tasks almost any two pairs are equals, so no proposal is tried.
+FEWEST_COMPARED = 8
+# The first round is narrowed to make room for so many pairs.
+_WANTED = 3
+# A pair that has not run yet may cost so many times as much as those that have.
+_SURPRISE = 3
 
 
 def successive_halving(
-    dev: DevSet, candidates: Mapping[str, str], deadline: Deadline, budget: Budget
+    dev: DevSet,
+    candidates: Mapping[str, str],
+    deadline: Deadline,
+    budget: Budget,
+    required: int = 2,
 ) -> SearchResult:
     """Ranks `candidates`, which maps pairs to descriptions, the most promising first.
 
-    The first two run whatever the budget. Among equals the clearly cheaper wins, or else the first.
+    The first `required` run whatever the budget, if only on a few tasks. Among equals the clearly
+    cheaper wins, or else the first.
     """
-    count, cost = min(FIRST_ROUND, len(dev)), budget.cost
+    pairs, cost = list(candidates), budget.cost
+    count = _first_round(dev, pairs, required, deadline)
+
+    def measure(pair: str, guess: float, fewest: int) -> Measured:
+        """Measures a pair on the round's tasks, or on as many as turn out to fit."""
+        done, doing = dev.run_by[pair], f"Trying {candidates[pair]}"
+        first = int(min(count, max(fewest, done + deadline.room(_SURPRISE * guess))))
+        measured = dev.measure(pair, first, doing)
+        if first < count:
+            fitting = int(min(count, first + deadline.room(cost(measured))))
+            if fitting == count or pair in pairs[:required]:
+                return dev.measure(pair, fitting, doing)
+        return measured
+
+    dev.ahead(pairs[:required], count)
     field: list[Measured] = []
+    for pair in pairs[:required]:
+        field.append(measure(pair, deadline.pace, FEWEST_ON_DEV))
+        count = len(field[-1].scores)
+    field = [m if len(m.scores) == count else measure(m.pair, 0, count) for m in field]
     out: list[Measured] = []
-    admitted = 0
-    for place, (pair, description) in enumerate(candidates.items()):
+    admitted = required
+    for place, pair in enumerate(pairs[required:], required):
+        guess = fmean(map(cost, field))
         if place == admitted:
-            fitting: float = _SEEDED - place
-            if place >= _SEEDED:
-                left, each = deadline.left, count * max(map(cost, field))
-                if left <= each:
-                    break
-                fitting = left / each if each else math.inf
+            fitting = deadline.room(guess) / max(1, count - dev.run_by[pair])
+            if fitting < 1 or count < min(FEWEST_COMPARED, len(dev)):
+                break
             admitted += int(min(fitting, dev.width))
-            dev.ahead(list(candidates)[place:admitted], count)
-        measured = dev.measure(pair, count, f"Trying {description}")
-        (field if place < _SEEDED or budget.affords(measured) else out).append(measured)
+            dev.ahead(pairs[place:admitted], count)
+        measured = measure(pair, guess, 2)
+        is_in = len(measured.scores) == count and budget.affords(measured, deadline)
+        (field if is_in else out).append(measured)
     while True:
         field.sort(key=lambda m: -m.score)
         more = min(2 * count, len(dev)) - count
@@ -50,7 +76,7 @@ def successive_halving(
             and sum(_tasks_to_run(dev, m, more) * cost(m) for m in staying) > deadline.left
         ):
             staying.pop()
-        if len(staying) == 1 or not more or more * len(staying) > budget.checks.left:
+        if len(staying) == 1 or not more or more * len(staying) > deadline.room(0):
             break
         out = [m for m in field if m not in staying] + out
         count += more
@@ -64,6 +90,16 @@ def successive_halving(
         field=tuple(RankedPair(description=candidates[m.pair], measured=m) for m in ran),
         untried=len(candidates) - len(ran),
     )
+
+
+def _first_round(dev: DevSet, pairs: Sequence[str], required: int, deadline: Deadline) -> int:
+    """Returns the most tasks that leave room for a few pairs, or at least for the required."""
+    room = deadline.room()
+    for count in range(FIRST_ROUND, FEWEST_ON_DEV, -1):
+        wanted = pairs[: max(required, _WANTED) if count > FEWEST_COMPARED else required]
+        if sum(max(0, count - dev.run_by[pair]) for pair in wanted) <= room:
+            return min(count, len(dev))
+    return min(FEWEST_ON_DEV, len(dev))
 
 
 def is_behind(other: Measured, leader: Measured, errors: float = BEHIND) -> bool:

@@ -102,6 +102,8 @@ class Measured(Record):
     """For each task."""
     tokens: float
     """For each task."""
+    steps: float = 1
+    """For each task."""
 
     @property
     def score(self) -> float:
@@ -183,6 +185,10 @@ class GateOffer(Record):
     """Why a better pair is not offered yet."""
     stop: str = ""
     """Why another generation would be in vain."""
+    gate_seconds: float = 0
+    """What a budget in time is charged for the gate, however long it then takes."""
+    is_late: bool = False
+    """Whether the budget has no time left for the gate."""
 
 
 class AuditSample(Record):

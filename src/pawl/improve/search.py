@@ -8,10 +8,10 @@ from pawl.core.harness import Examples, Specialist
 from pawl.core.tasks import UNCHECKED
 from pawl.improve import example_pool, proposers
 from pawl.improve.budget import FIT_SHARE, SEARCH_SHARE, Budget, Deadline
-from pawl.improve.context import LoopContext
+from pawl.improve.context import FIRST_ROUND, LoopContext
 from pawl.improve.experience import Experience
 from pawl.improve.first_harness import cover
-from pawl.improve.halving import FIRST_ROUND, successive_halving
+from pawl.improve.halving import FEWEST_COMPARED, successive_halving
 from pawl.improve.proposals import AttemptedTask, ProposalContext, Proposer
 from pawl.improve.proposers import propose_runbook, propose_skills
 from pawl.improve.records import Audited, SearchResult
@@ -30,6 +30,8 @@ _BUILT_IN: tuple[Proposer, ...] = (
 _PASSES = 3
 # The reflector's two proposals, and the first from code, which they would push out of the search.
 _TRIED_WITH_A_REFLECTOR = 3
+# Embedding leaves the search room for so many episodes, if that is no more than half of its share.
+_AFTER_EMBEDDING = 4 * FIRST_ROUND
 
 
 @dataclass
@@ -50,7 +52,7 @@ class Searcher:
         """
         proposers = (*self.ctx.proposers, *_BUILT_IN)
         covered = {self.ctx.vary(base, self.covered(base)): "room for the added tasks"}
-        first = (*self.ctx.proposers, *self._reflectors(base, deadline), *_BUILT_IN)
+        first = (*self.ctx.proposers, *self._reflectors(deadline), *_BUILT_IN)
         choice = self._compare(
             known, self._proposed(base, first, deadline, audited) | covered, deadline
         )
@@ -66,7 +68,7 @@ class Searcher:
 
     def fit(self, known: Mapping[str, str], trained: str) -> SearchResult:
         """Ranks the `known` pairs with changes to the harness that may suit the trained one."""
-        deadline = self.budget.share(FIT_SHARE)
+        deadline = self.budget.share(FIT_SHARE, of_checks=1)
         proposed = self._proposed(trained, [proposers.for_trained_weights], deadline, Audited())
         return self._compare(known, proposed, deadline)
 
@@ -74,13 +76,11 @@ class Searcher:
         """Returns the pair's specialist, its constraint widened to allow every taught answer."""
         return cover(self.ctx.specialist(pair), self.ctx.practice.taught)
 
-    def _reflectors(self, base: str, deadline: Deadline) -> list[Proposer]:
+    def _reflectors(self, deadline: Deadline) -> list[Proposer]:
         """Returns the reflector, if the budget has room to try what it would write."""
         if self.ctx.reflector is None:
             return []
-        measured = self.ctx.dev.measure(base, FIRST_ROUND, "Timing the pair for the search")
-        first_round = len(measured.scores) * self.budget.cost(measured)
-        if _TRIED_WITH_A_REFLECTOR * first_round <= deadline.left:
+        if deadline.room() >= _TRIED_WITH_A_REFLECTOR * FEWEST_COMPARED:
             return [self.ctx.reflector]
         self.ctx.progress.note(
             "The reflector was not asked: the budget has no room to try its proposals."
@@ -90,7 +90,8 @@ class Searcher:
     def _compare(
         self, known: Mapping[str, str], new: Mapping[str, str], deadline: Deadline
     ) -> SearchResult:
-        return successive_halving(self.ctx.dev, {**known, **new, **known}, deadline, self.budget)
+        candidates = {**known, **new, **known}
+        return successive_halving(self.ctx.dev, candidates, deadline, self.budget, len(known))
 
     def _proposed(
         self,
@@ -150,9 +151,10 @@ class Searcher:
 
     @cached_property
     def _examples(self) -> Examples:
-        return example_pool.gather(
-            self.ctx, self.experience.worked(), self.budget.share(SEARCH_SHARE)
-        )
+        deadline = self.budget.share(SEARCH_SHARE)
+        left = deadline.left
+        deadline = deadline.within(max(left / 2, left - _AFTER_EMBEDDING * deadline.pace))
+        return example_pool.gather(self.ctx, self.experience.worked(), deadline)
 
 
 def _joined(first: SearchResult, second: SearchResult) -> SearchResult:

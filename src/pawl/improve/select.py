@@ -113,12 +113,9 @@ def drop_fixed(ctx: LoopContext, found: TrainingPool, pair: str, deadline: Deadl
     """Leaves out the hard tasks that `pair`, which has the changed harness, gets right at once."""
     hard = [ctx.practice.tasks[each.task] for each in found.new if each.kind == "hard"]
     mended: set[str] = set()
-    for start in range(0, len(hard), _AT_ONCE):
-        if deadline.left:
-            again = ctx.practice.attempt(
-                pair, hard[start : start + _AT_ONCE], "Trying failures again"
-            )
-            mended |= {attempt.task for attempt in again if attempt.passed}
+    for some in deadline.batches(hard, _AT_ONCE):
+        again = ctx.practice.attempt(pair, some, "Trying failures again")
+        mended |= {attempt.task for attempt in again if attempt.passed}
     found.new = [each for each in found.new if each.task not in mended]
     found.left_out["mended by the harness"] += len(mended)
     found.mended = sorted(mended)

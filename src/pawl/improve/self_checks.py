@@ -127,11 +127,11 @@ class SelfChecks:
             found.append(measure_gap(signal, observed))
         return found
 
-    def trust(self, pair: str, seed: int, checks: float = math.inf) -> SignalTrust:
+    def trust(self, pair: str, seed: int, room: float = math.inf) -> SignalTrust:
         """Chooses the signal that may reward this pair's training, if any may.
 
         It is measured anew for each pair, since training on a signal wears its gap down. It takes
-        at most half of `checks`, the calls of the checker that are left.
+        at most half of `room`, the episodes that the budget has left.
         """
         note = self.runner.progress.note
         if not self.allowed:
@@ -141,7 +141,12 @@ class SelfChecks:
                 "`pawl gap` shows which would help."
             )
             return SignalTrust()
-        count = int(min(TASKS, checks / 2 / TRIES))
+        if (count := int(min(TASKS, room / 2 / TRIES))) < FEWEST_TASKS:
+            note(
+                "Tasks with no reference or checker are left out, because the budget has no room "
+                f"to measure a self-check on {FEWEST_TASKS} tasks."
+            )
+            return SignalTrust()
         tasks = sorted(self.checked(), key=lambda task: digest([seed, task.id]))[:count]
         gaps = self.gaps(pair, tasks, self.allowed, TRIES, seed)
         best = max(gaps, key=lambda gap: gap.low)

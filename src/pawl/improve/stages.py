@@ -4,7 +4,9 @@
 its result in the journal and tells the user of it. A resumed run reads the stored result instead.
 """
 
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -15,8 +17,9 @@ from pawl.improve.budget import (
     AUDIT_SHARE,
     DISCOVER_SHARE,
     FIT_SHARE,
-    LARGEST_GATE_SHARE,
     SEARCH_SHARE,
+    Budget,
+    Timing,
 )
 from pawl.improve.discover import discover_tasks, given_tasks
 from pawl.improve.methods.base import TrainingMethod
@@ -36,13 +39,28 @@ from pawl.improve.train import SFTJob
 R = TypeVar("R", bound=Record)
 
 
+def timing(run: SpecialistRun) -> Budget:
+    """Times the best pair so far, and returns the budget with its stages sized by that."""
+    if not run.budget.is_limited:
+        return run.budget
+    work = partial(
+        OfferBuilder(run.ctx, run.budget, run.start.live).timing,
+        run.start.best,
+        trains=not run.cannot_train,
+    )
+    found = run.journal.once("timing", Timing, work)
+    run.ctx.dev.run_by |= Counter(found.tasks)
+    return run.budget.paced(found)
+
+
 def discover(run: SpecialistRun) -> Discovered:
     """Chooses the practice tasks to attempt, and makes synthetic ones."""
     ctx, experience, pair = run.ctx, run.experience, run.start.best
 
     def work() -> Discovered:
         deadline = run.budget.share(DISCOVER_SHARE)
-        return discover_tasks(ctx, experience, pair, deadline, run.rng("discover"))
+        reach = replace(run.budget.deadline, unless=run.budget.checks).room()
+        return discover_tasks(ctx, experience, pair, deadline, run.rng("discover"), reach)
 
     given = partial(given_tasks, ctx, experience, pair)
     tasks = _stage(run, "discover", Discovered, work, notes.discovered, if_skipped=given)
@@ -80,8 +98,7 @@ def search(run: SpecialistRun, audited: Audited) -> SearchResult:
     def work() -> SearchResult:
         deadline = budget.share(SEARCH_SHARE)
         if run.cannot_train:  # The search then takes training's part of the budget too.
-            gate = LARGEST_GATE_SHARE if budget.unit == "seconds" else 0
-            deadline = max(deadline, budget.until(1 - gate), key=lambda each: each.at)
+            deadline = max(budget.until_gate(), deadline, key=lambda each: each.at)
         return run.searcher.search(known, start.edit or start.best, audited, deadline)
 
     only_known = partial(run.compare, known, SEARCH_SHARE)
@@ -123,7 +140,7 @@ def fit(run: SpecialistRun, method: TrainingMethod, training: Training) -> Searc
     if run.switches.changes_harness and method.fits_harness:
         work = partial(run.searcher.fit, known, trained)
     else:
-        work = partial(run.compare, known, FIT_SHARE)
+        work = partial(run.compare, known, FIT_SHARE, of_checks=1)
     return _stage(run, "fit", SearchResult, work, notes.fitted)
 
 

@@ -60,9 +60,12 @@ class SpecialistRun:
         compare = partial(self.compare, candidates, SELECT_SHARE)
         return self.journal.once("harness-only", SearchResult, compare).winner
 
-    def compare(self, candidates: Mapping[str, str], share: float) -> SearchResult:
+    def compare(
+        self, candidates: Mapping[str, str], share: float, *, of_checks: float = 0.5
+    ) -> SearchResult:
         """Ranks pairs, each given with its description, on dev within a share of the budget."""
-        return successive_halving(self.ctx.dev, candidates, self.budget.share(share), self.budget)
+        deadline = self.budget.share(share, of_checks=of_checks)
+        return successive_halving(self.ctx.dev, candidates, deadline, self.budget)
 
     def describe(self, pair: str) -> str:
         """Names one of the pairs that the generation began with."""

@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pawl.core.errors import TrainingError
-from pawl.core.executors import TrainingExample, TrainResult
+from pawl.core.executors import TrainConfig, Trainer, TrainingExample, TrainResult
 from pawl.core.harness import Specialist
 from pawl.core.record import Record
-from pawl.improve.budget import FIT_SHARE, UNLIMITED, Budget
-from pawl.improve.context import LoopContext
+from pawl.improve.budget import FIT_SHARE, TIMING_SHARE, UNLIMITED, Budget
+from pawl.improve.context import FEWEST_ON_DEV, LoopContext
 from pawl.improve.experience import Experience
-from pawl.improve.halving import FIRST_ROUND
 from pawl.improve.offer import OfferBuilder
 from pawl.improve.records import Training, Trajectory
 from pawl.improve.settings import ENOUGH_ROWS
@@ -105,14 +104,32 @@ def training_pace(
     if not examples or ctx.trainer is None:
         return 0
     if run.budget.unit == "tokens":
-        # A batch computes its system message once.
-        turns = [m.text() for each in examples for m in each.prompt.messages if m.role != "system"]
-        turns += [each.reply for each in examples]
-        tokens = sum(_TOKENS_ROUND_A_TURN + len(t) / _CHARACTERS_IN_A_TOKEN for t in turns)
-        return tokens / len(sample)
+        return tokens_of(examples) / len(sample)
     config = ctx.settings.train_config(len(examples), run.seed)
-    once = config.model_copy(update={"epochs": 1, "batch_size": _TIMED})
-    return ctx.trainer.estimate(examples, once) / len(sample)
+    # One example may be a long episode's last step, and so cost as much as all of its steps.
+    allowed = TIMING_SHARE / 2 * run.budget.total
+    each = seconds_per_example(ctx.trainer, examples, config, allowed, run.budget.timing.pace)
+    return each * len(examples) / len(sample)
+
+
+def tokens_of(examples: Sequence[TrainingExample]) -> float:
+    """Guesses the tokens of a pass over the examples. A batch computes its system message once."""
+    turns = [m.text() for each in examples for m in each.prompt.messages if m.role != "system"]
+    turns += [each.reply for each in examples]
+    return sum(_TOKENS_ROUND_A_TURN + len(turn) / _CHARACTERS_IN_A_TOKEN for turn in turns)
+
+
+def seconds_per_example(
+    trainer: Trainer,
+    examples: Sequence[TrainingExample],
+    config: TrainConfig,
+    allowed: float,
+    guess: float,
+) -> float:
+    """Times training on as many examples as fit in `allowed` seconds, if each takes `guess`."""
+    count = int(min(_TIMED, max(1, allowed / guess if guess else _TIMED)))
+    once = config.model_copy(update={"epochs": 1, "batch_size": count})
+    return trainer.estimate(examples, once) / len(examples)
 
 
 def guessed_pace(run: SpecialistRun) -> float:
@@ -127,13 +144,12 @@ def reserve(run: SpecialistRun, pace: Callable[[], float]) -> TrainingReserve:
     def measure() -> TrainingReserve:
         if not budget.is_limited:
             return TrainingReserve()
-        answer = (each := pace()) * _answering(budget)
-        fit = min(FIT_SHARE * budget.total, 3 * len(run.ctx.dev) * answer)
-        # The trained pair has no digest yet, and has run nothing.
-        seconds = {run.harness_only.pair: run.harness_only.seconds, "": answer}
-        cost = OfferBuilder(run.ctx, budget, run.start.live).gate_cost(seconds)
-        gate = budget.for_gate(cost) if run.switches.gates else 0
-        return TrainingReserve(kept=max(fit, FIRST_ROUND * answer) + gate, pace=each)
+        builder, alone = OfferBuilder(run.ctx, budget, run.start.live), run.harness_only
+        # New weights run under a short harness, so they answer as fast as the fastest pair so far.
+        answer = min(budget.timing.pace, budget.cost(run.searched.winner))
+        fit = min(budget.amount(FIT_SHARE), 3 * len(run.ctx.dev) * answer)
+        gate = budget.for_gate(builder.gate_cost({alone.pair: alone.seconds, "weights": answer}))
+        return TrainingReserve(kept=max(fit, FEWEST_ON_DEV * answer) + gate, pace=pace())
 
     return run.journal.once("reserve", TrainingReserve, measure)
 
@@ -147,9 +163,16 @@ def room_for(budget: Budget, reserved: TrainingReserve, new: int) -> int:
 
 
 def sft_job(
-    run: SpecialistRun, target: TrainingTarget, examples: Sequence[TrainingExample], kept: float
+    run: SpecialistRun,
+    target: TrainingTarget,
+    examples: Sequence[TrainingExample],
+    kept: float,
+    pace: float = 0,
 ) -> SFTJob | Training:
-    """Makes a job that trains on the examples with all of the budget but `kept`."""
+    """Makes a job that trains on the examples with all of the budget but `kept`.
+
+    `pace` is what one example costs.
+    """
     budget, settings, start = run.budget, run.ctx.settings, run.ctx.adapter(target.pair)
 
     def measure() -> _TrainingAmount:
@@ -169,7 +192,9 @@ def sft_job(
     if amount is not None and budget.unit == "tokens":
         config = config.model_copy(update={"tokens": int(amount)})
     elif amount is not None:
-        seconds = max(0, budget.deadline.left - kept)
+        step = pace * config.batch_size
+        # The trainer finishes the step that it has begun.
+        seconds = max(0, budget.deadline.at - budget.now() - kept - min(amount, step) / 2)
     return SFTJob(target, TrainJob(examples, config, start, seconds))
 
 

@@ -16,14 +16,16 @@ from pawl.gate import releases
 from pawl.gate.canary import explain_wait
 from pawl.gate.gate import Gate
 from pawl.improve import stages
-from pawl.improve.budget import UNLIMITED, Budget, Deadline, SealedInfo, Unit
+from pawl.improve.budget import TIMING_SHARE, UNLIMITED, Budget, Deadline, Unit
 from pawl.improve.context import LoopContext
+from pawl.improve.gate_cost import SealedInfo
 from pawl.improve.journal import Journal
 from pawl.improve.methods.base import method_named
 from pawl.improve.records import GateOffer, StartingPairs
 from pawl.improve.trainer import SideBySideTrainer
 from pawl.pipeline.meter import BudgetUsage, Meter
 from pawl.pipeline.schedule import Schedule
+from pawl.pipeline.sealed_info import sealed_info, time_specialists, timed_sealed_info
 from pawl.project import renewal
 from pawl.project.folder import HarnessFolder
 from pawl.project.plans import Plan
@@ -81,6 +83,7 @@ def run_generation(gen: Generation) -> str:
         methods = {}
         for name in group:
             run = schedule.begin(name)
+            run.budget = stages.timing(run)
             method = methods[name] = method_class(run)
             tasks = stages.discover(run)
             attempts = stages.attempt(run, method, tasks)
@@ -125,7 +128,7 @@ def _start(gen: Generation) -> GenerationStart:
             alone = offer.harness_only
     if edit := gen.folder.committed_edit():
         note(f"Building on your committed edit, {short(edit)}.")
-    used = gen.meter.read()
+    used = gen.meter.charged()
     return GenerationStart(
         live=live, best=best, harness_only=alone, edit=edit, used=used, dtype=dtype
     )
@@ -133,27 +136,27 @@ def _start(gen: Generation) -> GenerationStart:
 
 def _budget(gen: Generation, start: GenerationStart) -> Budget:
     """Gives the generation an equal share of the plan's limits, less what earlier ones overran."""
-    plan, outlook, store = gen.plan, gen.gate.outlook(), gen.runtime.store
+    plan = gen.plan
 
     def share(unit: str) -> tuple[float, Deadline]:
         whole, used = getattr(plan, unit) or UNLIMITED, getattr(start.used, unit)
         to_come = plan.last_generation - gen.journal.generation + 1
         amount = min(whole / plan.generations, max(0, whole - used) / to_come)
-        meter = partial(gen.meter.spent, unit, replayed=unit != "seconds" and whole != UNLIMITED)
+        meter = partial(gen.meter.spent, unit, replayed=whole != UNLIMITED)
         return amount, Deadline(meter, used + amount)
 
-    offers = (
-        store.get_record(event.candidates, GateOffer)
-        for event in store.history.events(GenerationEvent)
-        if event.released and event.pair == start.live
-    )
-    run_by_live = max((offer.sealed_tasks for offer in offers), default=0)
-    sealed = SealedInfo(
-        outlook.tasks, outlook.fewest, outlook.alpha, outlook.rewards_cheaper, run_by_live
-    )
     unit: Unit = "tokens" if plan.tokens else "seconds"
     total, deadline = share(unit)
-    return Budget(total, unit, deadline, share("checks")[1], sealed)
+    sealed = SealedInfo()
+    if plan.switches.gates and plan.seconds:
+        timed = time_specialists(
+            gen.contexts, start.live, start.edit or start.live, seconds=TIMING_SHARE * total
+        )
+        sealed = timed_sealed_info(gen.gate, gen.contexts, start.live, timed)
+    elif plan.switches.gates:
+        sealed = sealed_info(gen.gate)
+    clock = partial(gen.meter.spent, unit, replayed=False)
+    return Budget(total, unit, deadline, share("checks")[1], sealed, clock=clock)
 
 
 def _gate(gen: Generation, start: GenerationStart, offer: GateOffer) -> list[Verdict]:
@@ -164,7 +167,7 @@ def _gate(gen: Generation, start: GenerationStart, offer: GateOffer) -> list[Ver
     store = gen.runtime.store
 
     def judge() -> _GateResult:
-        if not gen.plan.switches.gates:
+        if not gen.plan.switches.gates or offer.is_late:
             return _GateResult(verdicts=[])
         gen.meter.on_phase("gating")
         # A fast update may have been released while this generation trained.
@@ -173,7 +176,8 @@ def _gate(gen: Generation, start: GenerationStart, offer: GateOffer) -> list[Ver
         verdicts = gen.gate.choose(live, alone, offer.trained, offer.sealed_tasks)
         return _GateResult(verdicts=[verdict.digest() for verdict in verdicts])
 
-    judged = gen.journal.once("gate", _GateResult, judge)
+    with gen.meter.gating(gen.journal.generation, offer.gate_seconds):
+        judged = gen.journal.once("gate", _GateResult, judge)
     return [store.get_record(name, Verdict) for name in judged.verdicts]
 
 
@@ -221,7 +225,7 @@ def _record(
         candidates=offer.digest(),
         live=history.live(),
         dtype=start.dtype,
-        seconds=round(used.seconds - start.used.seconds, 1),
+        seconds=round(gen.meter.seconds_since(start.used, number), 1),
         tokens=used.tokens - start.used.tokens,
         checks=used.checks - start.used.checks,
         difficulty=difficulty,
@@ -256,7 +260,10 @@ def _tell_outcome(
     for pair in (offer.trained, offer.harness_only):
         if pair and pair != live and releases.is_barred(store, pair):
             note(f"{short(pair)} was rolled back once, so only `pawl release` can release it.")
-    if not verdicts:
+    if offer.is_late:
+        judged = short(offer.trained or offer.harness_only)
+        note(f"The budget has no time left for the gate. `pawl release {judged}` runs it.")
+    elif not verdicts:
         if not offer.held_back:
             note("Nothing new did better than the live pair on dev, so nothing went to the gate.")
         if offer.best != live and not offer.held_back:

@@ -1,24 +1,22 @@
 """`pawl improve`: estimates a run, stores its plan, and runs its generations."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import astuple, replace
+from collections.abc import Callable
 from functools import partial
 
 from pawl.core.errors import InputError
 from pawl.core.progress import duration
 from pawl.core.tasks import UNCHECKED
-from pawl.gate.budget import Power
-from pawl.improve.context import LoopContext
-from pawl.improve.estimate import TimeEstimate, estimate
+from pawl.gate.gate import Gate
 from pawl.improve.journal import Journal
 from pawl.improve.trainer import SideBySideTrainer
 from pawl.pipeline.contexts import make_contexts
+from pawl.pipeline.forecast import Forecast
 from pawl.pipeline.gate import open_gate_for_generation
 from pawl.pipeline.generation import Generation, GenerationStart, run_generation
 from pawl.pipeline.meter import Meter, Phase
 from pawl.project import plans
 from pawl.project.folder import HarnessFolder
-from pawl.project.plans import RunConfig
+from pawl.project.plans import Plan, RunConfig
 from pawl.project.runtime import Runtime
 from pawl.project.servers import require_abilities
 
@@ -41,80 +39,60 @@ def improve(
     note = meter.progress.note
     first = len(store.history.generations()) + 1
     require_abilities(runtime.models, (plans.unfinished(store) or asked).skip)
-    if plan := plans.unfinished(store):
-        meter.follow(plan.number)
-        seconds = plan.seconds and max(0, plan.seconds - meter.read().seconds)
-        left = "" if seconds is None else f", with {duration(seconds)} of its budget left"
-        note(f"Resuming the interrupted run{left}. `--restart` drops it instead.")
-    else:
-        if runtime.config.data.checker == UNCHECKED and asked.switches.gates:
-            note(
-                "There is no checker, so the gate is skipped. To have users' ratings judge the "
-                "result, run `pawl canary start REF`."
-            )
-            asked = asked.model_copy(update={"skip": (*asked.skip, "gate")})
-        # No plan is stored until the estimate is out, so that whoever balks at it is not bound.
-        gate = open_gate_for_generation(runtime, meter.progress, renews=asked.switches.gates)
-        outlook = gate.outlook()
-        contexts = make_contexts(runtime, meter, pair := folder.working())
-        if (
-            asked.specialist
-            and runtime.pairs.harness(pair).named(asked.specialist).name not in contexts
-        ):
-            mend = f"Bring some: `pawl tasks add FILE --specialist {asked.specialist}`."
-            raise InputError(f"{asked.specialist} has no tasks to improve on", mend=mend)
-        _announce(contexts, store.history.live(), pair, outlook, asked)
-        plan = plans.begin(store, asked)
-        meter.follow(plan.number)
-    for number in range(first, plan.last_generation + 1):
-        note(f"Generation {number}")
-        journal = Journal(store, plan.number, number, partial(meter.mark, number))
-        # A generation ends in the dtype that it began in, even on another processor.
-        begun = journal.recall("start", GenerationStart)
-        runtime.models.hold_dtype(begun.dtype if begun else None)
-        try:
-            pair = (begun.edit or begun.live) if begun else folder.working()
-            renews = plan.switches.gates and not begun
-            gate = open_gate_for_generation(runtime, meter.progress, renews=renews)
-            contexts = make_contexts(runtime, meter, pair)
-            stop = run_generation(
-                Generation(runtime, folder, gate, contexts, plan, meter, journal, side_by_side)
-            )
-        finally:
-            runtime.models.hold_dtype(None)
-            meter.save()
-        if stop and number < plan.last_generation:
-            note(f"Stopped after generation {number}, because {stop}")
-            return
+    with store.keeping_tasks():
+        gate = None
+        if plan := plans.unfinished(store):
+            meter.follow(plan.number)
+            seconds = plan.seconds and max(0, plan.seconds - meter.charged().seconds)
+            left = "" if seconds is None else f", with {duration(seconds)} of its budget left"
+            note(f"Resuming the interrupted run{left}. `--restart` drops it instead.")
+        else:
+            plan, gate = _begin(runtime, folder, asked, meter)
+            meter.follow(plan.number)
+        for number in range(first, plan.last_generation + 1):
+            note(f"Generation {number}")
+            journal = Journal(store, plan.number, number, partial(meter.mark, number))
+            # A generation ends in the dtype that it began in, even on another processor.
+            begun = journal.recall("start", GenerationStart)
+            runtime.models.hold_dtype(begun.dtype if begun else None)
+            try:
+                pair = (begun.edit or begun.live) if begun else folder.working()
+                if gate is None or number > first:
+                    renews = plan.switches.gates and not begun
+                    gate = open_gate_for_generation(runtime, meter.progress, renews=renews)
+                contexts = make_contexts(runtime, meter, pair)
+                stop = run_generation(
+                    Generation(runtime, folder, gate, contexts, plan, meter, journal, side_by_side)
+                )
+            finally:
+                runtime.models.hold_dtype(None)
+                meter.save()
+            if stop and number < plan.last_generation:
+                note(f"Stopped after generation {number}, because {stop}")
+                return
 
 
-def _announce(
-    contexts: Mapping[str, LoopContext], live: str, pair: str, outlook: Power, asked: RunConfig
-) -> None:
-    """Tells the user how long the run will take, and what the gate can prove.
-
-    `pair` has the specialists that are not live yet.
-    """
-    chosen = [ctx for name, ctx in contexts.items() if asked.specialist in ("", name)]
-    if not asked.switches.trains:  # Timing it would load the base beside a server on the GPU.
-        chosen = [replace(ctx, trainer=None) for ctx in chosen]
-    note, known = chosen[0].progress.note, chosen[0].pairs.harness(live).names
-    sealed = outlook.tasks // len(chosen)
-    found = (estimate(ctx, live if ctx.name in known else pair, sealed) for ctx in chosen)
-    each = TimeEstimate(*map(sum, zip(*map(astuple, found), strict=True)))
-    parts = {
-        "attempts": each.attempts,
-        "search": each.search,
-        "training": each.training,
-        "gate": each.gate,
-    }
-    shown = ", ".join(f"{name} {duration(seconds)}" for name, seconds in parts.items() if seconds)
-    note(f"Estimate for a full generation: {duration(each.total)} ({shown}).")
-    if asked.tokens:
-        note(f"Each stage will be cut to fit the budget of {asked.tokens:,} tokens.")
-    elif asked.seconds is None:
-        note(f"In all about {duration(asked.generations * each.total)}. --budget sets a limit.")
-    elif asked.generations * each.total > asked.seconds:
-        note(f"Each stage will be cut to fit the budget of {duration(asked.seconds)}.")
-    note(outlook.text)
+def _begin(
+    runtime: Runtime, folder: HarnessFolder, asked: RunConfig, meter: Meter
+) -> tuple[Plan, Gate]:
+    """Prints the estimate and stores the plan. The gate is that of its first generation."""
+    store, note = runtime.store, meter.progress.note
+    if runtime.config.data.checker == UNCHECKED and asked.switches.gates:
+        note(
+            "There is no checker, so the gate is skipped. To have users' ratings judge the "
+            "result, run `pawl canary start REF`."
+        )
+        asked = asked.model_copy(update={"skip": (*asked.skip, "gate")})
+    gate = open_gate_for_generation(runtime, meter.progress, renews=asked.switches.gates)
+    contexts = make_contexts(runtime, meter, pair := folder.working())
+    if (
+        asked.specialist
+        and runtime.pairs.harness(pair).named(asked.specialist).name not in contexts
+    ):
+        mend = f"Bring some: `pawl tasks add FILE --specialist {asked.specialist}`."
+        raise InputError(f"{asked.specialist} has no tasks to improve on", mend=mend)
+    # No plan is stored until the estimate is out, so that whoever balks at it is not bound.
+    Forecast(contexts, gate, meter, asked, store.history.live(), pair).announce()
+    note(gate.outlook().text)
     note("Ctrl-C is safe: the same command resumes.")
+    return plans.begin(store, asked), gate

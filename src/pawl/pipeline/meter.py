@@ -1,10 +1,15 @@
 """Counts what a plan has used over all its runs: time, tokens and calls of the checker.
 
 The counts are saved about once a second, so an interrupted run resumes with what it had left.
+
+The loop has a clock of its own. How long the gate takes depends on sealed scores, so that clock
+stands still while the gate runs, and is then moved on by what the gate was predicted to take.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -28,6 +33,9 @@ from pawl.store.store import Store
 
 Phase = Literal["training", "gating"]
 """The parts of a generation whose start is signalled to whoever runs it."""
+
+# Readings within so many seconds of each other have no batch of episodes between them.
+_MOMENT = 0.5
 
 
 @dataclass(frozen=True)
@@ -69,6 +77,10 @@ class _SavedMeter(Heartbeat):
     stage: str = ""
     tapes: dict[str, list[float]] = {}
     """The replay log of that stage: each reading that it took, by the step that took it."""
+    gate_ends: dict[int, float] = {}
+    """By generation: what the loop's clock reads once the gate has run."""
+    credits: dict[int, float] = {}
+    """By generation: how much more the gate was charged than it took."""
 
 
 def last_heartbeat(store: Store, plan: int) -> Heartbeat:
@@ -88,19 +100,22 @@ class Meter:
     ) -> None:
         self.on_phase = on_phase
         self._latest = _LatestUpdate(progress)
-        self.progress: Progress = HookedProgress(self._latest, self._save_if_due)
+        self.progress: Progress = HookedProgress(self._latest, self.save_if_due)
         """Work reports to this, which gives the meter its chances to save."""
         self._tokens, self._checks, self._started = 0, Checks(), started
         self._cache, self._key, self._saved = store.cache("plans"), "", 0.0
         self._stage = self._logged_stage = self._step = ""
         self._log: dict[str, list[float]] = {}
-        self._replayed = 0
+        self._replayed = Counter[str]()
+        self._gate_ends: dict[int, float] = {}
+        self._credits: dict[int, float] = {}
 
     def follow(self, plan: int) -> None:
         """Adds what earlier runs of the plan used, and saves under that plan from now on."""
         self._key = str(plan)
         saved = _SavedMeter.model_validate_json(self._cache.get(self._key) or b"{}")
-        self._logged_stage, self._log = saved.stage, saved.tapes
+        self._logged_stage, self._log = saved.stage, _without_last_moment(saved.tapes)
+        self._gate_ends, self._credits = dict(saved.gate_ends), dict(saved.credits)
         self._started -= saved.used.seconds
         self._tokens += saved.used.tokens
         self._checks.calls += saved.used.checks
@@ -109,12 +124,30 @@ class Meter:
         seconds = time.monotonic() - self._started
         return BudgetUsage(seconds=seconds, tokens=self._tokens, checks=self._checks.calls)
 
+    def charged(self) -> BudgetUsage:
+        """Returns what the budget has been charged, which is all that the loop may read."""
+        used = self.read()
+        return used.model_copy(update={"seconds": used.seconds + sum(self._credits.values())})
+
+    @contextmanager
+    def gating(self, generation: int, predicted: float) -> Iterator[None]:
+        """Charges the `predicted` seconds for the enclosed work, however long or often it runs."""
+        end = self._gate_ends.setdefault(generation, self.charged().seconds + predicted)
+        self.save()
+        yield
+        self._credits[generation] = self._credits.get(generation, 0) + end - self.charged().seconds
+
+    def seconds_since(self, start: BudgetUsage, generation: int) -> float:
+        """Returns the real time that a generation has taken, from its first charged reading."""
+        return self.charged().seconds - start.seconds - self._credits.get(generation, 0)
+
     def spend(self, tokens: int) -> None:
         self._tokens += tokens
 
     def mark(self, generation: int, stages: Sequence[str]) -> None:
         """Notes which stages are open, so that each reading is logged under its step."""
-        self._stage, self._step, self._replayed = f"{generation} {stages[0]}", "/".join(stages), 0
+        self._stage, self._step = f"{generation} {stages[0]}", "/".join(stages)
+        self._replayed.clear()
 
     def spent(self, unit: str, *, replayed: bool) -> float:
         """Returns how much of a unit has been used.
@@ -122,16 +155,16 @@ class Meter:
         With `replayed`, a stage that runs again gets the readings that it got the first time. Its
         episodes now come from the cache and cost nothing, so it would otherwise decide anew.
         """
-        now: float = getattr(self.read(), unit)
+        now: float = getattr(self.charged(), unit)
         if not replayed:
             return now
         if self._stage != self._logged_stage:
             self._logged_stage, self._log = self._stage, {}
-        readings = self._log.setdefault(self._step, [])
-        if self._replayed == len(readings):
+        readings = self._log.setdefault(f"{self._step}: {unit}", [])
+        if self._replayed[unit] == len(readings):
             readings.append(now)
-        self._replayed += 1
-        return readings[self._replayed - 1]
+        self._replayed[unit] += 1
+        return readings[self._replayed[unit] - 1]
 
     def save(self) -> None:
         """Stores the counts, the replay log and the latest progress, once a plan is followed."""
@@ -143,6 +176,8 @@ class Meter:
                 done=self._latest.done,
                 stage=self._logged_stage,
                 tapes=self._log,
+                gate_ends=self._gate_ends,
+                credits=self._credits,
             )
             self._cache.put(self._key, saved.to_bytes())
 
@@ -158,9 +193,20 @@ class Meter:
         """Returns the trainer with its tokens counted, and the start of its work signalled."""
         return _CountedTrainer(trainer, self)
 
-    def _save_if_due(self) -> None:
+    def save_if_due(self) -> None:
         if time.monotonic() - self._saved > 1:
             self.save()
+
+
+def _without_last_moment(log: dict[str, list[float]]) -> dict[str, list[float]]:
+    """Drops the readings of time that sized the batch which was interrupted.
+
+    Its episodes in flight are lost, so it is sized again by the time that is really left. The
+    reading at which a step began stays, so that a stage does not get its share twice.
+    """
+    timed = {step: readings for step, readings in log.items() if step.endswith("seconds")}
+    moment = max(map(max, timed.values()), default=0) - _MOMENT
+    return log | {step: own[:1] + [r for r in own[1:] if r < moment] for step, own in timed.items()}
 
 
 @dataclass
@@ -198,6 +244,7 @@ class _CountedExecutor:
     def advance(self) -> Sequence[tuple[int, Step | OutageError]]:
         finished = self.executor.advance()
         self.meter.spend(sum(step.tokens for _, step in finished if isinstance(step, Step)))
+        self.meter.save_if_due()  # Long episodes report no progress for minutes.
         return finished
 
     def cancel(self, ticket: int) -> None:

@@ -23,9 +23,9 @@ from pawl.gate.contract import ANY, WEIGHTS, Contract
 from pawl.gate.evidence import BEATS_LIVE
 from pawl.gate.gate import Gate
 from pawl.gate.verdicts import Verdicts
-from pawl.improve.budget import GateCost, PairCost
 from pawl.improve.context import LoopContext
 from pawl.improve.experience import Experience
+from pawl.improve.gate_cost import GateCost, PairCost
 from pawl.improve.journal import journals_of
 from pawl.improve.records import Trajectory
 from pawl.improve.train import examples_of

@@ -14,19 +14,20 @@ from pawl.core.executors import TrainResult
 from pawl.core.record import Record
 from pawl.improve import notes, stages
 from pawl.improve.budget import (
+    TIMING_SHARE,
     UNLIMITED,
     Budget,
     BudgetPause,
     BudgetShares,
-    GateCost,
-    PairCost,
     SpecialistNeed,
     SpecialistStart,
     share_out,
 )
 from pawl.improve.context import LoopContext
 from pawl.improve.experience import Experience
+from pawl.improve.gate_cost import GateCost, PairCost
 from pawl.improve.journal import Journal, journals_of, rounds
+from pawl.improve.offer import ASKED_BY_THE_GATE, fitted_to
 from pawl.improve.records import GateOffer, Measured, Selected, StartingPairs, Training
 from pawl.improve.routing import Rerouted
 from pawl.improve.state import SpecialistRun
@@ -39,9 +40,6 @@ from pawl.project.runtime import Runtime
 from pawl.project.specialists import composed, rerouted, start_of
 from pawl.store.events import CandidatesEvent, LearntEvent
 from pawl.store.store import Store
-
-# A specialist's failures are counted on this many dev tasks, unless a search has run more.
-_SURVEYED = 16
 
 
 class _TrainedTogether(Record):
@@ -189,12 +187,14 @@ class Schedule:
         def work() -> BudgetShares:
             names = [self.plan.specialist] if self.plan.specialist else self.contexts
             needs = {name: self._need(name) for name in names}
-            amount, checks = self.budget.deadline.left, self.budget.checks.left
+            gate = self._gate_cost(*[dict.fromkeys(names, "")] * 2).least
+            amount, checks = max(0, self.budget.deadline.left - gate), self.budget.checks.left
             return BudgetShares(
                 failing={name: need.failing for name, need in needs.items()},
                 shares=share_out(needs, limited=min(amount, checks) != UNLIMITED),
                 amount=None if amount == UNLIMITED else amount,
                 checks=None if checks == UNLIMITED else checks,
+                gate=gate,
             )
 
         shares = self.journal.once("share", BudgetShares, work)
@@ -217,7 +217,7 @@ class Schedule:
         jobs = [each.job for each in prepared.values()]
         if total := sum(pause.seconds or 0 for pause in pauses):
             # A resumed run has only what is left of the time that they had together.
-            elapsed = self.budget.deadline.meter() - max(pause.reading for pause in pauses)
+            elapsed = self.budget.now() - max(pause.reading for pause in pauses)
             left = max(0, 1 - elapsed / total)
             jobs = [
                 job._replace(seconds=left * (pause.seconds or 0))
@@ -249,30 +249,44 @@ class Schedule:
         adapters = (runtime.pairs.get(pair).adapters for pair in (weighted, harness_only))
         held = [f"{name}: {offer.held_back}" for name, offer in offers.items() if offer.held_back]
         stops = [offer.stop for offer in offers.values()]
-        return GateOffer(
+        offer = GateOffer(
             harness_only=harness_only,
             trained=weighted if next(adapters) != next(adapters) else None,
-            sealed_tasks=self.budget.gate_tasks(self._gate_cost(alone, trained)),
+            sealed_tasks=0,
             best=compose(best, added),
             held_back="; ".join(held),
             stop=stops[0] if all(stops) and harness_only == start.live else "",
         )
+        is_new = offer.trained or harness_only != start.live
+        return fitted_to(
+            self.budget, offer, self._gate_cost(alone, trained) if is_new else GateCost()
+        )
 
     def _gate_cost(self, *offered: Mapping[str, str]) -> GateCost:
-        """Times each version of each specialist. One that several pairs share is run once."""
-        if self.budget.unit == "tokens" or not self.budget.is_limited:
+        """Times each version of each specialist. One that several pairs share is run once.
+
+        An empty name stands for a version that is yet to be made.
+        """
+        if not (self.budget.is_timed and self.budget.sealed.tasks):
             return GateCost()
         costs = []
         for name, part in self._parts.items():
-            pairs = [self._start_of(name).live, *(each[name] for each in offered if name in each)]
-            distinct = {self.runtime.mixture(pair).identity(name): pair for pair in pairs}
-            live, *new = (part * self._measured(name, pair).seconds for pair in distinct.values())
-            costs += [PairCost(live, self.budget.sealed.run_by_live), *map(PairCost, new)]
-        return GateCost(costs)
+            start, versions = self._start_of(name), [each[name] for each in offered if name in each]
+            made = {self.runtime.mixture(p).identity(name): p for p in (start.live, *versions) if p}
+            pairs = [*made.values(), *[start.best] * versions.count("")]
+            for place, pair in enumerate(pairs):
+                seconds = self._measured(name, pair).seconds
+                costs.append(PairCost(seconds, share=part, is_live=not place))
+        dev = min(ASKED_BY_THE_GATE, sum(len(ctx.dev) for ctx in self.contexts.values()))
+        return GateCost(costs, dev, self.budget.sealed)
 
     def _measured(self, name: str, pair: str) -> Measured:
-        dev = self.contexts[name].dev
-        return dev.measure(pair, max(_SURVEYED, dev.run_by[pair]), f"Trying {name} on dev")
+        budget, count = self.budget, len(self.contexts)
+        limits: dict[str, float] = {budget.unit: TIMING_SHARE * budget.total / count}
+        checks = budget.checks.left / 4 / count
+        return self.contexts[name].dev.survey(
+            pair, f"Trying {name} on dev", checks=checks, **limits
+        )
 
     def _start_of(self, name: str) -> StartingPairs:
         return start_of(self.runtime, self.start, name)

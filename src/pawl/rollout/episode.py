@@ -6,7 +6,7 @@ The last functions turn a log's single decisions into whole turns that can be re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pawl.agent.loop import EpisodeOptions
 from pawl.agent.routing.router import Route
@@ -42,6 +42,8 @@ class ScoredEpisode:
     outage: str = ""
     refused: bool = False
     """Whether the outage is an endpoint's refusal of this very request."""
+    cached: bool = field(default=False, compare=False)
+    """Whether it was read back, and not played."""
 
     @property
     def diverged(self) -> bool:

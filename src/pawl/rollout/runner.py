@@ -115,6 +115,8 @@ class RolloutRunner:
         common = EpisodeOptions(seed, snapshot or MemorySnapshot(), sampling, pin=self.pin)
         options = [replace(common, avoid=a) for a in avoid] if avoid else [common] * len(tasks)
         by_index: dict[int, ScoredEpisode] = {}
+        if tasks:  # The first episode may take minutes.
+            self.progress.update(doing, 0, f"0/{len(tasks)}")
         for index, each in self._episodes(pair, tasks, options, probing=not check):
             episode = without_token_ids(each.episode) if lean else each.episode
             score = _own_score(each) if check else None
@@ -188,7 +190,8 @@ class RolloutRunner:
             else:
                 seconds, fields, score = json.loads(stored)
                 fields |= {"pair": pair, "route": route.why}
-                yield index, ScoredEpisode(Episode.model_validate(fields), score, seconds)
+                episode = Episode.model_validate(fields)
+                yield index, ScoredEpisode(episode, score, seconds, cached=True)
         if missing:
             self.executor.expect_requests(len(missing))
         for _ in range(_TRIES):

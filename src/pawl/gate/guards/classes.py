@@ -128,6 +128,12 @@ def measure(
     )
 
 
+def shares(tasks: Sequence[Task]) -> list[float]:
+    """Returns each class's share of the tasks."""
+    counts = Counter(name for own in _classes(tasks).values() for name in own)
+    return [counts[name] / len(tasks) for name in sorted(counts)]
+
+
 def _screen(
     classes: dict[str, _Class],
     leads: dict[str, float],

@@ -101,6 +101,9 @@ def audit_attempts(
         looks = symptom(task, first, right, ctx.specialist(pair), enforced=ctx.dialect.grammars)
         failures.append(FailedTask(task, first, right, looks, ever_passed=passed is not None))
 
+    routed = tuple(
+        misrouted(ctx, pair, [each[0] for each in tries.values()], replace(deadline, unless=checks))
+    )
     seconds = [tries[name][1].passed for name in failed if len(tries[name]) > 1]
     ablations = run_ablations(
         ctx,
@@ -108,10 +111,10 @@ def audit_attempts(
         [(each.task, each.attempt) for each in failures if each.symptom.cause != "task"],
         [task for task in experience.worked() if task.id not in flagged],
         sum(seconds) / max(1, len(seconds)),
-        (deadline, checks.within(allowed)),
+        replace(deadline, unless=checks.within(allowed)),
     )
     found = clusters(failures, ablations, {doubt.sample.task for doubt in doubted})
-    found += tuple(misrouted(ctx, pair, [each[0] for each in tries.values()], checks))
+    found += routed
     return Audited(
         pair=pair,
         tasks=len(tries),
@@ -132,9 +135,9 @@ def run_ablations(
     failures: Sequence[tuple[Task, Attempt]],
     worked: Sequence[Task],
     second_tries: float,
-    limits: Sequence[Deadline],
+    deadline: Deadline,
 ) -> AblationResults:
-    """Tries a sample of the failures under other harnesses, until any of `limits` is reached.
+    """Tries a sample of the failures under other harnesses, until the deadline.
 
     `second_tries` is the share of plain retries that passed, which a harness must beat.
     """
@@ -143,15 +146,15 @@ def run_ablations(
     chosen, found = [task for task, _ in failures[:_MOST_TASKS]], AblationResults()
     held_out = {task.id for task in chosen}
     shown = [task for task in worked if task.id not in held_out][:_POOL]
-    for name, specialist in _harnesses(ctx, ctx.specialist(pair), shown, limits[0]):
+    for name, specialist in _harnesses(ctx, ctx.specialist(pair), shown, deadline):
         tasks = [t for t in (cramped if name == _ROOM else chosen) if t.id not in found.fixed]
         attempts: list[Attempt] = []
-        for start in range(0, len(tasks), _AT_ONCE):
-            hopeless = start >= _HOPELESS and not any(attempt.passed for attempt in attempts)
-            if hopeless or not all(limit.left for limit in limits):
+        for some in deadline.batches(tasks, _AT_ONCE):
+            attempts += ctx.practice.attempt(
+                ctx.vary(pair, specialist), some, f"Trying failures {name}"
+            )
+            if len(attempts) >= _HOPELESS and not any(attempt.passed for attempt in attempts):
                 break
-            other, some = ctx.vary(pair, specialist), tasks[start : start + _AT_ONCE]
-            attempts += ctx.practice.attempt(other, some, f"Trying failures {name}")
         if not attempts:
             continue
         passed = [attempt.task for attempt in attempts if attempt.passed]
@@ -193,7 +196,7 @@ def clusters(
 
 
 def misrouted(
-    ctx: LoopContext, pair: str, firsts: Sequence[Attempt], checks: Deadline
+    ctx: LoopContext, pair: str, firsts: Sequence[Attempt], deadline: Deadline
 ) -> Iterator[FailureCluster]:
     """Yields the tasks that their own specialist passes, and that fail as they are routed.
 
@@ -201,7 +204,8 @@ def misrouted(
     """
     practice, passed = ctx.practice, {a.task: a for a in firsts if a.passed and not a.signal}
     elsewhere = practice.misrouted(pair, [practice.tasks[name] for name in passed])
-    tried = [practice.tasks[name] for name in elsewhere][: int(min(_ROUTING_TRIED, checks.left))]
+    count = int(min(_ROUTING_TRIED, deadline.room()))
+    tried = [practice.tasks[name] for name in elsewhere][:count]
     served = {a.task: a for a in practice.served(pair, tried, "Trying tasks as they are routed")}
     by_taker = defaultdict(list)
     for name, taker in elsewhere.items():

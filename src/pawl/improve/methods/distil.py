@@ -34,7 +34,8 @@ class ContextDistillation(RejectionSampling):
     def attempt(self, tasks: Discovered) -> Attempted:
         run = self.run
         teacher, deadline = run.start.edit or run.start.best, run.budget.share(ATTEMPT_SHARE)
-        return teacher_answers(run.ctx, teacher, deadline, run.budget.checks, run.seed)
+        checks = run.budget.checks_for_attempts()
+        return teacher_answers(run.ctx, teacher, deadline, checks, run.seed)
 
     def training_harness(self, best: Specialist) -> Specialist:
         return shorter(super().training_harness(best), self.run.experience)

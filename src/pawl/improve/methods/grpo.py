@@ -69,7 +69,8 @@ class _GrpoLoop:
     def __init__(self, run: SpecialistRun, deadline: Deadline, checks: Deadline) -> None:
         self.ctx, self.experience, self.journal = run.ctx, run.experience, run.journal
         self.seed, self.switches = run.seed, run.switches
-        self.deadline, self.checks = deadline, checks
+        self.deadline, self.checks = replace(deadline, unless=checks), checks
+        self._try_cost = run.budget.cost(run.searched.winner) + guessed_pace(run)
 
     def train(self, pair: str) -> Training:
         ctx, start = self.ctx, self.ctx.adapter(pair)
@@ -83,7 +84,7 @@ class _GrpoLoop:
         pair = ctx.vary(pair, own.model_copy(update={"constraint": open_ended}))
         signal = ""
         if ctx.practice.unchecked:
-            measure = partial(ctx.signals.trust, pair, self.seed, self.checks.left)
+            measure = partial(ctx.signals.trust, pair, self.seed, self.deadline.room())
             signal = self.journal.once("trust", SignalTrust, measure).signal
         queue, done = self._queue(signal), list(rounds(self.journal))
         self.journal.go_on_after(f"round {len(done)}")
@@ -126,10 +127,12 @@ class _GrpoLoop:
         silent = itertools.takewhile(lambda each: not each.telling, reversed(done))
         if sum(each.tasks for each in silent) >= _PATIENCE or not self.deadline.left:
             return 0
-        left = min(queued - tried, self.checks.left / self.ctx.settings.tries)
+        # A round in which every task has something to teach costs most.
+        tries = self.ctx.settings.tries
+        cost = max((each.cost / each.tasks / tries for each in done), default=self._try_cost)
+        left = min(queued - tried, self.deadline.room(cost) / tries)
         if not done:
             return int(min(left, _FIRST_TASKS))
-        left = min(left, self.deadline.left * tried / max(sum(r.cost for r in done), 1e-9))
         share = math.ceil(left / max(1, _MOST_ROUNDS - len(done)))
         return int(min(left, max(_FEWEST_TASKS, share)))
 

@@ -45,8 +45,9 @@ class RejectionSampling(TrainingMethod):
         run, target, chosen = self.run, self.target, selected.trajectories
         if not (examples := examples_of(run.ctx, target.specialist, run.experience, chosen)):
             return Training(skipped=_NOTHING_NEW if self._all_passed else _NOTHING_TO_LEARN)
-        kept = reserve(run, partial(training_pace, run, target, chosen)).kept
-        return sft_job(run, target, examples, kept)
+        reserved = reserve(run, partial(training_pace, run, target, chosen))
+        each = reserved.pace * len(chosen) / len(examples)
+        return sft_job(run, target, examples, reserved.kept, each)
 
     def _pool(self, *, filtered: bool) -> TrainingPool:
         run, adapter = self.run, self.run.ctx.adapter(self.target.pair)
