@@ -4,6 +4,7 @@
 
 The model is simulated, and so is the clock: it advances by what each step, check and trained
 example would cost. So a budget of hours runs in seconds, and always gives the same figures.
+A run of all cases is saved as `results/budgets.json`.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from benchmarks.records import save
 from pawl import Workspace
 from pawl.core.episodes import Step
 from pawl.core.errors import InputError
@@ -315,33 +317,38 @@ def run(case: Case, folder: Path) -> Outcome:
     return outcome
 
 
-def describe(name: str, case: Case, outcome: Outcome) -> str:
-    """Returns the case's row of the table."""
+def figures(case: Case, outcome: Outcome) -> dict[str, Any]:
+    """Returns what the run took of its limit, and each stage's share."""
+    if outcome.refusal:
+        return {"asked": case.asked, "refused_after": round(outcome.seconds)}
     unit = next((unit for unit in ("budget", "tokens", "checks") if unit in case.asked), "")
     learning = sum(spent for stage, spent in outcome.by_stage.items() if stage != "gate")
     taken = {"tokens": learning, "checks": outcome.checks}.get(unit, outcome.seconds)
     whole = case.asked[unit] if unit in ("budget", "tokens") else outcome.seconds
-    asked = f"{case.asked[unit]:,} {unit.replace('budget', 's')}" if unit else ""
-    if outcome.refusal:
-        return f"| {name} | {asked} | refused after {outcome.seconds:.0f} s |"
-    shares = (f"{outcome.by_stage.get(stage, 0) / whole:.0%}" for stage in STAGES)
     estimate = outcome.estimate * case.asked.get("generations", 1)
-    cells = [name, asked, f"{taken:,.0f}", *shares, f"{estimate / outcome.seconds:.2f}"]
-    return f"| {' | '.join(cells)} | {', '.join(each or 'none' for each in outcome.verdicts)} |"
+    return {
+        "asked": case.asked,
+        "taken": round(taken),
+        "shares": {stage: round(outcome.by_stage.get(stage, 0) / whole, 3) for stage in STAGES},
+        "estimate_over_real": round(estimate / outcome.seconds, 2),
+        "verdicts": outcome.verdicts,
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"Any of: {'; '.join(CASES)}.")
     parser.add_argument("--notes", action="store_true", help="print what each run told its user")
-    given = parser.parse_args()
-    print(f"| Case | Asked | Taken | {' | '.join(STAGES)} | Estimate / real time | Verdicts |")
+    given, found = parser.parse_args(), {}
     for name in given.cases or CASES:
         with tempfile.TemporaryDirectory() as folder:
             outcome = run(CASES[name], Path(folder))
-        print(describe(name, CASES[name], outcome), flush=True)
+        found[name] = figures(CASES[name], outcome)
+        print(name, json.dumps(found[name]), flush=True)
         if given.notes:
             print(outcome.notes + outcome.refusal)
+    if not given.cases:
+        save("budgets", {"cases": found})
 
 
 if __name__ == "__main__":
