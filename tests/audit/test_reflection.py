@@ -132,7 +132,7 @@ def test_its_prompt_is_released_and_it_sees_nothing_hidden(start, script):
             assert (name == "practice" and task.taught) or task.references[0].content not in sent
 
 
-@pytest.mark.parametrize(("tokens", "asked"), [(30_000, False), (90_000, True)])
+@pytest.mark.parametrize(("tokens", "asked"), [(15_000, False), (45_000, True)])
 def test_it_is_asked_only_if_the_search_can_pay_to_try_its_proposals(
     start, script, notes, tokens, asked
 ):
