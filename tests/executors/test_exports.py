@@ -144,3 +144,11 @@ def test_bad_input_leaves_nothing_behind(trained, tmp_path):
     (tmp_path / "export.json").write_text('{"version": 2}')
     with pytest.raises(InputError, match="cannot read"):
         trained.gate_export(tmp_path)
+
+
+def test_the_script_of_an_int8_workspace_runs_in_floats(start, tmp_path):
+    work = start(ROWS[:60])
+    scripted.configure(work, "engine", 'dtype = "int8"')
+    work.export("live", tmp_path / "out")
+    script = runpy.run_path(str(tmp_path / "out/example.py"))["Pair"](tmp_path / "out")
+    assert script.ask("dog 7")["content"] in scripted.KINDS
