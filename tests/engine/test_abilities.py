@@ -8,11 +8,13 @@ import torch
 
 from pawl.core.errors import InputError
 from pawl.core.progress import Silent
-from pawl.engine import abilities, network
+from pawl.engine import abilities, hardware, network
 from pawl.engine.peft_layout import write_adapter
+from pawl.engine.settings import FIRST_SETTINGS
 from pawl.export.forms import FORMS
 from pawl.project.doctor import diagnose
 from tests import families, scripted
+from tests.engine import test_kernels
 from tests.executors.rigs import family_base, random_adapter
 
 pytestmark = pytest.mark.slow
@@ -22,6 +24,33 @@ pytestmark = pytest.mark.slow
 def test_the_path_that_init_foresees_is_the_one_that_is_taken(family, models):
     base = families.model_folder(models, family)
     assert network.expected_path(base) == network.Network(base, torch.device("cpu"), "float32").path
+
+
+@test_kernels.pytestmark
+@pytest.mark.parametrize(
+    ("family", "narrowest", "dtype"),
+    [
+        ("granite4", 0, "int8"),
+        ("granite4", 256, "bfloat16"),
+        ("qwen3.5", 0, "bfloat16"),
+        ("gemma3", 0, "bfloat16"),
+        ("gpt-oss", 0, "bfloat16"),
+        ("bloom", 0, "float32"),
+    ],
+)
+def test_init_and_the_doctor_name_the_dtype_that_the_engine_takes(
+    family, narrowest, dtype, start, notes, models, monkeypatch
+):
+    monkeypatch.setattr(network, "_NARROWEST_FOR_INT8", narrowest)
+    monkeypatch.setattr(hardware, "choose_device", lambda _: torch.device("cpu"))
+    has = {"avx2": True, "fma3": True, "avx512_bf16": True}
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: has)
+    work = start(scripted.sorting_rows(60), base=families.model_folder(models, family))
+    assert work._runtime.models.config.engine == FIRST_SETTINGS
+    assert work._runtime.models.engine.identity.dtype == dtype
+    found = {each.name: each.found for each in diagnose(work.path, Silent())}
+    assert found["dtype"].startswith(f"{dtype} on cpu")
+    assert f"  dtype: {found['dtype']}." in notes.text
 
 
 @pytest.mark.parametrize(
@@ -61,5 +90,6 @@ def test_a_quantised_base_is_said_to_take_no_training_and_no_merging(tiny_model,
     file = shutil.copytree(tiny_model(), tmp_path / "base") / "config.json"
     awq = {"quantization_config": {"quant_method": "awq"}}
     file.write_text(json.dumps(json.loads(file.read_text()) | awq))
-    limits = " ".join(each.found for each in abilities.describe(file.parent) if each.mend)
+    found = abilities.describe(file.parent, FIRST_SETTINGS)
+    limits = " ".join(each.found for each in found if each.mend)
     assert "quantised with awq" in limits and "not merged" in limits

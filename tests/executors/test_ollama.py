@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from contextlib import closing
+from urllib.error import HTTPError
 
 import gguf
 import pytest
@@ -77,6 +78,16 @@ def test_it_writes_the_same_prompt_and_computes_what_the_engine_does(
     said = ollama.chat([talk[0].to_openai()], {"num_predict": 3}, logprobs=True)
     assert said["prompt_eval_count"] == right.prompt_tokens
     assert [t["logprob"] for t in said["logprobs"]] == pytest.approx(right.logprobs, abs=0.01)
+
+
+@needs_ollama
+def test_a_tool_s_result_is_refused_and_not_left_out(exported, ollama):
+    ollama.create(exported("qwen3", "qwen3") / "Modelfile")
+    talk = [user("red"), assistant("a call"), Message(role="tool", content="7", call_id="a")]
+    with pytest.raises(HTTPError) as refusal:
+        ollama.chat([m.to_openai() for m in talk], _debug_render_only=True)
+    with refusal.value as answer:
+        assert b"Send the result in a message of the user" in answer.read()
 
 
 def test_it_has_no_adapter_and_no_other_template_for_ollama_to_prefer(exported):

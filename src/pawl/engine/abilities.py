@@ -6,8 +6,9 @@ Each answer comes from the function that the work itself asks, and none needs th
 from dataclasses import dataclass
 from pathlib import Path
 
-from pawl.engine import gguf_layout, gguf_writer, network, weights
+from pawl.engine import gguf_layout, gguf_writer, hardware, network, weights
 from pawl.engine.chat import ChatTokenizer
+from pawl.engine.settings import EngineSettings
 
 _PATHS = {
     "packed": "the fast path, with packed batches and a prefix cache",
@@ -31,10 +32,12 @@ class Ability:
     """What to do instead. Only something that cannot be done, or is slow, has one."""
 
 
-def describe(folder: Path, path: network.GenerationPath | None = None) -> list[Ability]:
-    """Lists a model's abilities. Without `path`, that is foreseen from the configuration."""
+def describe(
+    folder: Path, settings: EngineSettings, loaded: network.Network | None = None
+) -> list[Ability]:
+    """Lists a model's abilities. Without `loaded`, they are foreseen from the configuration."""
     chat = ChatTokenizer(folder, weights.model_config(folder).vocab_size)
-    path = path or network.expected_path(folder)
+    path = loaded.path if loaded else network.expected_path(folder)
     slow = "Keep replies short, or run it on a [server]." if path == "uncached" else ""
     calls = "in Pawl's format, since its chat template has none that Pawl knows"
     if form := chat.dialect.calls:
@@ -44,6 +47,7 @@ def describe(folder: Path, path: network.GenerationPath | None = None) -> list[A
         training = Ability("training", fault, network.UNQUANTISED)
     return [
         Ability("generation", _PATHS[path], slow),
+        Ability("dtype", _dtype(folder, settings, loaded)),
         Ability("tool calls", calls),
         Ability("thinking", _THINKING[chat.dialect.thinking]),
         training,
@@ -60,6 +64,19 @@ def why_not_served(chat: ChatTokenizer, thinks: bool) -> str:
             f"Pawl writes no request to a server for thinking that ends with {chat.thinking.mark}"
         )
     return ""
+
+
+def _dtype(folder: Path, settings: EngineSettings, loaded: network.Network | None) -> str:
+    device = hardware.choose_device(settings)
+    wanted = hardware.choose_dtype(settings, device)
+    otherwise = hardware.float_dtype(device) if settings.dtype == "auto" else None
+    dtype = loaded.numerics if loaded else network.expected_numerics(folder, wanted, otherwise)
+    found = f"{dtype} on {device}"
+    if dtype == "int8":
+        return f"{found}, to which the base's weights are rounded. Exports run in floats"
+    if dtype != wanted:
+        return f"{found}, since this model does not suit {wanted}"
+    return found + ", with the base's weights in four bits" * settings.four_bit
 
 
 def _exports(folder: Path, chat: ChatTokenizer) -> list[Ability]:

@@ -380,6 +380,23 @@ def expected_path(folder: Path) -> GenerationPath:
     return "packed" if _may_pack(named, config) else "cached"
 
 
+def expected_numerics(folder: Path, dtype: Dtype, otherwise: Dtype | None) -> Dtype:
+    """Returns the dtype that `Network` will run a model in, from its configuration alone."""
+    if dtype != "int8":
+        return dtype
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        with torch.device("meta"):
+            model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+    except Exception as error:  # Each architecture fails in its own way.
+        cause = f"transformers cannot build this as a causal language model: {error}"
+        raise InputError(cause.partition("\n")[0], file=folder) from error
+    if quantisation(folder) or not _suits_int8(model, _NARROWEST_FOR_INT8 if otherwise else 0):
+        return _instead_of_int8(folder, otherwise)
+    is_packed = expected_path(folder) == "packed"
+    return dtype if is_packed else _instead_of_int8(folder, otherwise and "float32")
+
+
 def why_not_trainable(folder: Path) -> str:
     """Returns why no adapter can be trained on a model, or an empty string if one can."""
     stored = quantisation(folder)

@@ -28,3 +28,7 @@ class EngineSettings(Record):
         """Returns these settings without int8, which no program that runs an export has."""
         dtype = "auto" if self.dtype == "int8" else self.dtype
         return self.model_copy(update={"dtype": dtype, "allow_int8": False})
+
+
+FIRST_SETTINGS = EngineSettings(allow_int8=True)
+"""What `init` writes into a new workspace."""

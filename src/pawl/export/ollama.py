@@ -10,6 +10,10 @@ Render = Callable[[Sequence[Message]], str]
 
 # Private characters, which stand for a turn's text and for a caller's system message.
 _TURN, _SYSTEM = "\ue000\ue001", "\ue000\ue002"
+# Go's templates have no `raise`. A call of one that does not exist fails, and shows its name.
+_NO_TOOL_TURNS = (
+    '{{ template "This model takes no role tool. Send the result in a message of the user." . }}'
+)
 
 
 def go_template(render: Render, system: str, thinking: tuple[str, str] | None) -> str:
@@ -52,7 +56,8 @@ def _turns(render: Render, system: str) -> list[str]:
         f"{{{{- if $first }}}}{_by_place(before_only, before_first)}",
         f"{{{{- else }}}}{_by_place(before_last, before)}{{{{ end }}}}",
         f"{{{{- $first = false }}}}{{{{ .Content }}}}{_by_place(after_last, after)}",
-        '{{- else if eq .Role "assistant" }}{{ .Content }}{{ end }}',
+        '{{- else if eq .Role "assistant" }}{{ .Content }}',
+        f'{{{{- else if eq .Role "tool" }}}}{_NO_TOOL_TURNS}{{{{ end }}}}',
         "{{- end }}",
     ]
 

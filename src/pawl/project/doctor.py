@@ -26,7 +26,7 @@ from pawl.core.record import Record
 from pawl.engine import suggest
 from pawl.engine.installed import has_engine
 from pawl.engine.peft_layout import why_not_plain
-from pawl.engine.settings import EngineSettings
+from pawl.engine.settings import FIRST_SETTINGS, EngineSettings
 from pawl.engine.suggest import propose_base
 from pawl.project.bases import endpoint_of
 from pawl.project.config import CONFIG, DEFAULT_BASE, STORE, Config, read_toml
@@ -70,7 +70,7 @@ def diagnose(root: Path, progress: Progress) -> Iterator[Diagnosis]:
         except PawlError as error:
             yield failed("workspace", error)
     if config is None or config.base.model:
-        settings = config.engine if config else EngineSettings()
+        settings = config.engine if config else FIRST_SETTINGS
         yield from guarded("engine", partial(check_engine, settings))
     if config:
         yield from guarded("workspace", partial(_check_workspace, root.absolute(), progress))
@@ -149,7 +149,7 @@ def check_model(models: Models, live: str) -> Iterator[Diagnosis]:
     name, files = models.place_of(parts.base).model, models.files_of(parts.base)
     size = sum(file.stat().st_size for file in files.folder.glob("*.safetensors"))
     found = f"{name}, {size / GB:.1f} GB, has the live pair's digest"
-    path = None
+    loaded = None
     is_held_whole = not (models.config.engine.four_bit or suggest.gpu())
     if is_held_whole and 0 < memory_bytes() < _ROOM_TO_TRAIN * size:
         mend = "Set four_bit = true under [engine], or train on a cluster with --ray."
@@ -160,10 +160,10 @@ def check_model(models: Models, live: str) -> Iterator[Diagnosis]:
         engine = models.engine_for(parts.base)
         engine.load(parts.adapters.values())
         yield _answers("model", engine, f"{found}, and answers in {engine.identity.dtype}")
-        path = engine.network.path
+        loaded = engine.network
     from pawl.engine.abilities import describe
 
-    for each in describe(files.folder, path):
+    for each in describe(files.folder, models.config.engine, loaded):
         yield warn(each.name, each.found, each.mend) if each.mend else ok(each.name, each.found)
     for specialist, adapter in parts.adapters.items():
         if fault := why_not_plain(models.store.get_adapter(adapter).config):

@@ -23,6 +23,7 @@ from pawl.core.safe_json import JsonError, parse_json
 from pawl.core.tasks import UNCHECKED, SetName, Task
 from pawl.engine.files import ModelFiles, locate
 from pawl.engine.installed import has_engine, require_engine
+from pawl.engine.settings import FIRST_SETTINGS
 from pawl.engine.suggest import propose_base
 from pawl.gate.contract import Source
 from pawl.harness.hcp.equipment import python_tools
@@ -176,7 +177,8 @@ def _describe_base(name: str, files: ModelFiles, progress: Progress) -> None:
         from pawl.engine.abilities import describe as abilities_of
 
         try:
-            found = [f"{a.name}: {a.found}. {a.mend}".strip() for a in abilities_of(files.folder)]
+            abilities = abilities_of(files.folder, FIRST_SETTINGS)
+            found = [f"{a.name}: {a.found}. {a.mend}".strip() for a in abilities]
         except InputError as error:  # The caller may yet bring an executor of their own.
             found = [f"the embedded engine cannot run it: {error.cause}"]
     progress.note("\n  ".join([f"Base: {name}", *found]))
