@@ -93,3 +93,18 @@ def test_a_quantised_base_is_said_to_take_no_training_and_no_merging(tiny_model,
     found = abilities.describe(file.parent, FIRST_SETTINGS)
     limits = " ".join(each.found for each in found if each.mend)
     assert "quantised with awq" in limits and "not merged" in limits
+
+
+def test_no_advice_for_a_quantised_base_leads_to_a_step_that_fails(
+    tiny_model, start, notes, tmp_path
+):
+    file = shutil.copytree(tiny_model(), tmp_path / "base") / "config.json"
+    awq = {"quantization_config": {"quant_method": "awq"}}
+    file.write_text(json.dumps(json.loads(file.read_text()) | awq))
+    work = start(scripted.sorting_rows(60), base=file.parent)
+    assert "gguf needs llama.cpp's converter" in notes.text
+    with pytest.raises(InputError) as refusal:
+        work.export("live", tmp_path / "ollama", to="ollama")
+    assert refusal.value.mend == "Use --to peft."
+    work.export("live", tmp_path / "gguf", to="gguf")
+    assert "convert_hf_to_gguf.py FOLDER_OF_THE_UNQUANTISED_MODEL" in notes.text

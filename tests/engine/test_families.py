@@ -230,11 +230,11 @@ def test_a_checkpoint_in_four_bits_answers_and_trains_as_its_weights_do(
 
 @needs_bitsandbytes
 def test_a_checkpoint_in_eight_bits_answers_and_is_refused_for_training(
-    model_of, engine_for, tmp_path
+    model_of, engine_for, tmp_path, caplog
 ):
     quantised(model_of("llama3"), tmp_path / "int8", BitsAndBytesConfig(load_in_8bit=True))
     engine = engine_for(tmp_path / "int8")
-    assert run(engine, [prompt("red")])[0].token_ids
+    assert run(engine, [prompt("red")])[0].token_ids and "MatMul8bitLt" not in caplog.text
     with pytest.raises(InputError, match="quantised with bitsandbytes") as refusal:
         LoraTrainer(engine, tmp_path).estimate(LESSONS, RECIPE)
     assert "--skip train" in refusal.value.mend

@@ -93,6 +93,7 @@ def _exports(folder: Path, chat: ChatTokenizer) -> list[Ability]:
         forms = " or ".join(form for form in faults if faults[form] == fault)
         found.append(Ability("export", f"not {forms}: {fault}", "Use --to peft."))
     if not faults["gguf"] and (fault := gguf_writer.why_no_base(folder)):
-        mend = "gguf and ollama need llama.cpp's converter. `pawl export` prints the command."
+        forms = "gguf needs" if faults["ollama"] else "gguf and ollama need"
+        mend = f"{forms} llama.cpp's converter. `pawl export` prints the command."
         found.append(Ability("export", fault, mend))
     return found

@@ -1,6 +1,7 @@
 """Writes a base, its tokenizer and its adapters as the GGUF files that llama.cpp reads."""
 
 import json
+import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,13 @@ def why_no_base(folder: Path) -> str:
     return ""
 
 
+def convert_command(folder: Path) -> str:
+    """Returns the command with which llama.cpp's script converts a base."""
+    if quantisation(folder).get("quant_method") in ("bitsandbytes", "awq"):  # It reads neither.
+        return f"{CONVERT} FOLDER_OF_THE_UNQUANTISED_MODEL"
+    return f"{CONVERT} {shlex.quote(str(folder))}"
+
+
 def why_no_merged(folder: Path) -> str:
     """Returns why Pawl prepares no merged GGUF model, even for llama.cpp's script, or ""."""
     return gguf_layout.why_no_adapter(model_config(folder)) or why_no_merge(folder)
@@ -73,7 +81,7 @@ def write_base(
     if fault := why_no_base(folder):
         raise InputError(
             fault,
-            mend=f"In llama.cpp's source, run: {CONVERT} {folder}\n"
+            mend=f"In llama.cpp's source, run: {convert_command(folder)}\n"
             "Then name the result as gguf under [server] in pawl.toml.",
         )
     config = model_config(folder)

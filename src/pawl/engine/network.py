@@ -416,6 +416,7 @@ def _loading(folder: Path) -> Iterator[None]:
     """Silences transformers, and turns its failures into an error that says what to do."""
     logging.set_verbosity_error()
     logging.disable_progress_bar()
+    logging.get_logger("bitsandbytes").setLevel(logging.ERROR)  # It warns of each 8-bit product.
     try:
         yield
     except Exception as error:  # Each architecture fails in its own way.

@@ -246,7 +246,7 @@ def write_gguf_weights(context: ExportContext) -> str:
         adapter = context.models.store.get_adapter(digest)
         gguf_writer.write_adapter(config, adapter, context.folder / "adapters" / f"{name}.gguf")
     if fault := gguf_writer.why_no_base(folder):
-        command = f"{gguf_writer.CONVERT} {shlex.quote(str(folder))} --outfile {BASE_GGUF}"
+        command = f"{gguf_writer.convert_command(folder)} --outfile {BASE_GGUF}"
         return _conversion(context, fault, [command])
     context.models.progress.update("Writing the base as GGUF", 0)
     gguf_writer.write_base(folder, context.folder / BASE_GGUF)
@@ -313,7 +313,8 @@ def write_for_ollama(context: ExportContext) -> str:
     """
     base, (default, *others) = context.base.folder, context.harness.specialists
     if fault := gguf_writer.why_no_merged(base):
-        raise InputError(fault, mend=_OLLAMA_MEND)
+        mend = "Use --to peft." if weights.why_no_merge(base) else _OLLAMA_MEND
+        raise InputError(fault, mend=mend)
     unwritten, commands = gguf_writer.why_no_base(base), []
     for specialist in context.harness.specialists:
         name, file = specialist.name, merged_gguf(specialist.name)
