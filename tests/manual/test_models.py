@@ -20,3 +20,9 @@ def test_the_page_shows_the_result_file():
 def test_the_first_families_work_throughout(name):
     refused = {cell for cell, found in RESULT["rows"][name].items() if "why" in found}
     assert refused == ({"thinking"} if name == "Llama 3" else set())  # It has none.
+
+
+def test_granite_ran_on_real_weights_in_each_program():
+    row = RESULT["rows"]["Granite 4"]
+    assert row["weights"] == "ibm-granite/granite-4.0-350m"
+    assert {row[form]["state"] for form in ("peft", "merged", "gguf", "ollama")} == {"works"}
