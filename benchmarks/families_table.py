@@ -10,7 +10,7 @@ from benchmarks import records
 RESULTS = records.RESULTS / "families.json"
 PAGE = Path(__file__).parents[1] / "docs/models.md"
 FORMS = ("peft", "merged", "gguf", "ollama", "vllm")
-GENERATED = re.compile(r"(?s)(?<=<!-- generated -->\n).*(?=<!-- end -->)")
+GENERATED = re.compile(r"(?s)(?<=## The families\n\n).*?\nThis ran with [^\n]*\n")
 
 _COLUMNS = {"calls": "Calls", "thinking": "Thinking", "cache": "Cache", "training": "Training"}
 _WORDS = {

@@ -35,7 +35,7 @@ def test_the_path_that_init_foresees_is_the_one_that_is_taken(family, models):
         ("qwen3.5", 0, "bfloat16"),
         ("gemma3", 0, "bfloat16"),
         ("gpt-oss", 0, "bfloat16"),
-        ("bloom", 0, "float32"),
+        ("bloom", 0, "bfloat16"),
     ],
 )
 def test_init_and_the_doctor_name_the_dtype_that_the_engine_takes(

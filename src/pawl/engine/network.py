@@ -80,8 +80,7 @@ class Network:
             torch.backends.cuda.enable_cudnn_sdp(False)
             gc.collect()  # A model that was let go keeps its memory until its cycles are found.
         self._folder = folder
-        if dtype == "int8" and not _suits_int8(folder, _NARROWEST_FOR_INT8 if otherwise else 0):
-            dtype = _instead_of_int8(folder, otherwise)
+        dtype = expected_numerics(folder, dtype, otherwise)
         self.model = _load(folder, dtype)
         self.numerics: Dtype = dtype
         self.dtype = torch.float32 if dtype == "int8" else getattr(torch, dtype)
@@ -381,20 +380,10 @@ def expected_path(folder: Path) -> GenerationPath:
 
 
 def expected_numerics(folder: Path, dtype: Dtype, otherwise: Dtype | None) -> Dtype:
-    """Returns the dtype that `Network` will run a model in, from its configuration alone."""
-    if dtype != "int8":
-        return dtype
-    try:
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        with torch.device("meta"):
-            model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
-    except Exception as error:  # Each architecture fails in its own way.
-        cause = f"transformers cannot build this as a causal language model: {error}"
-        raise InputError(cause.partition("\n")[0], file=folder) from error
-    if quantisation(folder) or not _suits_int8(model, _NARROWEST_FOR_INT8 if otherwise else 0):
+    """Returns the dtype in which `Network` loads a model, from its configuration alone."""
+    if dtype == "int8" and not _suits_int8(folder, _NARROWEST_FOR_INT8 if otherwise else 0):
         return _instead_of_int8(folder, otherwise)
-    is_packed = expected_path(folder) == "packed"
-    return dtype if is_packed else _instead_of_int8(folder, otherwise and "float32")
+    return dtype
 
 
 def why_not_trainable(folder: Path) -> str:
