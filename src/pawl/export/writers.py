@@ -345,7 +345,7 @@ def _modelfile(context: ExportContext, specialist: Specialist, *, converted: boo
             chat.render(turns, tools, True, limit).replace("\ufdd0", "").removeprefix(added)
         ),
         system[0].content if system else "",
-        form and (form.open.strip(), form.mark),
+        (form.open.strip(), form.mark) if form else None,
     )
     # Ollama cuts a prompt to its context without a word, and its default may be 4,096 tokens.
     needed = (
