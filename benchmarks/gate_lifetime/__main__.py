@@ -1,6 +1,6 @@
 """Runs the simulations of the gate.
 
-python -m benchmarks.gate_lifetime [--lifetimes 2000] [--looks 200] [--only PART ...]
+python -m benchmarks.gate_lifetime [--lifetimes 2000] [--looks 160] [--only PART ...]
 
 Each part is stored as it ends. Those that are not run keep their stored results.
 """
@@ -23,13 +23,13 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lifetimes", type=int, default=2000)
-    parser.add_argument("--looks", type=int, default=200)
+    parser.add_argument("--looks", type=int, default=160)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     given = parser.parse_args()
-    result = json.loads((RESULTS / "gate_lifetime.json").read_text(encoding="utf-8"))
     for name in given.only:
-        result[name] = parts[name]()
-        print(name, result[name], flush=True)
+        found = parts[name]()
+        print(name, found, flush=True)
+        result = json.loads((RESULTS / "gate_lifetime.json").read_bytes()) | {name: found}
         save("gate_lifetime", {part: result[part] for part in parts if part in result})
 
 
