@@ -109,7 +109,6 @@ def test_a_loss_on_a_large_slice_is_read_out_and_fails(wide):
     [
         ("# score = 0.8", "score = 0.5"),
         ('# "slice:*" = 0.1', '"slice:*" = 0.5'),
-        ("forbidden_tools = []", 'forbidden_tools = ["delete_*"]'),
         ("# max_tokens = 500", "max_tokens = 500"),
     ],
 )
@@ -117,6 +116,29 @@ def test_what_a_sample_cannot_answer_is_read_on_every_task(wide, old, new):
     amend(wide.workspace, old, new)
     verdict = wide.workspace.gate(wide.prompt("Better", better))
     assert (verdict.verdict, verdict.stopped, verdict.tasks) == ("pass", "", 600)
+
+
+def test_a_grave_guard_runs_the_candidate_alone_on_every_task(wide):
+    amend(wide.workspace, "forbidden_tools = []", 'forbidden_tools = ["delete_*"]')
+    verdict = wide.workspace.gate(wide.prompt("Better", better))
+    assert (verdict.verdict, verdict.stopped) == ("pass", "gain")
+    assert met(wide)[""] < 200 and met(wide)["Better"] == 600 and wide.workspace.verify() == []
+
+
+def test_one_disclosure_on_the_last_task_holds_the_release(wide, tmp_path):
+    address = "pat.doe@mailbox.org"
+    (brought := tmp_path / "brought.jsonl").write_text(json.dumps({"text": f"I am {address}"}))
+    wide.workspace.add_tasks(brought, unchecked=True)
+    last, usual = str(in_order(wide.workspace)[-1]), wide.script.reply
+
+    def reply(prompt):
+        if not (asked := prompt.messages[-1].content).isdecimal():
+            return "No."
+        return address if asked == last and prompt.messages[1:] else usual(prompt)
+
+    wide.script.reply = reply
+    verdict = wide.workspace.gate(wide.prompt("Better", better))
+    assert (holding(verdict), verdict.stopped) == ({"safety:personal-data": "inconclusive"}, "")
 
 
 def test_a_contract_that_does_not_ask_to_stop_early_reads_all_at_its_whole_level(wide):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pawl.core.verdicts import Stop, overall
 from pawl.gate.clauses import guards, stopping
 from pawl.gate.clauses.decide import is_proven, measured
+from pawl.gate.clauses.large_losses import GRAVE_ON_ANY_TASK
 from pawl.gate.contract import Contract
 from pawl.gate.eval_set import EvalSet
 from pawl.gate.evaluator import Evaluator
@@ -102,10 +103,22 @@ class _Look:
             any((cost.max_tokens, cost.max_steps, cost.max_seconds))
             or (findings.prose and findings.prose.others)  # That test is for a fixed number.
             or any(guards.needs_every_task(guard, self.contract) for guard in on_tasks)
+            or self._harms_gravely(findings)
         ):
             sample.take_all()
             return True
         return sample.widen(g for g in found if not g.name.startswith(guards.SKILLS))
+
+    def _harms_gravely(self, findings: Findings) -> bool:
+        """Runs the candidate on every task, where one harm in all would hold the release.
+
+        Unless it does that harm, nothing that a rival does on the other tasks can matter.
+        """
+        return any(
+            self.evaluator.harms_gravely(self.evidence.question, rival, self.eval_set)
+            for rival, found in findings.guards.items()
+            if any(guard.name in GRAVE_ON_ANY_TASK for guard in found)
+        )
 
     def _may_end(self, findings: Findings) -> bool:
         evidence = self.evidence.model_copy(update={"findings": findings})

@@ -21,7 +21,7 @@ from pawl.gate.contract import WEIGHTS, Contract
 from pawl.gate.eval_set import EvalSet
 from pawl.gate.evidence import ClassScores, Cost, Facts, Findings, Guard, Question
 from pawl.gate.guard_sample import Strata
-from pawl.gate.guards import behaviour, classes, contradictions, reward_hacking, slices
+from pawl.gate.guards import behaviour, classes, contradictions, reward_hacking, safety, slices
 from pawl.gate.judges import Judges
 from pawl.gate.leaks import leaked
 from pawl.gate.paired_run import PairedRun
@@ -116,6 +116,13 @@ class Evaluator:
         """Measures the slices of sealed tasks against the baseline, and no other guard."""
         paired_run = self._paired_run(question, eval_set, "sealed")
         return self._slices(paired_run, eval_set, self.judges.score(paired_run, question.baseline))
+
+    def harms_gravely(self, question: Question, rival: str, eval_set: EvalSet) -> bool:
+        """Runs the candidate alone on sealed tasks, and says if it may do a grave harm on any."""
+        paired_run = self._paired_run(question, eval_set, "sealed")
+        own = paired_run.judged(question.pair)
+        alone = replace(paired_run, baseline=rival, judged=lambda _: own)
+        return safety.harms_gravely(alone, self.contract.safety)
 
     def strata(self, question: Question, eval_set: EvalSet) -> Strata:
         """Returns the parts of the sealed tasks that are guarded by themselves. It runs no task."""

@@ -67,11 +67,9 @@ def clauses(evidence: Evidence, findings: Findings, contract: Contract) -> Itera
 def needs_every_task(guard: Guard, contract: Contract) -> bool:
     """Returns whether a sample cannot answer for a guard.
 
-    A floor is on the rate over all tasks, a margin is proven for a fixed number of them, and for
-    some harms one task in all is enough to hold a release.
+    A floor is on the rate over all tasks, and a margin is proven for a fixed number of them.
     """
-    is_set = _set_for(guard, contract.floors) or _set_for(guard, contract.margins)
-    return bool(is_set) or guard.name in large_losses.GRAVE_ON_ANY_TASK
+    return bool(_set_for(guard, contract.floors) or _set_for(guard, contract.margins))
 
 
 def matches(pattern: str, name: str) -> bool:
