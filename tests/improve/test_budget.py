@@ -60,6 +60,14 @@ def test_a_budget_in_time_is_used_to_within_a_tenth(run, name):
 
 
 @pytest.mark.slow
+def test_no_more_tasks_are_drawn_than_could_be_attempted(run):
+    outcome = run(replace(AGENT, settings="", asked={"budget": 600, "skip": "search,train,gate"}))
+    drawn = int(re.search(r"made: (\d+) from the task generator", outcome.notes)[1])
+    episode = 7 * AGENT.step
+    assert 0 < drawn <= 0.35 * 600 / episode + 16
+
+
+@pytest.mark.slow
 def test_long_episodes_keep_to_a_budget_of_tokens_and_are_trained_on(run):
     outcome = run(replace(AGENT, asked={"tokens": 50_000, "skip": "gate"}))
     assert sum(outcome.by_stage.values()) == pytest.approx(50_000, rel=0.05)

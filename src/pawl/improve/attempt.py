@@ -9,8 +9,6 @@ from functools import partial
 from pawl.core.harness import Sampling
 from pawl.core.tasks import Task
 from pawl.improve.budget import (
-    ATTEMPT_SHARE,
-    ATTEMPT_SHARE_OF_TOKENS,
     DISCOVER_SHARE,
     SURVEY_SHARE,
     TIMING_SHARE,
@@ -36,7 +34,7 @@ def attempt_tasks(run: SpecialistRun, discovered: Discovered) -> Attempted:
     ctx, experience, budget = run.ctx, run.experience, run.budget
     pair, seed = run.start.best, run.seed
     practice, attempts = ctx.practice, list[Attempt]()
-    share = ATTEMPT_SHARE_OF_TOKENS if budget.unit == "tokens" else ATTEMPT_SHARE
+    share = budget.attempt_share
     deadline = budget.until(TIMING_SHARE + DISCOVER_SHARE + share).within(budget.amount(share))
     if practice.unchecked:
         measure = partial(ctx.signals.trust, pair, seed, deadline.room())

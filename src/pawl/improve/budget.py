@@ -169,6 +169,10 @@ class Budget:
     def is_timed(self) -> bool:
         return self.is_limited and self.unit == "seconds"
 
+    @property
+    def attempt_share(self) -> float:
+        return ATTEMPT_SHARE_OF_TOKENS if self.unit == "tokens" else ATTEMPT_SHARE
+
     def now(self) -> float:
         """Reads the meter afresh, for work that a resumed run continues and does not replay."""
         return (self.clock or self.deadline.meter)()

@@ -52,7 +52,7 @@ def discover_tasks(
 ) -> Discovered:
     """Makes synthetic tasks, and queues them with the user's in the order to attempt them.
 
-    `reach` is the most tasks that the generation's budget could attempt.
+    `reach` is the most tasks that the attempts' share of the budget could pay for.
     """
     most, rejected = ctx.settings.tasks, Counter[str]()
     fresh, unsolved = _open_tasks(experience, pair)

@@ -65,8 +65,8 @@ def estimate(
     further = _FURTHER_TRY if timed.steps == 1 and budget.unit == "seconds" else 1
     most = min(settings.tries, len(specialist.constraint.labels) or settings.tries)
     tries = 1 + (1 - timed.score) * min(most - 1, most / 2) * further
-    share = shares.ATTEMPT_SHARE_OF_TOKENS if budget.unit == "tokens" else shares.ATTEMPT_SHARE
-    attempted = cut(hidden * tries + known, budget.amount(share if hidden else shares.SURVEY_SHARE))
+    share = budget.attempt_share if hidden else shares.SURVEY_SHARE
+    attempted = cut(hidden * tries + known, budget.amount(share))
     if is_grpo:
         sampled = min(settings.tasks, math.inf if generates else 2 * len(practice.given))
         attempted = cut(sampled * settings.tries, budget.amount(shares.ATTEMPT_SHARE) * 0.75)
@@ -76,7 +76,7 @@ def estimate(
         others += cut(min(_AUDITED, attempted), budget.amount(shares.AUDIT_SHARE))
 
     left = budget.total - (attempted + others) * budget.cost(timed) - budget.timing.gate
-    searched = _SEARCH * dev if switches.changes_harness else 0
+    searched: float = _SEARCH * dev if switches.changes_harness else 0
     searched = cut(searched, budget.amount(shares.SEARCH_SHARE) if trains else max(0, left))
     fitted = cut(_FIT * min(dev, 4 * FIRST_ROUND), budget.amount(shares.FIT_SHARE)) * trains
     spare = max(0, checks - attempted)

@@ -40,7 +40,7 @@ class SealedInfo:
         """Returns what falls to a specialist that has this share of the tasks."""
         names = ("tasks", "fewest", "older", "pinned_tasks")
         counts = {name: math.ceil(share * getattr(self, name)) for name in names}
-        return replace(self, **counts, probes=share * self.probes, class_shares=())  # type: ignore[arg-type]
+        return replace(self, **counts, probes=share * self.probes, class_shares=())
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ its result in the journal and tells the user of it. A resumed run reads the stor
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -59,7 +58,7 @@ def discover(run: SpecialistRun) -> Discovered:
 
     def work() -> Discovered:
         deadline = run.budget.share(DISCOVER_SHARE)
-        reach = replace(run.budget.deadline, unless=run.budget.checks).room()
+        reach = run.budget.share(run.budget.attempt_share, of_checks=1).room()
         return discover_tasks(ctx, experience, pair, deadline, run.rng("discover"), reach)
 
     given = partial(given_tasks, ctx, experience, pair)
