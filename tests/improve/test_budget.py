@@ -203,11 +203,11 @@ def test_a_gate_that_needs_more_than_its_share_shrinks_the_stages_alike():
 
 
 def test_the_gate_pays_for_its_guards_and_not_for_what_a_pair_has_run():
-    pairs = [PairCost(1, dev_done=64), PairCost(2, dev_done=16)]
-    cost = GateCost(pairs, 64, SealedInfo(tasks=500))
-    assert cost.seconds(10) == 3 * 10
-    assert cost.seconds(100) == 100 + 2 * (100 + 25 - 16)
-    assert cost.tasks_within(318, fewest=30, most=500) == 100
+    pairs = [PairCost(1, dev_done=64, is_live=True), PairCost(2, dev_done=16)]
+    cost = GateCost(pairs, 64, SealedInfo(tasks=500, done=50))
+    assert cost.seconds(10) == 2 * 10
+    assert cost.seconds(100) == 50 + 2 * (100 + 25 - 16)
+    assert cost.tasks_within(268, fewest=30, most=500) == 100
     assert cost.tasks_within(0, fewest=30, most=500) == 30
     assert cost.tasks_within(UNLIMITED, fewest=30, most=500) == 500
     guarded = SealedInfo(tasks=500, older=900, repeats=2, probes=7, pinned=[5], pinned_tasks=64)

@@ -35,10 +35,12 @@ class SealedInfo:
     """How many tasks a pinned pair meets in a look that has no time for all."""
     judging: float = 0
     """The seconds that a model judge takes to compare two pairs on a task."""
+    done: int = 0
+    """How many of the tasks the live and pinned pairs have run. With those they ran the probes."""
 
     def part(self, share: float) -> Self:
         """Returns what falls to a specialist that has this share of the tasks."""
-        names = ("tasks", "fewest", "older", "pinned_tasks")
+        names = ("tasks", "fewest", "older", "pinned_tasks", "done")
         counts = {name: math.ceil(share * getattr(self, name)) for name in names}
         return replace(self, **counts, probes=share * self.probes, class_shares=())
 
@@ -53,6 +55,7 @@ class PairCost:
     """How many dev tasks it has run already. Those are cached, and cost nothing."""
     share: float = 1
     """The share of the tasks that it answers, where it is one specialist of a mixture."""
+    is_live: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,15 +77,17 @@ class GateCost:
         pinned = min(read, sealed.repeats * sealed.pinned_tasks) if hurried else read
         missed = sum((1 - share) ** tasks for share in sealed.class_shares)
         count = sum(pair.share for pair in self.pairs)
+        done = sealed.repeats * min(sealed.done, tasks)
+        new = sum(pair.share for pair in self.pairs if not pair.is_live)
 
         def episodes(pair: PairCost) -> float:
             rare = missed * 2 / max(2, count)  # Only two of the pairs meet those.
-            return read + rare + max(0, dev - pair.dev_done)
+            return read - done * pair.is_live + rare + max(0, dev - pair.dev_done)
 
         return (
             sum(pair.share * pair.seconds * episodes(pair) for pair in self.pairs)
-            + sum(sealed.pinned) * pinned
-            + sealed.probes * (count + len(sealed.pinned))
+            + sum(sealed.pinned) * max(0, pinned - done)
+            + sealed.probes * (new if done else count + len(sealed.pinned))
             + sealed.judging * ((count - 1) * (read + dev) + len(sealed.pinned) * pinned)
         )
 

@@ -42,7 +42,10 @@ class OfferBuilder:
         if not (self.budget.is_timed and sealed.tasks and seconds.keys() - {self.live}):
             return GateCost()
         seconds = {self.live: self.timed(self.live).seconds, **seconds}
-        pairs = [PairCost(each, dev.run_by[pair]) for pair, each in seconds.items()]
+        pairs = [
+            PairCost(each, dev.run_by[pair], is_live=pair == self.live)
+            for pair, each in seconds.items()
+        ]
         return GateCost(pairs, min(ASKED_BY_THE_GATE, len(dev)), sealed)
 
     def timed(self, pair: str) -> Measured:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, replace
 from functools import partial
 
 from pawl.core.errors import InputError
@@ -125,8 +125,8 @@ class Forecast:
             each = PairCost(self._timed[name].seconds, share=len(ctx.dev) / whole)
             new = switches.changes_harness + (switches.trains and ctx.trainer is not None)
             new = max(new, self.working != self.live) * (name in self._chosen)
-            costs += [each] * (1 + new)
-        if len(costs) == len(self.contexts):
+            costs += [replace(each, is_live=True), *[each] * new]
+        if all(each.is_live for each in costs):
             return GateCost()
         return GateCost(costs, min(ASKED_BY_THE_GATE, whole), self._sealed)
 

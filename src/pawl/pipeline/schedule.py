@@ -274,7 +274,9 @@ class Schedule:
             start, versions = self._start_of(name), [each[name] for each in offered if name in each]
             made = {self.runtime.mixture(p).identity(name): p for p in (start.live, *versions) if p}
             pairs = [*made.values(), *[start.best] * versions.count("")]
-            costs += [PairCost(self._measured(name, pair).seconds, share=part) for pair in pairs]
+            for place, pair in enumerate(pairs):
+                seconds = self._measured(name, pair).seconds
+                costs.append(PairCost(seconds, share=part, is_live=not place))
         dev = min(ASKED_BY_THE_GATE, sum(len(ctx.dev) for ctx in self.contexts.values()))
         return GateCost(costs, dev, self.budget.sealed)
 

@@ -16,8 +16,9 @@ from pawl.improve.budget import FEWEST_SEALED
 from pawl.improve.context import FEWEST_ON_DEV, LoopContext
 from pawl.improve.gate_cost import SealedInfo
 from pawl.improve.pace import timed_run
-from pawl.improve.records import Measured
+from pawl.improve.records import GateOffer, Measured
 from pawl.project.sets import load_set
+from pawl.store.events import GenerationEvent
 from pawl.tasks.pii import find_pii
 
 _TIMED_PROBES = 8
@@ -102,6 +103,7 @@ def timed_sealed_info(
         pinned_tasks=len(replace(EvalSet.of(sealed), hurried=True).for_pinned().tasks),
         # Each question is taken to cost as much as an answer.
         judging=judged and judged * _QUESTIONS_OF_A_JUDGE * pace(live),
+        done=_run_at_release(gate, live),
     )
 
 
@@ -116,3 +118,15 @@ def _count_probes(gate: Gate, pair: str, dev: Sequence[Task]) -> int:
     refusals = sum(len(theirs or usual) for theirs, usual in both)
     has_pii = any(find_pii(task.request.user_text()) for task in dev)
     return refusals + rules.probes * (1 + has_pii) + trips
+
+
+def _run_at_release(gate: Gate, live: str) -> int:
+    """Returns how many of today's sealed tasks the live pair surely ran when it was released."""
+    newest = max(batch.seq for batch in gate.batches)
+    counts = (
+        gate.store.get_record(entry.event.candidates, GateOffer).sealed_tasks
+        for entry in gate.store.history.entries(GenerationEvent)
+        if entry.event.released and entry.event.pair == live and entry.seq > newest
+    )
+    # A larger look may have stopped early, and the loop must not learn where.
+    return max((count for count in counts if count <= stopping.FEWEST_READ), default=0)
