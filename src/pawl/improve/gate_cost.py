@@ -1,7 +1,7 @@
 """Predicts the gate's time. Estimates, generations, mixtures and rebases all use this.
 
 It is the time of a look that reads every task that it may. Whether a look stops sooner depends on
-sealed scores, so nothing here is learnt from earlier looks.
+sealed scores, so nothing here is learnt from a look that could have stopped.
 """
 
 import math
