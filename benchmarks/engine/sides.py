@@ -18,9 +18,9 @@ class Side:
     def __init__(self, name: str, kind: str, **options: Any) -> None:
         """`kind`: `module.Class` in this package. Sides of one name are one peer's settings."""
         self.name, self.options, self._kind = name, options, kind
-        self.seconds: list[float] = []
 
     def start(self, setup: Setup, work: Work) -> None:
+        self.seconds: list[float] = []
         self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         self._pool.submit(_start, self._kind, setup, self.options, work).result()
 
