@@ -18,9 +18,9 @@ from benchmarks.records import save
 from benchmarks.shop import SHOP
 from pawl import Workspace
 from pawl.cli.terminal import progress
+from pawl.store.events import BroughtEvent
 
-SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-BASES = [SMALL, "ibm-granite/granite-4.0-350m"]
+BASES = ["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-4.0-350m"]
 _KEPT = {"n", "score", "low", "high", "seconds"}
 
 
@@ -39,8 +39,11 @@ def shop(folder: Path, base: str, data: Path) -> tuple[Workspace, dict[str, Any]
     """Starts from the runbook harness, and is scored on fresh tasks."""
     root, env = folder / "workspace", f"{SHOP / 'shop.py'}:Shop"
     workspace = Workspace.init(root, env=env, base=base, progress=progress)
-    file = shutil.copytree(SHOP / "runbook", root / "harness", dirs_exist_ok=True) / "hcp.toml"
-    file.write_text(file.read_text().replace(SMALL, base))
+    # It takes the place of g0, so that no time goes on gating a harness that is given.
+    pair = workspace.import_hcp(SHOP / "runbook/hcp.toml")
+    event = BroughtEvent(pair=pair, from_=workspace.resolve("live"))
+    workspace._store.history.append(event, refs={"live": pair, "g0": pair})
+    workspace._after_moving_live()
     return workspace, {"tasks": 64}
 
 
@@ -55,7 +58,7 @@ def run(job: str, base: str, given: argparse.Namespace) -> None:
     folder.mkdir(parents=True)
     workspace, tasks = JOBS[job](folder, base, given.data)
     with workspace:
-        first, started = workspace.commit(), time.process_time()
+        first, started = workspace.resolve("live"), time.process_time()
         [row] = workspace.improve(budget=given.budget)
         result = {"job": job, "base": base, "budget": given.budget}
         result |= {"cpu_seconds": time.process_time() - started, "row": row.model_dump(mode="json")}
