@@ -67,8 +67,6 @@ class Transport:
     ) -> None:
         """`title` names the server in messages. `headers` replace the HTTP library's own."""
         self.url, self._title, self._key = url, title, key
-        self._root, mark, query = url.partition("?")
-        self._query = mark + query
         self._http = httpx2.Client(
             timeout=httpx2.Timeout(timeout, connect=min(10, timeout)),
             limits=httpx2.Limits(max_connections=None, keepalive_expiry=keepalive),
@@ -80,7 +78,7 @@ class Transport:
             del self._http.headers["connection"]
             self._http.headers.update(headers)
         # Azure's URLs with a version take a key in a header of their own, and a token as usual.
-        if key and query and not key.startswith("eyJ"):
+        if key and url.partition("?")[2] and not key.startswith("eyJ"):
             self._http.headers["api-key"] = key
         elif key:
             self._http.headers["authorization"] = f"Bearer {key}"
@@ -93,7 +91,8 @@ class Transport:
         `StatusError`, or `httpx2.HTTPError` if the connection fails or times out.
         """
         method = "GET" if body is None else "POST"
-        with self._http.stream(method, self._root + path + self._query, json=body) as response:
+        root, mark, query = self.url.partition("?")  # A server that Pawl starts changes its port.
+        with self._http.stream(method, root + path + mark + query, json=body) as response:
             if response.status_code >= 300:
                 response.read()
                 raise self.error(response.status_code, response.text, response.headers)
