@@ -1,6 +1,7 @@
 """Limits are kept or refused, stages keep their shares, and the estimate is of the work done."""
 
 import itertools
+import json
 import re
 import time
 from dataclasses import replace
@@ -15,6 +16,7 @@ from pawl.gate.gate import Gate
 from pawl.improve import stages
 from pawl.improve.budget import UNLIMITED, Budget, Deadline, Timing
 from pawl.improve.gate_cost import GateCost, PairCost, SealedInfo
+from pawl.pipeline import generation
 from tests.scripted import parity_rows
 
 # With this margin a stage may end on one more episode, or half a step of training.
@@ -227,3 +229,23 @@ def test_a_specialist_keeps_its_reserve_while_it_waits_but_not_past_the_whole_bu
     assert (own.deadline.left, own.after(pause, whole).deadline.left) == (0, 20)
     now[0] = 295
     assert own.after(pause, whole).deadline.left == 5
+
+
+@pytest.mark.slow
+def test_the_gates_time_counts_classes_that_dev_alone_would_not_show(
+    start, script, tmp_path, monkeypatch
+):
+    rows = [
+        {"text": str(n), "answer": {"city": f"city {n % 99}", "id": n}} for n in range(1000, 1700)
+    ]
+    (file := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    found, timed = [], generation.timed_sealed_info
+
+    def noted(*given):
+        found.append(timed(*given))
+        return found[-1]
+
+    monkeypatch.setattr(generation, "timed_sealed_info", noted)
+    script.reply = lambda _: "{}"
+    start(file).improve(budget="10m", skip=["discover", "attempt", "search", "train"])
+    assert len(found[0].class_shares) > 90

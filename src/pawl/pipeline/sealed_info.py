@@ -93,11 +93,13 @@ def timed_sealed_info(
         probes = count * timed_run(runner, live, harmless, doing, check=False, afresh=afresh)[1]
     sealed = [task for batch in gate.batches for task in batch.tasks]
     judged = Counter(map(gate.evaluator.judges.is_by_a_model, dev))[True] / max(1, len(dev))
+    # Whether a field's values are classes shows only on many tasks, and the guard looks at all.
+    known = [*dev, *gate.evaluator.practice()]
     return replace(
         info,
         older=len(sealed) - info.tasks,
         repeats=contract.tasks.repeats,
-        class_shares=classes.shares(dev) if "answer" in contract.slices.by else (),
+        class_shares=classes.shares(known) if "answer" in contract.slices.by else (),
         probes=probes,
         pinned=[pace(pair) for pair in dict.fromkeys(gate.pinned().values()) if pair != live],
         pinned_tasks=len(replace(EvalSet.of(sealed), hurried=True).for_pinned().tasks),
