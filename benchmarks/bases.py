@@ -21,6 +21,7 @@ from pawl.cli.terminal import progress
 from pawl.store.events import BroughtEvent
 
 BASES = ["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-4.0-350m"]
+_FEW = 32
 _KEPT = {"n", "score", "low", "high", "seconds"}
 
 
@@ -62,8 +63,10 @@ def run(job: str, base: str, given: argparse.Namespace) -> None:
         [row] = workspace.improve(budget=given.budget)
         result = {"job": job, "base": base, "budget": given.budget}
         result |= {"cpu_seconds": time.process_time() - started, "row": row.model_dump(mode="json")}
-        for name, pair in (("before", first), ("after", row.best or row.pair)):
-            result[name] = workspace.eval(ref=pair, **tasks).model_dump(include=_KEPT)
+        # The first pair has a long prompt, so it meets only the first of the tasks.
+        before = workspace.eval(ref=first, **tasks | {"tasks": _FEW})
+        after = workspace.eval(ref=row.best or row.pair, **tasks)
+    result |= {"before": before.model_dump(include=_KEPT), "after": after.model_dump(include=_KEPT)}
     print(json.dumps(result), flush=True)
     file.write_text(json.dumps(result))
 
