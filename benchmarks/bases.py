@@ -77,7 +77,7 @@ def main() -> None:
     parser.add_argument("work", type=Path, help="a folder to keep finished runs in")
     parser.add_argument("--jobs", nargs="+", choices=list(JOBS), default=list(JOBS))
     parser.add_argument("--bases", nargs="+", default=BASES)
-    parser.add_argument("--budget", default="10m")
+    parser.add_argument("--budget", default="15m")
     given = parser.parse_args()
     for job in given.jobs:
         for base in given.bases:
