@@ -25,7 +25,7 @@ from pawl.engine.chat import ChatTokenizer
 from pawl.engine.decoding import MAX_TOKENS
 from pawl.engine.encoders import EMBEDDER_MAX_TOKENS
 from pawl.engine.files import ModelFiles
-from pawl.engine.hardware import choose_device, choose_dtype, float_dtype
+from pawl.engine.hardware import choose_device, choose_dtype
 from pawl.engine.weights import model_config, multimodal_class, write_merged
 from pawl.export import ollama
 from pawl.export.forms import BASE_GGUF, Form, carried, flatten, merged_gguf
@@ -154,13 +154,12 @@ def _write_script(context: ExportContext, specialist: Specialist, place: str) ->
         weights = {"base": f"{up}models/{name}", "revision": None, "adapter": None}
     script = (files("pawl.export.standalone") / "example.py").read_text(encoding="utf-8")
     folder = context.write(f"{place}example.py", script).parent
-    named, device = multimodal_class(context.base.folder), choose_device(settings)
-    dtype = choose_dtype(settings, device)
+    named = multimodal_class(context.base.folder)
     spec = {
         "version": 1,
         **weights,
         "model_class": named.__name__ if named else "AutoModelForCausalLM",
-        "dtype": float_dtype(device) if dtype == "int8" else dtype,  # Only Pawl has int8 kernels.
+        "dtype": choose_dtype(settings, choose_device(settings)),
         "chat_template": chat.tokenizer.chat_template,
         "stops": [chat.end_of_turn, *sorted(chat.stops - {chat.end_of_turn})],
         "controls": list(chat.controls),
