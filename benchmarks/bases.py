@@ -27,10 +27,7 @@ _KEPT = {"n", "score", "low", "high", "seconds"}
 
 def tool_calls(folder: Path, base: str, data: Path) -> tuple[Workspace, dict[str, Any]]:
     """Starts from SNIPS's rows and tools, and is scored on rows that were cut from them."""
-    rows = snips.deal(data)
-    for name, part in (("cut", rows.cut[:300]), ("rest", rows.rest)):
-        lines = "".join(json.dumps(row) + "\n" for row in part)
-        (folder / f"{name}.jsonl").write_text(lines, encoding="utf-8")
+    snips.write_split(data, folder, cut=300)
     given = {"data": folder / "rest.jsonl", "tools": data / "snips/tools.json"}
     workspace = Workspace.init(folder / "workspace", base=base, progress=progress, **given)
     return workspace, {"data": folder / "cut.jsonl"}

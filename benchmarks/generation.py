@@ -69,10 +69,7 @@ def main() -> None:
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
     if not (given.work / "rest.jsonl").exists():
-        rows = snips.deal(given.data)
-        for name, part in (("cut", rows.cut), ("rest", rows.rest)):
-            lines = "".join(json.dumps(row) + "\n" for row in part)
-            (given.work / f"{name}.jsonl").write_text(lines, encoding="utf-8")
+        snips.write_split(given.data, given.work)
     sources = dict(version.split("=", 1) for version in given.versions)
     runs: dict[str, list[dict[str, Any]]] = {name: [] for name in sources}
     for seed in given.seeds:

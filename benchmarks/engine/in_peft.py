@@ -1,6 +1,5 @@
 """An adapter that was trained in int8, scored there and in plain PEFT."""
 
-import random
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,29 +7,21 @@ import torch
 
 from benchmarks.engine.ours import Pawl
 from benchmarks.engine.transformers_sides import adapted
-from benchmarks.engine.workloads import Setup, Train
+from benchmarks.engine.workloads import Row, Setup, Train, labelled_rows
 from pawl.core.executors import Prompt
 from pawl.core.harness import Sampling
-from pawl.core.messages import Message, user
+from pawl.core.messages import Message
 from pawl.engine.chat import ChatTokenizer
 from pawl.tasks.readers.task_files import read_tasks
 
 _TRAINED, _SCORED = 3000, 2000
-
-Row = tuple[list[int], list[int]]
 
 
 def compare(setup: Setup, data: Path) -> dict[str, float]:
     """Returns the share of Banking77 rows whose greedy reply is the label, token for token."""
     chat, system = ChatTokenizer(setup.base, 0), Message(role="system", content="Label it.")
     tasks = read_tasks(data / "banking77" / "train.csv").tasks
-    rows = [
-        (
-            chat.prompt_ids([system, user(task.request.user_text())], ()),
-            [*chat.reply_ids(task.references[0].content), chat.end_of_turn],
-        )
-        for task in random.Random(0).sample(tasks, _TRAINED + _SCORED)
-    ]
+    rows = labelled_rows(tasks, _TRAINED + _SCORED, chat, [system])
     pawl, folder = Pawl(setup), setup.scratch / "trained"
     pawl.run(Train(rows[:_TRAINED]))
     pawl.write_trained(folder)

@@ -1,11 +1,13 @@
 """The work that every side is given, as token ids. Each round has work of its own."""
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pawl.agent.agent import Agent
 from pawl.core.messages import Message, user
+from pawl.core.tasks import Task
 from pawl.engine.chat import ChatTokenizer
 from pawl.improve.first_harness import first_specialist
 from pawl.tasks.readers.messages import read_tools
@@ -14,6 +16,8 @@ from pawl.tasks.readers.task_files import read_tasks
 ROUNDS = 4
 BATCH = 16
 """Rows for each optimiser step, on every side."""
+
+Row = tuple[list[int], list[int]]
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class Generate:
 
 @dataclass(frozen=True)
 class Train:
-    rows: list[tuple[list[int], list[int]]]
+    rows: list[Row]
     """Prompts with their completions."""
 
 
@@ -73,14 +77,21 @@ def banking(data: Path, chat: ChatTokenizer, count: int, prefix: int = 0) -> lis
     labels = " ".join(sorted({task.references[0].content for task in tasks}))
     text = chat.text(chat.reply_ids(labels)[:prefix])
     system = [Message(role="system", content=text)] if prefix else []
-    rows = [
+    rows = labelled_rows(tasks, count, chat, system)
+    return [Train(rows[n::ROUNDS]) for n in range(ROUNDS)]
+
+
+def labelled_rows(
+    tasks: Sequence[Task], count: int, chat: ChatTokenizer, system: Sequence[Message]
+) -> list[Row]:
+    """Draws `count` tasks, and gives each one's prompt with its label as the completion."""
+    return [
         (
             chat.prompt_ids([*system, user(task.request.user_text())], ()),
             [*chat.reply_ids(task.references[0].content), chat.end_of_turn],
         )
         for task in random.Random(0).sample(tasks, count)
     ]
-    return [Train(rows[n::ROUNDS]) for n in range(ROUNDS)]
 
 
 def _noise(chance: random.Random, length: int) -> list[int]:

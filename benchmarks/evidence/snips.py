@@ -48,6 +48,14 @@ def deal(data: Path) -> Rows:
     return Rows([rows[n] for n in firsts[:_CUT]], rest, [rows[n] for n in firsts[_CUT:]])
 
 
+def write_split(data: Path, folder: Path, cut: int = _CUT) -> None:
+    """Writes `rest.jsonl` for a workspace, and so many of the other rows as `cut.jsonl`."""
+    rows = deal(data)
+    for name, part in (("cut", rows.cut[:cut]), ("rest", rows.rest)):
+        lines = "".join(json.dumps(row) + "\n" for row in part)
+        (folder / f"{name}.jsonl").write_text(lines, encoding="utf-8")
+
+
 def files(setting: Setting, *, small: bool) -> tuple[dict[str, Path], dict[str, Path]]:
     """What `init` is given, and the files to score on."""
     rows, tools = deal(setting.data), setting.data / "snips/tools.json"
