@@ -16,6 +16,7 @@ from pawl.improve.halving import successive_halving
 from pawl.improve.proposals import AttemptedTask, ProposalContext
 from pawl.improve.proposers import propose_runbook, propose_skills
 from pawl.improve.records import Attempt, Audited, Measured
+from pawl.improve.training_harness import for_training
 
 NEVER = Deadline(lambda: 0, UNLIMITED)
 TEXT = {"type": "string"}
@@ -133,13 +134,8 @@ def test_arguments_never_seen_are_quoted_only_where_very_many_others_are():
     now = Specialist(
         name="m", tools=TOOLS[:1], constraint=Constraint(kind="tools"), sampling=Sampling()
     )
-    assert proposers.for_training(now, forecasts(10), Capabilities()).constraint.quoted == (
-        "weather.city",
-    )
-    assert (
-        "weather.day"
-        in proposers.for_training(now, forecasts(100), Capabilities()).constraint.quoted
-    )
+    assert for_training(now, forecasts(10), Capabilities()).constraint.quoted == ("weather.city",)
+    assert "weather.day" in for_training(now, forecasts(100), Capabilities()).constraint.quoted
 
 
 class Course:

@@ -13,11 +13,11 @@ from pawl.improve import budget as shares
 from pawl.improve.budget import Budget
 from pawl.improve.context import FIRST_ROUND, LoopContext
 from pawl.improve.discover import TAUGHT_TRIED
-from pawl.improve.proposers import for_training
 from pawl.improve.records import Measured
 from pawl.improve.settings import ENOUGH_ROWS, StageSwitches
 from pawl.improve.synthetic import FROM_ONE_SOURCE, Augmenter
 from pawl.improve.train import seconds_per_example, tokens_of
+from pawl.improve.training_harness import for_training
 
 # In units of the live pair's time on all of dev. A search runs several pairs, most of them on a few
 # tasks only, and one that shows examples costs about two plain ones.

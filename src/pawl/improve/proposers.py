@@ -21,9 +21,6 @@ from pawl.improve.proposals import Proposal, ProposalContext, changed
 from pawl.tasks import pii
 from pawl.tasks.words import content_words
 
-# With this many examples for each tool, the weights can hold what a list of tools would say.
-_EXAMPLES_FOR_A_TOOL = 8
-_EXAMPLES_FOR_OUTLINES = 50
 _QUOTED_SHARE = 0.98
 _QUOTED_SEEN = 5
 _QUOTED_IN_ALL = 100
@@ -70,12 +67,14 @@ def propose_formats(context: ProposalContext) -> Iterator[Proposal]:
             yield "the vote of examples with the same words", _voting(now, by_words, 1.0)
         yield "3 examples and a shortlist", _showing(_voting(now, examples, 0.3), examples, 3)
     if now.constraint.kind == "tools" and now.listing == "schemas":
-        brief = changed(_compact(now, context.worked, context.dialect), listing="signatures")
+        brief = changed(
+            with_brief_calls(now, context.worked, context.dialect), listing="signatures"
+        )
         if examples.pool:
             yield "brief calls and 3 examples", _showing(brief, examples, 3)
         yield "brief calls", brief
     if now.constraint.kind == "a2ui" and context.worked and not now.constraint.quoted:
-        quoting = _quoting_words(now, context.worked)
+        quoting = with_quoted_words(now, context.worked)
         if examples.pool:
             yield "quoted values and 3 examples", _showing(quoting, examples, 3)
             return
@@ -213,23 +212,6 @@ def propose_tool_listing(context: ProposalContext) -> Iterator[Proposal]:
         yield "tools listed in full", changed(now, listing="schemas")
 
 
-def for_training(now: Specialist, worked: Sequence[Task], dialect: Capabilities) -> Specialist:
-    """Returns the shortest harness that training can make up for, since tokens are its cost."""
-    lean = changed(now, examples=Examples(), constraint=changed(now.constraint, shortlist=0))
-    if now.constraint.kind == "a2ui" and len(worked) >= _EXAMPLES_FOR_OUTLINES:
-        lean = changed(lean, listing="none", prompt=now.prompt or "Draw an interface.")
-        return _quoting_words(lean, worked)
-    if now.constraint.kind != "tools" or not worked:
-        return lean
-    calls = Counter(call.name for task in worked for call in task.references[0].calls)
-    if now.tools and all(calls[tool.name] >= _EXAMPLES_FOR_A_TOOL for tool in now.tools):
-        # Left with no system message, many templates put in a longer one of their own.
-        lean = changed(lean, listing="none", prompt=now.prompt or "Use your tools.")
-    elif dialect.calls is None:
-        lean = changed(lean, listing="signatures")
-    return _compact(lean, worked, dialect)
-
-
 def for_trained_weights(context: ProposalContext) -> Iterator[Proposal]:
     """Proposes to put back what `for_training` took out or forced."""
     lean = context.now
@@ -242,7 +224,8 @@ def for_trained_weights(context: ProposalContext) -> Iterator[Proposal]:
         yield "1 example", _showing(lean, context.examples, 1)
 
 
-def _compact(now: Specialist, worked: Sequence[Task], dialect: Capabilities) -> Specialist:
+def with_brief_calls(now: Specialist, worked: Sequence[Task], dialect: Capabilities) -> Specialist:
+    """Spells calls briefly where the model has no format of its own, and quotes arguments."""
     spelling = "lines" if dialect.calls is None else now.spelling
     quoted = _quoted_arguments(now, worked) if worked else now.constraint.quoted
     return changed(now, spelling=spelling, constraint=changed(now.constraint, quoted=quoted))
@@ -271,7 +254,7 @@ def _quoted_arguments(now: Specialist, worked: Sequence[Task]) -> tuple[str, ...
     return tuple(sorted(quoted))
 
 
-def _quoting_words(now: Specialist, worked: Sequence[Task]) -> Specialist:
+def with_quoted_words(now: Specialist, worked: Sequence[Task]) -> Specialist:
     """Makes the UI components whose texts nearly always repeat the user's words quote them."""
     seen = quotes_by_word(worked)
     quoted = tuple(word for word, quotes in seen.items() if _nearly_all(quotes, _QUOTED_SEEN))

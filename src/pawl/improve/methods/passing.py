@@ -8,10 +8,10 @@ from functools import partial
 from pawl.core.harness import Specialist
 from pawl.improve.budget import SELECT_SHARE
 from pawl.improve.methods.base import TrainingMethod
-from pawl.improve.proposers import for_training
 from pawl.improve.records import Selected, Training
 from pawl.improve.select import TrainingPool, drop_fixed, select_trajectories, training_pool
 from pawl.improve.train import SFTJob, examples_of, reserve, room_for, sft_job, training_pace
+from pawl.improve.training_harness import for_training
 
 _NOTHING_TO_LEARN = "no attempt passed, and no reference is taught."
 _NOTHING_NEW = "every task that was attempted passed at once."
