@@ -205,10 +205,13 @@ def test_sampling_and_what_is_avoided_are_served_and_are_in_the_key():
     assert made.checks.calls == 1
 
 
-def test_a_retry_leaves_an_episode_where_the_model_was_least_sure():
+def test_a_retry_replays_the_steps_before_its_fork_with_no_model():
     steps = [Step(text=t, logprobs=(p,)) for t, p in ((ADD, -0.1), (PAY, -2), ("no", -1))]
-    player = Player(2 * steps)
+    player = Player([*steps, *steps[1:]])
     made = runner(player, real=Real(add, pay), safe=SAFE)
     [first] = made.run("pair", [task()], "")
-    made.run("pair", [task()], "", avoid=[[first.episode]])
-    assert [prompt.avoid for prompt in player.asked[3:]] == [(), (steps[1],), ()]
+    fork = first.episode.model_copy(update={"steps": first.episode.steps[:2]})
+    [again] = made.run("pair", [task()], "", avoid=[[fork]])
+    assert [prompt.avoid for prompt in player.asked[3:]] == [(steps[1],), ()]
+    assert player.asked[3].messages == player.asked[1].messages
+    assert again.episode.steps[0] == steps[0]

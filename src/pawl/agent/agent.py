@@ -255,14 +255,16 @@ def grammar_for(agent: Agent, conversation: Conversation) -> str | None:
         return words
     markers = agent.dialect.markers if agent.native else {}
     invited = agent.overrides.tool_choice == "auto"
-    if speaks and not state and constraint.kind != "tools" and not invited:
+    if speaks and not (state or conversation.valid) and constraint.kind != "tools" and not invited:
         # Labels, JSON and surfaces leave room only for calls that lead on to them.
         handed_back = conversation.request.tools or agent.specialist.tools
         if words is None or tools == handed_back:
             return words and grammars.for_words_among_calls(words, agent.call_parser, markers)
     # An agent that has run a tool must be able to stop.
     free = state or invited or constraint.allow_text or conversation.has_results
-    parallel = constraint.parallel_calls and not agent.calls_singly
+    free = free or constraint.kind != "tools"
+    valid = conversation.valid  # It holds for one call only.
+    parallel = constraint.parallel_calls and not (agent.calls_singly or valid)
     return grammars.for_calls(
         tools,
         constraint.model_copy(
@@ -273,12 +275,15 @@ def grammar_for(agent: Agent, conversation: Conversation) -> str | None:
         "\n".join(conversation.quotable),
         words if speaks else None,
         agent.overrides.strict if conversation.request.tools else (),
+        valid.arguments if valid else None,
     )
 
 
 def callable_now(agent: Agent, conversation: Conversation) -> tuple[Tool, ...]:
-    """Returns the tools that the runbook and `tool_choice` allow in the next reply."""
+    """Returns the tools that the runbook, the environment and `tool_choice` allow next."""
     tools, choice = conversation.offered, agent.equipment.provider.tool_choice
+    if valid := conversation.valid:
+        tools = tuple(tool for tool in tools if valid.allows_tool(tool.name))
     if isinstance(choice, dict) and _tool_choice_applies(agent, conversation):
         function = choice.get("function")
         name = function.get("name") if isinstance(function, dict) else None
@@ -289,6 +294,8 @@ def callable_now(agent: Agent, conversation: Conversation) -> tuple[Tool, ...]:
 def may_speak(agent: Agent, conversation: Conversation) -> bool:
     """Whether the next reply may be text, or must be a tool call."""
     choice = agent.equipment.provider.tool_choice
+    if conversation.valid and conversation.valid.must_act and callable_now(agent, conversation):
+        return False
     insists = choice not in (None, "auto", "none")
     if insists and conversation.offered and _tool_choice_applies(agent, conversation):
         return False
@@ -345,7 +352,9 @@ def _replay(agent: Agent, request: Request, episode: Episode) -> list[TrainingEx
                 continue
             message = message.model_copy(update={"calls": calls})
             step = episode.steps[event.step]
-            examples.append(_reply_example(agent, sub if event.depth else main, message, step))
+            main.valid = step.valid
+            example = _reply_example(agent, sub if event.depth else main, message, step)
+            examples.append(replace(example, follows=bool(examples)))
             event, thinking = event.model_copy(update={"message": message}), step.thinking
         if event.depth:
             sub.add(event.model_copy(update={"depth": 0}), thinking)
@@ -358,7 +367,7 @@ def _reply_example(
 ) -> TrainingExample:
     prompt = agent.prompt(conversation, 0)
     read = agent.read(conversation.request, step, conversation.tools)
-    if read.text() == message.text() and len(read.calls) == len(message.calls):
+    if step.text and read.text() == message.text() and len(read.calls) == len(message.calls):
         return TrainingExample(prompt, step.text, sampled=step, thinking=step.thinking)
     said = "\n".join(conversation.quotable)
     written = agent.write(message, conversation.tools, said)

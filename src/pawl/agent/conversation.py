@@ -13,7 +13,7 @@ from typing import Any
 
 from pawl.agent.builtin_tools import LOAD_SKILL, SkillLibrary, skill_text
 from pawl.agent.retrieval import Neighbours
-from pawl.core.episodes import Event
+from pawl.core.episodes import Event, ValidActions
 from pawl.core.harness import Exit, Runbook, State
 from pawl.core.messages import Call, Message, Request, Tool, answered, user
 from pawl.core.record import Json
@@ -52,6 +52,8 @@ class Conversation:
         self.quotable: list[str] = []
         self.has_results = False
         """Whether a tool has been run here."""
+        self.valid: ValidActions | None = None
+        """What the environment allows next, if it says."""
         self._messages: list[Message] = []
         self._plain: list[Message] = []
         """The same without the harness's notes."""

@@ -5,7 +5,7 @@ from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from pawl.agent.schemas import arguments_of, is_text, required_of, standard, takes_other_arguments
-from pawl.agent.tool_calls import DelimitedCallParser, ToolCallParser
+from pawl.agent.tool_calls import DelimitedCallParser, ToolCallParser, in_reading_order
 from pawl.core.call_arguments import (
     GEMMA_QUOTE,
     XML_CLOSE,
@@ -13,10 +13,11 @@ from pawl.core.call_arguments import (
     constants_of,
     gemma_value,
     options_of,
+    write_arguments,
     xml_value,
 )
 from pawl.core.harness import Constraint
-from pawl.core.messages import Tool
+from pawl.core.messages import Call, Tool
 from pawl.core.quotes import MAX_QUOTABLE, is_bare, pieces, spell_json
 from pawl.core.record import Json
 
@@ -77,12 +78,13 @@ def for_calls(
     said: str,
     words: str | None = None,
     exact: Collection[str] = (),
+    only: Mapping[str, Sequence[Json]] | None = None,
 ) -> str:
     """Returns the grammar of calls to these tools, each argument at most once and in any order.
 
     `said` is the text that quoted arguments must come from. `words` is the grammar of an answer
     that may replace a call, where any text will not do. The tools named in `exact` are held to all
-    of their schemas, where arguments are JSON.
+    of their schemas, where arguments are JSON, and those in `only` to the arguments given there.
     """
     can_quote = len(said) <= MAX_QUOTABLE and any(map(is_bare, pieces(said)))
     quoted = set(constraint.quoted) if can_quote else set()
@@ -112,7 +114,11 @@ def for_calls(
             if quoted
             else set()
         )
-        if syntax == "xml":
+        if only and tool.name in only:
+            calls = (Call(name=tool.name, arguments=each) for each in only[tool.name])
+            ordered = [in_reading_order(call, tools, said) for call in calls]
+            rules += _listed_arguments(str(n), tool, ordered, parser, markers)
+        elif syntax == "xml":
             rules += _xml_arguments(str(n), tool, quotes)
         elif syntax == "gemma":
             rules += _gemma_arguments(str(n), tool, quotes, markers)
@@ -148,6 +154,20 @@ def _closed(tool: Tool) -> Json:
     if takes_other_arguments(tool) or elsewhere or not named.issuperset(required_of(tool)):
         return {}
     return {"additionalProperties": False}
+
+
+def _listed_arguments(
+    n: str, tool: Tool, calls: Sequence[Call], parser: ToolCallParser, markers: Mapping[str, int]
+) -> Iterator[str]:
+    """Yields the rule `arguments{n}`, which allows the arguments of these calls and no others."""
+    if isinstance(parser, DelimitedCallParser):
+        texts = [write_arguments(call.arguments, parser.format.arguments) for call in calls]
+    else:
+        texts = [parser.write([call], [tool]).removeprefix(tool.name) for call in calls]
+    if not all(texts) or any(marker in text for marker in markers for text in texts):
+        yield f"arguments{n}: " + " | ".join(_fixed(text, markers) or '""' for text in texts)
+    else:  # One lexeme, so that hundreds of actions cost little.
+        yield f"arguments{n}: LISTED{n}\nLISTED{n}: " + " | ".join(map(spell_json, texts))
 
 
 def _arguments(n: str, tool: Tool, quoted: set[str], lines: bool) -> Iterator[str]:

@@ -7,6 +7,7 @@ The loop is a generator (see `scheduler.Work`): it yields each prompt or future 
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
@@ -37,6 +38,7 @@ from pawl.agent.scheduler import Work
 from pawl.agent.schemas import argument_error
 from pawl.agent.streaming import DeltaEmitter, may_show_thinking, settled_text
 from pawl.agent.tool_calls import LineCallParser
+from pawl.agent.tools import actions
 from pawl.agent.tools.toolbox import HookDecision, ToolPolicy, ToolResult, unknown
 from pawl.core.digests import digest
 from pawl.core.episodes import CallOutcome, Ending, Episode, Event, Finish, Step
@@ -63,7 +65,8 @@ class EpisodeOptions:
     sampling: Sampling | None = None
     """Replaces the harness's own sampling."""
     avoid: Sequence[Episode] = ()
-    """Earlier rollouts of the same task, which this one must not repeat."""
+    """Earlier rollouts of the same task, which differ only in their last step. This one replays the
+    steps before that with no model, and then writes a reply that none of them wrote."""
     watch: Callable[[Event], None] | None = None
     """Called with each event as it happens."""
     pin: str = ""
@@ -71,7 +74,7 @@ class EpisodeOptions:
 
 
 class TurnStoppedError(Exception):
-    """A limit ended the turn. `AgentLoop.ending` says which."""
+    """A limit or the environment ended the turn. `AgentLoop.ending` says which."""
 
 
 class AgentLoop:
@@ -137,6 +140,8 @@ class AgentLoop:
     def _run(self, context: Conversation) -> Work[Message]:
         """Generates replies and runs their calls until one of them can be the answer."""
         while True:
+            self.check_done()
+            context.valid = self.policy.valid_actions()
             could_speak = may_speak(self.agent, context)
             if context.state and not (could_speak or context.offered):
                 text = f"The state {context.state.name} has none of the tools that it waits for."
@@ -169,6 +174,7 @@ class AgentLoop:
             step = yield from self._sample(self._prompt(context))
             if step.finish != "context" or not (yield from self._compact(context)):
                 break
+        step = step.model_copy(update={"valid": context.valid}) if context.valid else step
         self.steps.append(step)
         if step.finish in ("context", "exhausted"):
             self.stop("context" if step.finish == "context" else "exhausted")
@@ -203,11 +209,13 @@ class AgentLoop:
         if taken - self._first_step >= self._limits.steps:
             self.stop("steps")
         self.check_time()
+        if options.avoid and taken < len(options.avoid[0].steps) - 1:
+            return options.avoid[0].steps[taken]
         prompt = replace(
             prompt,
             seed=_derive_seed(self.seed, taken) if taken else self.seed,
             sampling=options.sampling or prompt.sampling,
-            avoid=_steps_to_avoid(options.avoid, self.steps),
+            avoid=tuple(each.steps[-1] for each in options.avoid if len(each.steps) == taken + 1),
             adjustable=prompt.adjustable or ("temperature", "top_p") * bool(options.sampling),
         )
         step: Step = yield from self.wait(prompt)
@@ -375,6 +383,10 @@ class AgentLoop:
         if self._seconds > self._limits.seconds:
             self.stop("time")
 
+    def check_done(self) -> None:
+        if self.policy.is_done:
+            self.stop("done")
+
     def stop(self, ending: Ending) -> NoReturn:
         self.ending = ending
         raise TurnStoppedError
@@ -409,9 +421,11 @@ class ToolDispatcher:
         self._builtin = {tool.name for tool in loop.agent.builtin_tools if tool in loop.main.tools}
         self._interpreter: Interpreter | None = None
         self._calls_from_code = self._subagents = self._nested = 0
+        self._results = Counter[str]()
 
     def start_turn(self) -> None:
         self._calls_from_code = self._subagents = 0
+        self._results.clear()
 
     def is_internal(self, name: str) -> bool:
         """Whether the harness itself runs this tool: it is a built-in or a saved function."""
@@ -434,6 +448,11 @@ class ToolDispatcher:
             loop.record(Event(kind="variable", name=variable), context)
         if outcome == "unrecorded":
             loop.stop("diverged")
+        loop.check_done()
+        if (most := self._specialist.limits.repeats) and outcome != "fault" and not from_code:
+            self._results[same := digest([call.name, call.arguments, text])] += 1
+            if self._results[same] >= most:
+                loop.stop("looped")
         return result
 
     def refusal(self, call: Call, context: Conversation) -> _Dispatched | None:
@@ -444,6 +463,12 @@ class ToolDispatcher:
         if main.state and tool not in main.offered:
             allowed = ", ".join(each.name for each in main.offered) or "none"
             return _error(f"{call.name} is not allowed now. Allowed: {allowed}."), "refused"
+        # A reply's first call was chosen among `context.valid`. Any other may meet a new state.
+        is_first = bool(context.events) and context.events[-1].kind == "reply"
+        valid = context.valid if is_first else self._loop.policy.valid_actions()
+        if valid and not valid.allows(call):
+            listed = actions.describe(valid, context.offered)
+            return _error(f"That is not valid now. Valid:\n{listed}"), "invalid"
         error = argument_error(call, tool)
         return (_error(error), "invalid") if error else None
 
@@ -564,33 +589,13 @@ class ToolDispatcher:
             whole = ToolResult(text, value=text) if call.name == PYTHON else result
             if variable := self._repl().keep(whole):
                 most = min(most, repl.inline)
-        if len(text) <= most:
-            return text, variable
-        rest = f"all are in the variable {variable}" if variable else "the rest is cut"
-        return f"{text[:most]}\n[{len(text):,} characters; {rest}]", variable
+        return shortened(text, most, variable), variable
 
 
-def _steps_to_avoid(earlier: Sequence[Episode], taken: Sequence[Step]) -> tuple[Step, ...]:
-    """Returns the replies that the next step must not repeat, so that a new rollout explores.
-
-    Each earlier rollout is left at the step that the model was least sure of. To forbid its first
-    step would throw away a right beginning along with a wrong end.
-    """
-    at = len(taken)
-    return tuple(
-        episode.steps[at]
-        for episode in earlier
-        if at < len(episode.steps)
-        and _least_sure(episode.steps) == at
-        and all(
-            (old.thinking, old.text) == (new.thinking, new.text)
-            for old, new in zip(episode.steps, taken, strict=False)
-        )
-    )
-
-
-def _least_sure(steps: Sequence[Step]) -> int:
-    return min(range(len(steps)), key=lambda n: sum(steps[n].logprobs))
+def shortened(text: str, most: int, variable: str | None = None) -> str:
+    """Returns as much of a result as the model is shown."""
+    rest = f"all are in the variable {variable}" if variable else "the rest is cut"
+    return text if len(text) <= most else f"{text[:most]}\n[{len(text):,} characters; {rest}]"
 
 
 def _derive_seed(name: object, seed: int) -> int:

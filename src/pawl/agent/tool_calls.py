@@ -145,7 +145,7 @@ def as_written(
 ) -> str:
     """Returns an answer in the form in which the model is to write it."""
     if answer.calls:
-        return parser.write([_in_reading_order(c, tools, said) for c in answer.calls], tools)
+        return parser.write([in_reading_order(c, tools, said) for c in answer.calls], tools)
     if constraint.kind == "a2ui":
         return a2ui_to_outline(answer.content, said)
     if constraint.kind == "json":
@@ -183,7 +183,7 @@ def _signature(tool: Tool) -> str:
     return f"{signature}: {tool.description}" if tool.description else signature
 
 
-def _in_reading_order(call: Call, tools: Sequence[Tool], said: str) -> Call:
+def in_reading_order(call: Call, tools: Sequence[Tool], said: str) -> Call:
     """Orders a call's arguments as the user said them, which is the easiest order to learn."""
     schema = next((standard(tool.parameters) for tool in tools if tool.name == call.name), None)
     arguments = in_schema_order(call.arguments, schema)

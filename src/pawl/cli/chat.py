@@ -22,6 +22,7 @@ _WHY = {"stayed": " (stayed)", "unsure": " (the default: the router is unsure)"}
 _STOPPED = {
     "steps": "The agent reached limits.steps of harness/hcp.toml before it had an answer.",
     "time": "The agent reached limits.seconds of harness/hcp.toml before it had an answer.",
+    "looped": "The agent kept making one call, and reached limits.repeats of harness/hcp.toml.",
     "exhausted": "There is no answer: the runbook waits for a tool that is not there.",
     "diverged": "There is no answer: the agent called a tool that has no code.",
 }

@@ -9,8 +9,11 @@ from pawl.core.record import Json, Record
 from pawl.core.tasks import Task
 
 Finish = Literal["stop", "length", "context", "exhausted"]
-Ending = Literal["answered", "steps", "time", "context", "exhausted", "diverged", "outage"]
-"""`exhausted`: no reply was left that the constraint or the runbook allows."""
+Ending = Literal[
+    "answered", "steps", "time", "context", "exhausted", "diverged", "outage", "done", "looped"
+]
+"""`exhausted`: no reply was left that the constraint or the runbook allows. `done`: the environment
+ended the episode. `looped`: one call kept giving the same result."""
 RouteReason = Literal["only", "pinned", "matched", "stayed", "unsure"]
 """Why a specialist has a turn. `stayed`: a follow-up, or the result of its call or interface."""
 Level = Literal["weights", "context", "repl", "disk"]
@@ -50,6 +53,21 @@ _LEVELS: dict[EventKind, Level] = {
 }
 
 
+class ValidActions(Record):
+    """What an environment allows at one step."""
+
+    arguments: dict[str, tuple[Json, ...]]
+    """By tool: the only arguments that it takes now. A tool that is left out takes any."""
+    must_act: bool = False
+    """Whether an answer in words is not valid."""
+
+    def allows(self, call: Call) -> bool:
+        return call.name not in self.arguments or call.arguments in self.arguments[call.name]
+
+    def allows_tool(self, name: str) -> bool:
+        return self.arguments.get(name) != ()
+
+
 class Step(Record):
     """One call of the model, and what it wrote."""
 
@@ -77,6 +95,8 @@ class Step(Record):
     those of each call."""
     thinking_tokens: int = 0
     """How many of the reply's tokens came before its answer, where that is known."""
+    valid: ValidActions | None = None
+    """What the environment allowed, if it said."""
 
     @property
     def tokens(self) -> int:

@@ -170,6 +170,9 @@ class TrainingExample:
     against the log-probabilities in `sampled`. Without, the reply is imitated."""
     thinking: str = ""
     """What was thought before the reply, for where the ids in `sampled` cannot be used."""
+    follows: bool = False
+    """Whether it is a later step of the episode that the example before it is from. An episode's
+    steps are trained on together, so that their common prefix is computed once."""
 
 
 class TrainConfig(Record):

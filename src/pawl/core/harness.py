@@ -137,6 +137,8 @@ class TurnLimits(Record):
     """For one call of a tool, or one piece of code."""
     output: int = Field(default=4000, ge=40)
     """The characters of a result that the model is shown."""
+    repeats: int = Field(default=0, ge=0, le=1000)
+    """The turn is stopped when one call has given the same result so many times. 0: never."""
 
 
 class ContextPolicy(Record):

@@ -61,6 +61,10 @@ class Task(Record):
     """Replayed in place of the user's real tools. None: the task is not a replay."""
     memories: tuple[str, ...] = ()
     """What is remembered of the user when it starts."""
+    demonstrated: bool = False
+    """Whether the learner may read its scenario's `solution()`."""
+    transcript: tuple[Message, ...] = ()
+    """For a demonstration from a file: the messages that follow the request."""
 
     # Not a `cached_property`, whose value `model_copy` would carry over to a changed task.
     __slots__ = ("_id",)
@@ -73,9 +77,9 @@ class Task(Record):
         return name
 
     def _compute_id(self) -> str:
-        if self.recorded is None and not (self.instance or self.memories):
+        if self.recorded is None and not (self.instance or self.memories or self.transcript):
             return self.request.digest()
-        met = {"request", "instance", "difficulty", "recorded", "memories"}
+        met = {"request", "instance", "difficulty", "recorded", "memories", "transcript"}
         return digest(self.model_dump(mode="json", exclude_defaults=True, include=met))
 
     @property
@@ -128,6 +132,8 @@ class Scenario:
     """The most times that the user speaks."""
     difficulties: Sequence[int] = (1,)
     """On the class: those that tasks are drawn at, the easiest first."""
+    done: bool | None = None
+    """A scenario that ends its own episodes starts with False, and a tool sets it to True."""
 
     def __init__(self, seed: int, difficulty: int) -> None:
         pass
@@ -139,6 +145,17 @@ class Scenario:
     def score(self, answer: str) -> float:
         """From 0 to 1, for the final state and the agent's last words."""
         raise NotImplementedError(f"{type(self).__name__} has no score(answer)")
+
+    def actions(self) -> Sequence[Mapping[str, Any]] | None:
+        """The calls that are valid now, as `{"name", "arguments"}`. None: every call is.
+
+        One without `arguments` allows any call of its tool.
+        """
+        return None
+
+    def solution(self) -> Sequence[Mapping[str, Any] | str]:
+        """The calls that solve the task, as `{"name", "arguments"}`. A text is said to the user."""
+        raise NotImplementedError(f"{type(self).__name__} has no solution()")
 
     def fingerprint(self) -> str | None:
         """What tells this task from others with the same request. None: its attributes do."""

@@ -9,6 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from pawl.agent.agent import Agent
 from pawl.core.episodes import Episode
@@ -26,6 +27,7 @@ from pawl.improve.records import Attempt, Measured
 from pawl.improve.routing import misrouted_tasks
 from pawl.improve.self_checks import SelfChecks
 from pawl.improve.settings import ImproveSettings
+from pawl.rollout.demonstrations import from_transcript, play_solution, tools_of
 from pawl.rollout.pairs import Pairs
 from pawl.rollout.runner import RolloutRunner
 from pawl.rollout.scoring import score_all
@@ -51,12 +53,28 @@ class PracticeSet:
         self.tasks: dict[str, Task] = {}
         """By id: the user's and those that the loop made, each without what is hidden."""
         self.adopt(tasks)
-        self.given = {name: task for name, task in self.tasks.items() if task.checker != UNCHECKED}
+        asked = {name: task for name, task in self.tasks.items() if not task.transcript}
+        self.given = {name: task for name, task in asked.items() if task.checker != UNCHECKED}
         """The user's that can be checked."""
-        self.unchecked = [task for task in self.tasks.values() if task.checker == UNCHECKED]
+        self.unchecked = [task for task in asked.values() if task.checker == UNCHECKED]
         self.taught = [task for task in self.given.values() if task.references]
         self.checker = runner.checker.identity
         self.width = runner.width
+
+    @cached_property
+    def demonstrations(self) -> dict[str, Episode]:
+        """By task: the transcripts, and the taught solutions that score in today's environment."""
+        found, environments = {}, self._runner.environments
+        drawn = [
+            (environments(t.instance.environment), t) for t in self.given.values() if t.instance
+        ]
+        for environment, task in drawn:
+            if task.demonstrated and (played := play_solution(environment, task)).score:
+                found[task.id] = played.episode
+        if transcripts := [task for task in self.tasks.values() if task.transcript]:
+            tools = tools_of(*drawn[0]) if drawn else ()
+            found |= {task.id: from_transcript(task, tools) for task in transcripts}
+        return found
 
     def adopt(self, tasks: Iterable[Task]) -> None:
         """Adds tasks that the loop made, so that they can be attempted."""

@@ -1,12 +1,14 @@
 """The first harness: the user's own prompt and tools, and a constraint on the output."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pawl.agent.agent import Agent
 from pawl.agent.tool_calls import read_json
+from pawl.core.digests import digest
+from pawl.core.episodes import Episode
 from pawl.core.executors import Capabilities
 from pawl.core.harness import Constraint, Examples, Sampling, Specialist
 from pawl.core.messages import Message, Tool
@@ -22,6 +24,10 @@ _MOST_TOKENS = 4096
 # Where the checker looks for the answer inside the reply, the prompt may ask for reasoning first.
 _ROOM_TO_REASON = 512
 _FEW_KEYS = 10
+_STEPS_IN_A_GAME = 50
+_MOST_STEPS = 1000
+# With no demonstration to say how often a right episode repeats itself.
+_REPEATS = 8
 
 
 def first_specialist(
@@ -59,6 +65,32 @@ def first_specialist(
     return cover(bare, taught)
 
 
+def for_episodes(
+    specialist: Specialist, demonstrations: Sequence[Episode], *, is_game: bool
+) -> Specialist:
+    """The specialist with the limits that an environment's episodes need, and a stop for loops.
+
+    `is_game`: the environment ends its episodes itself.
+    """
+    limits = specialist.limits
+    longest = max((len(each.steps) for each in demonstrations), default=0)
+    steps = max(limits.steps, 2 * longest, _STEPS_IN_A_GAME * is_game)
+    repeats = 2 * max(map(most_repeats, demonstrations)) + 1 if demonstrations else _REPEATS
+    sizes = {"steps": min(steps, _MOST_STEPS), "repeats": min(repeats, _MOST_STEPS)}
+    changes: Json = {"limits": limits.model_copy(update=sizes)}
+    if replies := [e.message for each in demonstrations for e in each.events if e.message]:
+        room = 2 * max(_tokens(reply.text(), len(reply.calls)) for reply in replies)
+        changes["sampling"] = specialist.sampling.model_copy(update={"max_tokens": room})
+    return specialist.model_copy(update=changes)
+
+
+def most_repeats(episode: Episode) -> int:
+    """Returns how often the episode's commonest call gave one and the same result."""
+    calls = (e for e in episode.events if e.call and e.outcome != "fault")
+    same = Counter(digest([e.call.name, e.call.arguments, e.text]) for e in calls if e.call)
+    return max(same.values(), default=1)
+
+
 def without_constraints(specialist: Specialist) -> Specialist:
     """For the user's own endpoint, which is sent their prompt and tools and nothing of ours."""
     return specialist.model_copy(update={"constraint": Constraint(), "sampling": Sampling()})
@@ -77,7 +109,7 @@ def cover(specialist: Specialist, taught: Sequence[Task]) -> Specialist:
     texts = {answer.text(): len(answer.calls) for answer in answers}
     if constraint.kind == "a2ui":
         texts = {a2ui_to_outline(text, ""): calls for text, calls in texts.items()}
-    sizes = (len(_TOKEN.findall(text.encode())) + _CALL_FRAME * n for text, n in texts.items())
+    sizes = (_tokens(text, calls) for text, calls in texts.items())
     if (room := specialist.sampling.max_tokens) is not None:
         room = max(room, min(_MOST_TOKENS, 16 + max(sizes, default=0)))
     return specialist.model_copy(
@@ -118,6 +150,10 @@ def unwritable(specialist: Specialist, taught: Sequence[Task]) -> list[Task]:
         else:
             found.append(task)
     return found
+
+
+def _tokens(text: str, calls: int) -> int:
+    return len(_TOKEN.findall(text.encode())) + _CALL_FRAME * calls
 
 
 def _answers(taught: Sequence[Task]) -> list[Message]:

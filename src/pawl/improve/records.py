@@ -69,6 +69,10 @@ class Attempt(Record):
     passed: bool = False
     signal: str = ""
     """The self-check that gave the score. Empty: the checker did."""
+    improved: bool = False
+    """It is the best try at a task that no try passed, and it beat the first."""
+    teacher: bool = False
+    """Whether the teacher made it, and not the pair."""
 
     @property
     def task(self) -> str:

@@ -74,7 +74,7 @@ class ImproveSettings(Record):
 
     tasks: int = Field(default=2000, ge=1, le=100_000)
     tries: int = Field(default=8, ge=1, le=256)
-    pass_mark: float = Field(default=1, gt=0, le=1)
+    pass_mark: float | None = Field(default=None, gt=0, le=1)
     replay: bool = False
     transforms: tuple[Transform, ...] = get_args(Transform)
     generator: str = ""
@@ -111,7 +111,7 @@ TEMPLATE = """\
 [improve]
 # tasks = 2000  # the most that a generation attempts, and the most that it makes
 # tries = 8  # the most at one task in a generation
-# pass_mark = 1.0  # the score at which an attempt may be learnt from
+# pass_mark = 0.8  # learn only from this score up. Unset: from 1, and from any gain on a retry
 # replay = false  # also practise a log's turns whole, on its recorded results
 # transforms = ["values", "distractor", "joined"]  # ways to vary a task whose answer is known
 # generator = ""  # FILE.py:NAME, which makes a task of a given difficulty

@@ -75,7 +75,7 @@ def make_context(
     proposers = [extensions.proposer(runtime.root, spec) for spec in settings.proposers]
     reflect = partial(_reflect, runtime, meter, settings.reflector)
     return LoopContext(
-        practice=PracticeSet(runner, practice, settings.pass_mark),
+        practice=PracticeSet(runner, practice, settings.pass_mark or 1),
         dev=dev,
         pairs=runtime.pairs,
         trainer=meter.trainer(runtime.models.trainer()) if runtime.models.can_train else None,

@@ -76,7 +76,7 @@ def evaluate(
         unscored=sum(bool(j.outage) for j in judged),
         cut=cut,
         diverged=sum(j.diverged for j in judged),
-        stopped=sum(e.ending in ("steps", "time") for e in run),
+        stopped=sum(e.ending in ("steps", "time", "looped") for e in run),
         pass_k=pass_k(scores),
         steps=fmean(len(episode.steps) for episode in run),
         tokens=fmean(episode.tokens for episode in run),

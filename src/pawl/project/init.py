@@ -13,6 +13,7 @@ from pathlib import Path
 
 from pawl.backends.settings import EndpointSettings
 from pawl.core.digests import digest
+from pawl.core.episodes import Episode
 from pawl.core.errors import InputError
 from pawl.core.executors import Executor
 from pawl.core.harness import Equipment, Harness, Specialist
@@ -29,7 +30,7 @@ from pawl.gate.contract import Source
 from pawl.harness.hcp.equipment import python_tools
 from pawl.harness.hcp.files import check_name
 from pawl.harness.hcp.storage import write_folder
-from pawl.improve.first_harness import first_specialist, without_constraints
+from pawl.improve.first_harness import first_specialist, for_episodes, without_constraints
 from pawl.project import bases, contracts, intake, trust
 from pawl.project.candidates import NO_ADAPTERS, SERVE_IT, load_adapter
 from pawl.project.config import (
@@ -45,6 +46,7 @@ from pawl.project.config import (
 )
 from pawl.project.intake import SharedContext
 from pawl.project.sets import describe, put_sets
+from pawl.project.solutions import teach_solutions
 from pawl.rollout.pairs import Pairs
 from pawl.store.disk import writing
 from pawl.store.events import InitEvent
@@ -107,6 +109,9 @@ class InitialTasks:
     """`system` and `tools` are what the rows shared."""
     acts: bool = False
     """Whether the tasks bring tools that really run."""
+    demonstrations: tuple[Episode, ...] = ()
+    is_game: bool = False
+    """Whether the environment ends its episodes itself."""
 
 
 def create(root: Path, given: InitOptions, progress: Progress) -> None:
@@ -265,6 +270,8 @@ def first_harness(given: InitOptions, material: InitialTasks, progress: Progress
         schema=_read_schema(given.schema) if given.schema else None,
         acts=material.acts or bool(equipment.python),
     )
+    if material.acts:
+        specialist = for_episodes(specialist, material.demonstrations, is_game=material.is_game)
     if given.endpoint:
         specialist = without_constraints(specialist)
     own: Json = {"description": given.description.strip()}
@@ -288,7 +295,7 @@ def first_harness(given: InitOptions, material: InitialTasks, progress: Progress
 def _tasks_from_environment(
     root: Path, spec: str, given: InitOptions, progress: Progress
 ) -> InitialTasks:
-    for flag in ("input", "target", "sealed", "tools", "checker", "teach"):
+    for flag in ("input", "target", "sealed", "tools", "checker"):
         if getattr(given, flag) is not None:
             mend = "Leave it out. An environment gives the tasks, their tools and their scores."
             raise InputError(f"--{flag} does not go with --env", mend=mend)
@@ -296,10 +303,12 @@ def _tasks_from_environment(
     count = intake.FIRST_DRAW if given.draw is None else given.draw
     sets = intake.draw_first_sets(environment, count, given.seed, progress)
     with redirect_stdout(sys.stderr), closing(environment.open(sets["practice"][0])) as scenario:
-        acts = bool(scenario.tools)
+        acts, is_game = bool(scenario.tools), scenario.done is not None
+    sets["practice"], shown = teach_solutions(environment, sets["practice"], given.teach, progress)
     data = Data(checker=ENVIRONMENT, environment=_seen_from(root, spec))
     _note_outside("environment", data.environment, progress)
-    return InitialTasks(data, sets, "environment", ENVIRONMENT, SharedContext(), acts=acts)
+    material = InitialTasks(data, sets, "environment", ENVIRONMENT, SharedContext(), acts=acts)
+    return replace(material, demonstrations=tuple(shown), is_game=is_game)
 
 
 def _split(

@@ -81,29 +81,23 @@ class Rollout:
         try:
             with ExitStack() as stack:
                 if task.instance and not self.probing:
-                    policy.enter(scenario := stack.enter_context(self._opened(task)), users_code)
+                    policy.enter(
+                        scenario := stack.enter_context(opened(self.environments, task)), users_code
+                    )
                 stack.callback(session.close)
                 routed = yield from session.prepare(task.request, routed)
                 answer = yield from session.start(routed)
                 if scenario is not None:
                     answer = yield from _converse(session, scenario, task, answer)
-                    score = _score(scenario, answer) if session.loop.ending == "answered" else None
+                    # A game's score is in its state, so what was won before a limit is kept.
+                    if session.loop.ending == "answered" or scenario.done is not None:
+                        score = score_of(scenario, answer)
                 elif session.loop.ending == "answered" and skips_a_tool(task, session.events):
                     score = 0.0
         except OutageError as error:
             answer, outage, refused = assistant(), str(error) or "an outage", error.is_refusal
         episode = self._episode(task, routed.route, session, answer, outage)
         return ScoredEpisode(episode, score, outage=outage, refused=refused)
-
-    @contextmanager
-    def _opened(self, task: Task) -> Iterator[Scenario]:
-        assert task.instance is not None
-        scenario = self.environments(task.instance.environment).open(task)
-        try:
-            yield scenario
-        finally:
-            with users_code("to close"):
-                scenario.close()
 
     def _episode(
         self, task: Task, route: Route, session: Session, answer: Message, outage: str
@@ -126,9 +120,21 @@ class Rollout:
         )
 
 
+@contextmanager
+def opened(environments: Callable[[str], Environment], task: Task) -> Iterator[Scenario]:
+    """Builds a task's scenario afresh, and closes it afterwards."""
+    assert task.instance is not None
+    scenario = environments(task.instance.environment).open(task)
+    try:
+        yield scenario
+    finally:
+        with users_code("to close"):
+            scenario.close()
+
+
 def without_token_ids(episode: Episode) -> Episode:
     """Returns the episode with counts in place of its tokens, which are most of its size."""
-    none = {"token_ids": (), "logprobs": (), "rivals": ()}
+    none = {"token_ids": (), "logprobs": (), "rivals": (), "valid": None}
     steps = tuple(
         step.model_copy(update=none | {"reply_tokens": step.tokens - step.prompt_tokens})
         for step in episode.steps
@@ -186,7 +192,7 @@ def score_alone(environment: Environment, task: Task, answer: Message) -> float 
         return None
     scenario = environment.open(task)
     try:
-        return None if scenario.tools else _score(scenario, answer)
+        return None if scenario.tools else score_of(scenario, answer)
     except OutageError:
         return None
     finally:
@@ -194,7 +200,8 @@ def score_alone(environment: Environment, task: Task, answer: Message) -> float 
             scenario.close()
 
 
-def _score(scenario: Scenario, answer: Message) -> float:
+def score_of(scenario: Scenario, answer: Message) -> float:
+    """Returns the scenario's score for its state and the agent's last words."""
     with users_code("to score"):
         given = scenario.score(answer.content)
     if (score := as_score(given)) is None:

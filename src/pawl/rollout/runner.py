@@ -262,7 +262,9 @@ class RolloutRunner:
 
 def _own_score(played: ScoredEpisode) -> float | None:
     """Returns the score that needs no checker. To run out of steps, time or context scores 0."""
-    return played.score if played.episode.ending in ("answered", "diverged", "outage") else 0.0
+    if played.episode.ending in ("answered", "diverged", "outage"):
+        return played.score
+    return played.score or 0.0
 
 
 def _needs_checker(task: Task, played: ScoredEpisode) -> bool:

@@ -19,7 +19,8 @@ from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, crea
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
-from pawl.core.episodes import CallOutcome
+from pawl.agent.tools.actions import valid_actions
+from pawl.core.episodes import CallOutcome, ValidActions
 from pawl.core.errors import InputError
 from pawl.core.harness import HookEvent
 from pawl.core.messages import Call, Tool
@@ -32,6 +33,7 @@ AT_ONCE = "pawl/at_once"
 # Reading a signature takes a millisecond, and an environment's methods are bound for each episode.
 _described: dict[object, tuple[Tool, Any, dict[str, inspect.Parameter]]] = {}
 _MOST_DESCRIBED = 4096
+_ASKING_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -209,6 +211,7 @@ class ToolPolicy:
     hooks: bool = True
     _functions: Sequence[FunctionTool] = ()
     _faults: Mapping[str, int] = field(default_factory=dict)
+    _scenario: Scenario | None = None
     _guard: Guard = lambda doing, seconds: nullcontext()
     _made: Counter[str] = field(default_factory=Counter)
     _replayed: set[int] = field(default_factory=set)
@@ -225,7 +228,22 @@ class ToolPolicy:
     def enter(self, scenario: Scenario, guard: Guard) -> None:
         """Adds a scenario's tools. They act only on its own state, so they are always run."""
         self._functions = [FunctionTool(function) for function in scenario.tools]
-        self._faults, self._guard = scenario.faults, guard
+        self._scenario, self._faults, self._guard = scenario, scenario.faults, guard
+
+    @property
+    def is_done(self) -> bool:
+        """Whether the scenario has ended the episode."""
+        if self._scenario is None:
+            return False
+        with self._guard("to say whether it is done", _ASKING_SECONDS):
+            return bool(self._scenario.done)
+
+    def valid_actions(self) -> ValidActions | None:
+        """Asks the scenario which calls are valid now. None: it does not say."""
+        if self._scenario is None:
+            return None
+        with self._guard("to list its actions", _ASKING_SECONDS):
+            return valid_actions(self._scenario, [each.tool for each in self._functions])
 
     def runs(self, name: str) -> bool:
         """Whether this tool is run here, and not by a client."""
