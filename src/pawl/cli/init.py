@@ -17,7 +17,7 @@ def init(
     data: Annotated[Path | None, option("Examples: inputs with their right answers.")] = None,
     env: Annotated[str | None, option("An environment, in place of --data.", "FILE:NAME")] = None,
     draw: Annotated[
-        int | None, option("How many tasks to draw from it. Default: 1000.", "N")
+        int | None, option("How many tasks to draw from it. Default: 1000, or its whole list.", "N")
     ] = None,
     input: Input = None,
     target: Target = None,

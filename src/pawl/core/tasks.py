@@ -8,6 +8,8 @@ from pawl.core.messages import Call, Message, Request
 from pawl.core.record import Record
 
 SetName = Literal["practice", "dev", "sealed"]
+Stream = Literal["practice", "dev", "sealed", "eval"]
+"""What an environment's tasks are drawn for: one of the three sets, or `pawl eval`."""
 UNCHECKED = "none"
 """The `checker` of a practice task that has no reference, and that nothing checks."""
 FEEDBACK = "pawl.feedback"
@@ -28,6 +30,8 @@ class Instance(Record):
     seed: int
     state: str = ""
     """A digest of the state that it starts from. Empty: only its request tells it from others."""
+    item: str = ""
+    """For a task of a fixed list: a digest of its item, which takes the place of the seed."""
 
 
 class Recording(Record):
@@ -134,8 +138,11 @@ class Scenario:
     """On the class: those that tasks are drawn at, the easiest first."""
     done: bool | None = None
     """A scenario that ends its own episodes starts with False, and a tool sets it to True."""
+    tasks: Sequence[Any] | Mapping[str, Sequence[Any]] | None = None
+    """On the class: a fixed list, whose items are passed in place of the seed. A dict of lists
+    gives its own split, by the keys `practice`, `dev`, `sealed` and `eval`."""
 
-    def __init__(self, seed: int, difficulty: int) -> None:
+    def __init__(self, seed: Any, difficulty: int) -> None:
         pass
 
     def reply(self, answer: str) -> str | None:
@@ -182,6 +189,13 @@ class Environment(TaskGenerator, Protocol):
     @property
     def identity(self) -> str:
         """A digest that changes whenever its episodes or scores could."""
+
+    @property
+    def listed(self) -> Mapping[Stream, Sequence[str]] | None:
+        """The names of its fixed tasks, by their list. With these, it makes none from a seed."""
+
+    def listed_task(self, name: str) -> Task:
+        """Returns the fixed task of that name."""
 
     def open(self, task: Task) -> Scenario:
         """Builds fresh state for one episode of a task that this environment made."""

@@ -9,7 +9,7 @@ from statistics import fmean
 from pawl.core.digests import short
 from pawl.core.episodes import skill_use
 from pawl.core.errors import InputError, OutageError
-from pawl.core.tasks import Task
+from pawl.core.tasks import Environment, Task
 from pawl.core.users import MemorySnapshot
 from pawl.gate import budget
 from pawl.gate.amendments import contract_in_force
@@ -21,7 +21,7 @@ from pawl.project.runtime import Runtime
 from pawl.project.sets import NAMES, batches, describe, load_set
 from pawl.rollout.episode import ScoredEpisode
 from pawl.tasks.environments import TaskSampler
-from pawl.tasks.groups import copies
+from pawl.tasks.groups import copies, scenario_key
 
 MOST_REPEATS = 100
 _FRESH_TASKS = 100
@@ -110,7 +110,31 @@ def fresh_tasks(runtime: Runtime, count: int | None) -> list[Task]:
         cause = "`eval` needs a file, since this workspace has no environment to draw tasks from"
         raise InputError(cause, mend="Give --data FILE.")
     known = [task for name in NAMES for task in load_set(runtime.store, name)]
+    if environment.listed is not None:
+        return _listed_tasks(runtime, environment, known, count)
     return TaskSampler(environment, runtime.config.seed, known).draw("eval", count or _FRESH_TASKS)
+
+
+def _listed_tasks(
+    runtime: Runtime, environment: Environment, known: Sequence[Task], count: int | None
+) -> list[Task]:
+    """Returns the start of the environment's `eval` list. None is left out: it is a benchmark."""
+    if not (names := (environment.listed or {}).get("eval", ())[:count]):
+        raise InputError(
+            "the environment's `tasks` have no list for `eval`",
+            file=runtime.root / runtime.config.data.environment.rpartition(":")[0],
+            mend='Keep some items apart for it: tasks = {"practice": [...], "eval": [...]}.',
+        )
+    if count and len(names) < count:
+        runtime.progress.note(f"The `eval` list has only {len(names):,} tasks.")
+    tasks = [environment.listed_task(name) for name in names]
+    starts = {scenario_key(task) for task in known if task.instance}
+    if met := sum(scenario_key(task) in starts for task in tasks):
+        runtime.progress.note(
+            f"Warning: {met:,} of these {len(tasks):,} tasks start as a practice, dev or sealed "
+            "task does, so the score may be too high."
+        )
+    return tasks
 
 
 def pass_k(scores: Sequence[Sequence[float]]) -> dict[int, float]:

@@ -91,10 +91,11 @@ class _Generator:
 def generator(runtime: Runtime, spec: str, *, like: Task) -> TaskGenerator | None:
     """Loads the named generator, or else the workspace's environment.
 
-    Its tasks get the system message of `like`.
+    Its tasks get the system message of `like`. An environment with a fixed list makes none.
     """
     if not spec:
-        return runtime.own_environment()
+        own = runtime.own_environment()
+        return own if own and own.listed is None else None
     function = _UserFunction(runtime.root, spec, "generator")
     if inspect.isclass(function.call):
         return runtime.environment(spec)

@@ -300,8 +300,7 @@ def _tasks_from_environment(
             mend = "Leave it out. An environment gives the tasks, their tools and their scores."
             raise InputError(f"--{flag} does not go with --env", mend=mend)
     environment = load_environment(spec, Path(), known_as=_seen_from(root, spec))
-    count = intake.FIRST_DRAW if given.draw is None else given.draw
-    sets = intake.draw_first_sets(environment, count, given.seed, progress)
+    sets = intake.draw_first_sets(environment, given.draw, given.seed, progress)
     with redirect_stdout(sys.stderr), closing(environment.open(sets["practice"][0])) as scenario:
         acts, is_game = bool(scenario.tools), scenario.done is not None
     sets["practice"], shown = teach_solutions(environment, sets["practice"], given.teach, progress)

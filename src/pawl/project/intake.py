@@ -30,7 +30,8 @@ from pawl.tasks.checkers.detect import read_for_checker
 from pawl.tasks.checkers.load import check_references
 from pawl.tasks.checkers.table import checker_kind, runs_tests
 from pawl.tasks.checkers.unit_tests import has_tests, with_tests
-from pawl.tasks.environments import MOST_TASKS, TaskSampler
+from pawl.tasks.environments import MOST_TASKS, TaskSampler, sampler_for
+from pawl.tasks.fixed_tasks import ListSampler
 from pawl.tasks.groups import copies
 from pawl.tasks.readers.files import read_text
 from pawl.tasks.readers.task_files import TaskFile, gc_paused, read_tasks
@@ -243,18 +244,33 @@ def add_unchecked(
 
 
 def draw_first_sets(
-    environment: Environment, count: int, seed: int, progress: Progress
+    environment: Environment, count: int | None, seed: int, progress: Progress
 ) -> dict[SetName, list[Task]]:
-    """Draws the three sets of a new workspace from its environment."""
-    _check_count(count, least=len(sets.NAMES))
-    drawn = _draw_sets(TaskSampler(environment, seed), count, _SEALED_SHARE)
+    """Draws the three sets of a new workspace from its environment.
+
+    With no `count`, that is the whole of a fixed list, or `FIRST_DRAW` tasks from seeds.
+    """
+    if count is not None:
+        _check_count(count, least=len(sets.NAMES))
+    drawer = sampler_for(environment, seed)
+    usual = min(drawer.left, MOST_TASKS) if isinstance(drawer, ListSampler) else FIRST_DRAW
+    drawn = _draw_sets(drawer, count or usual, _SEALED_SHARE, progress)
+    found = sum(map(len, drawn.values()))
+    if isinstance(drawer, ListSampler):
+        _note_list(drawer, found, count or 0, progress)
+        if empty := [name for name in sets.NAMES if not drawn[name]]:
+            raise InputError(
+                f"the environment's `tasks` leave no task for {' or '.join(empty)}",
+                mend="Add items. Those that start with the same request and state are one task.",
+            )
+        return drawn | {"practice": drawer.in_order(drawn["practice"])}
     if not all(drawn.values()):
         raise InputError(
-            f"the environment makes only {sum(map(len, drawn.values()))} different tasks",
+            f"the environment makes only {found} different tasks",
             mend="Let the request depend on the seed. If tasks differ only in state that no "
             "attribute holds, return it from a method fingerprint(self).",
         )
-    _note_shortfall(sum(map(len, drawn.values())), count, progress)
+    _note_shortfall(found, count or usual, progress)
     levels = ", ".join(map(str, environment.difficulties))
     progress.note(f"Drew each set from seeds of its own, at difficulty {levels}.")
     return drawn
@@ -266,10 +282,14 @@ def add_drawn(runtime: Runtime, count: int) -> dict[SetName, int]:
     store = runtime.store
     rules = contracts.accepted(runtime.root, store).tasks
     sealed = rules.renew if "environment" in rules.sources else 0
-    drawn = _draw_sets(_drawer(runtime), count, sealed)
+    drawn = _draw_sets(drawer := _drawer(runtime), count, sealed, runtime.progress)
     if any(drawn.values()):
         sets.add_sets(store, drawn, "environment")
-    _note_shortfall(sum(map(len, drawn.values())), count, runtime.progress)
+    found = sum(map(len, drawn.values()))
+    if isinstance(drawer, ListSampler):
+        _note_list(drawer, found, count, runtime.progress)
+    else:
+        _note_shortfall(found, count, runtime.progress)
     runtime.progress.note(sets.describe(store))
     return {name: len(drawn[name]) for name in sets.NAMES}
 
@@ -355,20 +375,27 @@ def _newest_mixture(runtime: Runtime) -> Mixture:
     return runtime.mixture(runtime.store.history.folder_pair())
 
 
-def _draw_sets(drawer: TaskSampler, count: int, sealed: float) -> dict[SetName, list[Task]]:
+def _draw_sets(
+    drawer: TaskSampler | ListSampler, count: int, sealed: float, progress: Progress
+) -> dict[SetName, list[Task]]:
     """Draws for the sets in turn, so that each has its share if the environment runs out."""
     dev = (1 - sealed) * _DEV_SHARE_OF_THE_REST
     shares: dict[SetName, float] = {"practice": 1 - sealed - dev, "dev": dev, "sealed": sealed}
     drawn: dict[SetName, list[Task]] = {name: [] for name in shares}
-    for _ in range(count):
-        name = min((n for n in shares if shares[n]), key=lambda n: len(drawn[n]) / shares[n])
-        if not (tasks := drawer.draw(name, 1)):
+    taking = [name for name in shares if shares[name]]
+    while taking and (found := sum(map(len, drawn.values()))) < count:
+        progress.update("Drawing tasks", found / count)
+        name = min(taking, key=lambda n: len(drawn[n]) / shares[n])
+        if tasks := drawer.draw(name, 1):
+            drawn[name] += tasks
+        elif isinstance(drawer, ListSampler):
+            taking.remove(name)  # The other sets may have lists of their own.
+        else:
             break
-        drawn[name] += tasks
     return drawn
 
 
-def _drawer(runtime: Runtime) -> TaskSampler:
+def _drawer(runtime: Runtime) -> TaskSampler | ListSampler:
     if (environment := runtime.own_environment()) is None:
         raise InputError(
             "this workspace has no environment to draw from",
@@ -376,13 +403,24 @@ def _drawer(runtime: Runtime) -> TaskSampler:
             mend='Give a file of tasks, or set environment = "FILE.py:NAME" under [data].',
         )
     known = (task for name in sets.NAMES for task in sets.load_set(runtime.store, name))
-    return TaskSampler(environment, runtime.config.seed, known)
+    return sampler_for(environment, runtime.config.seed, known)
 
 
 def _check_count(count: int, least: int) -> None:
     if not least <= count <= MOST_TASKS:
         mend = f"Give --draw a number from {least} to {MOST_TASKS:,}."
         raise InputError(f"{count:,} tasks cannot be drawn", mend=mend)
+
+
+def _note_list(drawer: ListSampler, found: int, wanted: int, progress: Progress) -> None:
+    short = f", not {wanted:,}" if found < wanted else ""
+    left = f"{drawer.left:,} more can be drawn" if drawer.left else "It is used up"
+    progress.note(f"Took {found:,} tasks from the environment's list{short}. {left}.")
+    if drawer.repeats:
+        progress.note(
+            f"Items left out, since they start as another task does: {drawer.repeats:,}. If they "
+            "differ in state that no attribute holds, return it from a method fingerprint(self)."
+        )
 
 
 def _note_shortfall(found: int, wanted: int, progress: Progress) -> None:

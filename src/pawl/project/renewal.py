@@ -8,7 +8,7 @@ from pawl.gate.statistics import smallest_gain
 from pawl.project import sets
 from pawl.project.runtime import Runtime
 from pawl.store.events import LearntEvent
-from pawl.tasks.environments import TaskSampler
+from pawl.tasks.environments import sampler_for
 
 # Each batch is one more chance of a false release. So the next is drawn only when a gain must be
 # this many times as large as a fresh batch would need.
@@ -41,7 +41,7 @@ def needed_tasks(runtime: Runtime, contract: Contract) -> list[Task]:
     learnt = dict.fromkeys(event.tasks for event in store.history.events(LearntEvent))
     known = [task for name in sets.NAMES for task in sets.load_set(store, name)]
     known += [task for name in learnt for task in store.get_tasks(name)]
-    tasks = TaskSampler(environment, runtime.config.seed, known).draw("sealed", count)
+    tasks = sampler_for(environment, runtime.config.seed, known).draw("sealed", count)
     return tasks if len(tasks) == count else []
 
 

@@ -49,9 +49,10 @@ def _checked(name: str, task: Task, played: ScoredEpisode) -> ScoredEpisode:
     why = (
         f": {failed[0].call.name} gave {failed[0].text!r:.200}" if failed and failed[0].call else ""
     )
+    which = f"seed {task.instance.seed} at difficulty {task.difficulty}"
+    which = f"the task {task.request.user_text()!r:.80}" if task.instance.item else which
     raise InputError(
-        f"{name}.solution() scores 0 for seed {task.instance.seed} at difficulty "
-        f"{task.difficulty}{why}",
+        f"{name}.solution() scores 0 for {which}{why}",
         mend="Return every call in order. Where the user must be asked or told something, put "
         "those words in the list as a text.",
     )

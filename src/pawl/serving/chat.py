@@ -16,6 +16,7 @@ from pawl.core.users import MemorySnapshot
 from pawl.project import memory
 from pawl.project.results import Answer
 from pawl.project.runtime import Runtime
+from pawl.project.sets import load_set
 from pawl.rollout.episode import users_code
 from pawl.rollout.pairs import uncached_embeddings
 from pawl.store.users import user_store
@@ -43,7 +44,11 @@ class Chat:
         self.example = ""
         """In a workspace with an environment: what this scenario's own user would ask."""
         if environment := runtime.own_environment():
-            task = environment.task(seed, environment.difficulties[0])
+            if environment.listed is None:
+                task = environment.task(seed, environment.difficulties[0])
+            else:  # Any other item may be sealed, now or later.
+                practice = [task for task in load_set(runtime.store, "practice") if task.instance]
+                task = practice[seed % len(practice)]
             scenario = environment.open(task)
             self._open.callback(scenario.close)
             self._policy.enter(scenario, users_code)

@@ -1,20 +1,21 @@
 """Loads a `Scenario` class from the user's own file, and draws tasks from it.
 
-Each set is drawn from seeds that no other set can have.
+Each set is drawn from seeds that no other set can have, or from the class's fixed list of tasks.
 """
 
 import inspect
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from itertools import count
 from pathlib import Path
-from typing import Literal
 
 from pawl.core.digests import digest
 from pawl.core.errors import InputError
 from pawl.core.messages import Request, user
-from pawl.core.tasks import Environment, Instance, Scenario, SetName, Task
+from pawl.core.tasks import Environment, Instance, Scenario, Stream, Task
+from pawl.tasks.fixed_tasks import ListSampler, read_fixed_tasks
 from pawl.tasks.groups import scenario_key
 from pawl.tasks.scenario_state import state_of
 from pawl.tasks.user_code import UserCodeStopped, UserFile, time_limit
@@ -55,15 +56,30 @@ class UserEnvironment:
         self._is_repeatable: bool | None = None
         self.identity = digest(["environment", self._file.digest, self._name])
         self.difficulties = self._read_difficulties()
+        self._fixed = read_fixed_tasks(kind, self._file.path.parent, self._fault)
+
+    @property
+    def listed(self) -> Mapping[Stream, Sequence[str]] | None:
+        """The names of its fixed tasks, by their list. With these, it makes none from a seed."""
+        return self._fixed.names if self._fixed else None
 
     def task(self, seed: int, difficulty: int) -> Task:
         """Returns the task that a seed gives at a difficulty."""
-        scenario = self._build(seed, difficulty)
+        if self._fixed:
+            raise self._fault("has a fixed list of `tasks`", "It cannot make tasks from seeds.")
+        return self._task(Instance(environment=self._spec, seed=seed), difficulty)
+
+    def listed_task(self, name: str) -> Task:
+        """Returns the fixed task of that name."""
+        return self._task(Instance(environment=self._spec, seed=0, item=name), self.difficulties[0])
+
+    def _task(self, instance: Instance, difficulty: int) -> Task:
+        scenario = self._build(instance, difficulty)
         try:
-            state = self._state(scenario, seed, difficulty) if _is_interactive(scenario) else ""
+            state = self._state(scenario, instance, difficulty) if _is_interactive(scenario) else ""
             return Task(
                 request=Request(messages=(user(scenario.request),)),
-                instance=Instance(environment=self._spec, seed=seed, state=state),
+                instance=instance.model_copy(update={"state": state}),
                 difficulty=difficulty,
                 skill=scenario.skill,
                 memories=tuple(scenario.memories),
@@ -74,22 +90,24 @@ class UserEnvironment:
     def open(self, task: Task) -> Scenario:
         """Builds a task's scenario afresh. The caller closes it."""
         assert task.instance is not None
-        scenario = self._build(task.instance.seed, task.difficulty)
+        scenario = self._build(task.instance, task.difficulty)
         if scenario.request != task.request.user_text():
             self._close(scenario)
             raise self._fault(
-                "gives another request than it did for the same seed",
+                "gives another request than it did for the same "
+                + ("item" if task.instance.item else "seed"),
                 "Draw all that is random from random.Random(seed). If you changed how its tasks "
                 "are made, undo that or start a new workspace.",
             )
         return scenario
 
-    def _state(self, scenario: Scenario, seed: int, difficulty: int) -> str:
+    def _state(self, scenario: Scenario, instance: Instance, difficulty: int) -> str:
         """Digests the starting state, without what differs between two builds of one seed."""
+        seed = None if instance.item else instance.seed
         with self._file.running():
             state = state_of(scenario, seed)
         if self._is_repeatable is not True:
-            again = self._build(seed, difficulty)
+            again = self._build(instance, difficulty)
             try:
                 with self._file.running():
                     shared = state & state_of(again, seed)
@@ -100,13 +118,21 @@ class UserEnvironment:
             state = shared
         return digest(sorted(map(ascii, state)))
 
-    def _build(self, seed: int, difficulty: int) -> Scenario:
+    def _build(self, instance: Instance, difficulty: int) -> Scenario:
+        given, call = instance.seed, "(seed, difficulty)"
+        if instance.item:
+            if self._fixed is None:
+                mend = "Put them back, or start a new workspace."
+                raise self._fault("no longer has the `tasks` that were stored", mend)
+            given = self._fixed.item(instance.item)
+            call = f"({self._fixed.describe(instance.item)}, difficulty)"
         try:
             with self._file.running(), time_limit(SECONDS):
-                scenario = self._kind(seed, difficulty)
+                # A copy, since an episode may change the state that its item holds.
+                scenario = self._kind(deepcopy(given), difficulty)
         except (Exception, SystemExit, UserCodeStopped) as error:
             raise InputError(
-                f"{self._name}(seed, difficulty) raised {type(error).__name__}: {error}",
+                f"{self._name}{call} raised {type(error).__name__}: {error}",
                 file=self._file.path,
                 line=self._file.line_of(error),
                 mend=f"Fix it. The difficulty was {difficulty}.",
@@ -164,13 +190,18 @@ def _attribute_error(scenario: Scenario) -> str:
     return ""
 
 
-Stream = SetName | Literal["eval"]
-
 MOST_TASKS = 100_000
 _STREAMS: tuple[Stream, ...] = ("practice", "dev", "sealed", "eval")
 # Seeds stay under 2**31, which every library takes.
 _SEEDS_IN_A_STREAM = 2**31 // len(_STREAMS)
 _MOST_REPEATS = 200
+
+
+def sampler_for(
+    environment: Environment, seed: int, known: Iterable[Task] = ()
+) -> "TaskSampler | ListSampler":
+    """Returns what draws an environment's tasks: from its fixed list, or else from seeds."""
+    return (TaskSampler if environment.listed is None else ListSampler)(environment, seed, known)
 
 
 class TaskSampler:

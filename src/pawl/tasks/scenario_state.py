@@ -23,28 +23,39 @@ MOST_VALUES = 10_000
 _PLAIN = (str, bytes, int, float, date, time, timedelta, Decimal, Fraction, Enum, PurePath)
 
 
-def state_of(scenario: Scenario, seed: int) -> set[str]:
+def state_of(scenario: Scenario, seed: int | None) -> set[str]:
     """Returns each plain value that the scenario holds, with the path to it.
 
-    The seed and random generators are left out: they differ between two draws of one task.
+    The seed and random generators are left out: they differ between two draws of one task. A task
+    of a fixed list has no `seed`, and leaves out what is called so.
     """
     if (own := scenario.fingerprint()) is not None:
         return {str(own)}
-    found, seen = set(), {}
-    waiting: deque[tuple[str, Any]] = deque([("", scenario)])
-    room = MOST_VALUES
+    found = set()
+    for path, value in plain_values(scenario, MOST_VALUES):
+        text = f"{path}={value!r}"
+        if seed is None:
+            if value != scenario.request and not path.endswith(("/seed", "_seed")):
+                found.add(text)
+        elif value not in (seed, str(seed), scenario.request):
+            # A small seed may stand in the text by chance.
+            found.add(text.replace(str(seed), "") if seed > 9999 else text)
+    return found
+
+
+def plain_values(holder: object, room: int) -> Iterator[tuple[str, Any]]:
+    """Yields up to `room` of the plain values within an object, each with the path to it."""
+    seen = {}
+    waiting: deque[tuple[str, Any]] = deque([("", holder)])
     while waiting:
         path, value = waiting.popleft()
         if value is None or isinstance(value, _PLAIN):
-            if value not in (seed, str(seed), scenario.request):
-                text = f"{path}={value!r}"  # A small seed may stand in it by chance.
-                found.add(text.replace(str(seed), "") if seed > 9999 else text)
+            yield path, value
         elif id(value) not in seen:
             seen[id(value)] = value  # Held, so that no other value is given its id.
             parts = [(f"{path}/{name}", part) for name, part in islice(_parts(value), room)]
             room -= len(parts)
             waiting += parts
-    return found
 
 
 def _parts(value: Any) -> Iterator[tuple[object, Any]]:
