@@ -514,7 +514,7 @@ class Workspace:
         from pawl.export.folder import export
         from pawl.report.model_card import model_card
 
-        return export(self._runtime.models, self.resolve(ref), Path(folder), to, model_card)
+        return export(self._runtime, self.resolve(ref), Path(folder), to, model_card)
 
     # Gating and releasing
 

@@ -236,7 +236,10 @@ class Agent:
         return sorted({*tools, *skills, *matchers})
 
     def _listing(self, request: Request) -> Listing:
-        listing = self.specialist.listing
+        own, listing = self.specialist, self.specialist.listing
+        has_tools = own.tools or self.equipment.python or self.equipment.servers
+        if own.constraint.kind == "tools" and not has_tools:
+            return listing  # It learnt an environment's tools, which only a caller can bring.
         # No training can have taught a caller's own tools.
         return "signatures" if request.tools and listing in ("none", "names") else listing
 

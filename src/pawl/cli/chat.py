@@ -18,6 +18,7 @@ Asked = Annotated[str, typer.Option("--ref", metavar="REF", help="The pair to as
 User = Annotated[
     str | None, typer.Option(metavar="NAME", help="Whose memory and private tools to use.")
 ]
+Seed = Annotated[int, typer.Option(help="For sampling, and for an environment's state.")]
 _WHY = {"stayed": " (stayed)", "unsure": " (the default: the router is unsure)"}
 _STOPPED = {
     "steps": "The agent reached limits.steps of harness/hcp.toml before it had an answer.",
@@ -31,17 +32,26 @@ _WIDTH = 160
 
 def ask(
     context: typer.Context,
-    text: Annotated[str, typer.Argument(help="What the user says.")],
+    text: Annotated[
+        str, typer.Argument(help="What the user says. In an environment: its own request.")
+    ] = "",
     ref: Asked = "live",
     user: User = None,
     specialist: Pin = "",
+    seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Ask the live pair. Its functions and servers are run. A call of any other tool is printed.
 
+    Each call that is run goes to standard error, with its result.
+
     Exit: 0 for a whole answer, 1 for one that is cut short or absent.
     """
-    answer = workspace(context).ask(text, ref, user=user, specialist=specialist)
+    opened, watch = workspace(context), None if as_json else _show_step
+    with opened.chat(ref, seed=seed, user=user, watch=watch, specialist=specialist) as talk:
+        if talk.example and not text:
+            progress.note(f"The user says: {talk.example}")
+        answer = talk.say(text or talk.example)
     _show(answer, as_json)
     if _why_incomplete(answer):
         raise typer.Exit(1)
@@ -52,7 +62,7 @@ def chat(
     ref: Asked = "live",
     user: User = None,
     specialist: Pin = "",
-    seed: Annotated[int, typer.Option(help="For sampling, and for an environment's state.")] = 0,
+    seed: Seed = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print all turns at the end.")] = False,
 ) -> None:
     """Talk to the live pair, and see its steps as they happen. Each line is a turn."""
@@ -72,6 +82,8 @@ def chat(
             if not as_json:
                 _show(answers[-1], as_json=False)
                 sys.stdout.flush()
+            if answers[-1].ending == "done":
+                break
     if as_json:
         for fault in filter(None, map(_why_incomplete, answers)):
             progress.note(fault)
@@ -98,6 +110,8 @@ def _why_incomplete(answer: "Answer") -> str:
     """Says why an answer is cut short or absent. It is empty for a whole one."""
     from pawl.backends.endpoint.reply import DECLINED
 
+    if answer.ending == "done":
+        return ""
     if answer.ending != "answered":
         return _STOPPED.get(answer.ending, "There is no answer.")
     if answer.finish == "length":
@@ -114,6 +128,8 @@ def _show(answer: "Answer", as_json: bool) -> None:
         progress.note(fault)
     if as_json:
         say_json(_as_json(answer))
+    elif answer.ending == "done":
+        say("The environment ended the episode.")
     else:
         say(answer.message.text())
 

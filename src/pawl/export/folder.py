@@ -1,5 +1,6 @@
 """Writes an export's folder: the harness, the model card, the adapters and the form's own files."""
 
+import json
 import shutil
 import tempfile
 import textwrap
@@ -10,10 +11,13 @@ from pawl.core.errors import InputError
 from pawl.core.pairs import Adapter
 from pawl.engine import peft_layout
 from pawl.engine.installed import require_engine
+from pawl.export import tools
 from pawl.export.forms import FORMS, MANIFEST, Form, Manifest, left_out
+from pawl.export.tools import RealTools, real_tools
 from pawl.project.bases import endpoint_of
 from pawl.project.models import Models
 from pawl.project.outputs import check_path
+from pawl.project.runtime import Runtime
 from pawl.rollout.pairs import Pairs
 from pawl.store.store import Store
 
@@ -25,10 +29,10 @@ _FILES = """\
 
 It needs nothing of Pawl.
 
-{how}| `hcp.toml` | The whole harness, as one portable HCP file. `pawl import` runs all of it |
+{how}| `hcp.toml` | The harness, as one portable HCP file. `pawl import` runs all of it |
 | `adapters/NAME/` | The LoRA weights in PEFT's layout, if the pair has any |
 
-{losses}
+{rest}
 """
 _WHOLE = "This form carries the whole harness."
 _PARTLY = (
@@ -38,15 +42,22 @@ _PARTLY = (
 _SERVED = """\
 ## Running it
 
-It runs behind an endpoint, so there are no weights to export. `hcp.toml` is the whole harness, as
-one portable HCP file, with no URL or key.
+It runs behind an endpoint, so there are no weights to export. `hcp.toml` is the harness, as one
+portable HCP file, with no URL or key.
+
+{rest}
 """
+_TOOLS = (
+    f"`{tools.FILE}` has the schemas of the tools that Pawl ran for it, in OpenAI's form. Your "
+    "program must run them, and tell the model of a failure as `Error: ` and the reason."
+)
 
 
 def export(
-    models: Models, pair: str, folder: Path, to: str, model_card: CardWriter
+    runtime: Runtime, pair: str, folder: Path, to: str, model_card: CardWriter
 ) -> dict[str, list[str]]:
     """Exports a pair in the form `to`, and returns what that leaves out, by specialist."""
+    models = runtime.models
     if (form := next((form for form in FORMS if form == to), None)) is None:
         raise InputError(f"there is no form {to!r}", mend=f"Choose one of: {', '.join(FORMS)}.")
     check_path(models.root, folder)
@@ -57,40 +68,49 @@ def export(
     parts = models.pairs.get(pair)
     if (served := endpoint_of(parts.base)) and form != "peft":
         raise InputError("a pair on an endpoint has no weights to convert", mend="Leave --to out.")
-    lost = {} if served else left_out(models.pairs.harness(pair), form)
+    harness, real = models.pairs.harness(pair), real_tools(runtime, pair)
+    if served:
+        lost = {name: list(real.lost) for name in harness.names if real.lost}
+    else:
+        lost = left_out(harness, form, real)
     folder.absolute().parent.mkdir(parents=True, exist_ok=True)
     # Written aside and then moved, so that an interruption leaves no half of an export.
     # A folder that is there may be a mounted one, in a parent that cannot be written.
     near = folder if folder.is_dir() else folder.absolute().parent
     with tempfile.TemporaryDirectory(dir=near, prefix=".pawl-") as name:
         (aside := Path(name)).joinpath("hcp.toml").write_bytes(models.store.get(parts.harness))
-        files = _SERVED
-        if not served:
-            losses = "\n\n".join(textwrap.fill(line, 100) for line in _losses(lost) or [_WHOLE])
-            files = _FILES.format(how=_write(models, pair, form, aside), losses=losses)
+        if real.tools:
+            schemas = json.dumps([t.to_openai() for t in real.tools], ensure_ascii=False, indent=1)
+            (aside / tools.FILE).write_text(schemas + "\n", encoding="utf-8", newline="\n")
+        lines = [_TOOLS] * bool(real.tools) + (_losses(lost, served) or [_WHOLE] * (not served))
+        rest = "\n\n".join(textwrap.fill(line, 100) for line in lines)
+        if served:
+            files = _SERVED.format(rest=rest)
+        else:
+            files = _FILES.format(how=_write(models, pair, form, real, aside), rest=rest)
         card = model_card(models.store, models.pairs, pair, files)
         (aside / "README.md").write_text(card, encoding="utf-8")
         folder.mkdir(exist_ok=True)
         for made in aside.iterdir():
             shutil.move(made, folder / made.name)
-    for line in _losses(lost):
+    for line in _losses(lost, served):
         models.progress.note(line)
     return lost
 
 
-def _losses(lost: dict[str, list[str]]) -> list[str]:
+def _losses(lost: dict[str, list[str]], endpoint: str | None) -> list[str]:
     lines = [f"Of {name}, this form does not carry: {', '.join(lost[name])}." for name in lost]
-    return [*lines, _PARTLY] if lines else []
+    return [*lines, _PARTLY] if lines and not endpoint else lines
 
 
-def _write(models: Models, pair: str, form: Form, folder: Path) -> str:
+def _write(models: Models, pair: str, form: Form, real: RealTools, folder: Path) -> str:
     """Writes the weights and the form's files, and returns Markdown on how to run them."""
     require_engine("An export of weights")
     from pawl.engine import weights
     from pawl.export import writers
 
     context = writers.ExportContext(
-        models, models.pairs.get(pair), models.pairs.harness(pair), form, folder
+        models, models.pairs.get(pair), models.pairs.harness(pair), form, folder, real
     )
     context.write(
         MANIFEST, Manifest(version=2 if form == "ollama" else 1, pair=pair, form=form).to_json()

@@ -1,5 +1,6 @@
 """Defines the forms of an export, and how much of a harness each can carry."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Literal, get_args
 
@@ -8,10 +9,12 @@ from pawl.agent.agent import Agent
 from pawl.agent.schemas import arguments_of, is_text
 from pawl.agent.tool_calls import DelimitedCallParser, call_parser_for
 from pawl.core import quotes
+from pawl.core.executors import Prompt
 from pawl.core.harness import Constraint, Equipment, Example, Examples, Harness, Specialist
-from pawl.core.messages import Request, user
+from pawl.core.messages import Request, Tool, user
 from pawl.core.quotes import spell_json
 from pawl.core.record import Json, Record
+from pawl.export.tools import RealTools
 
 if TYPE_CHECKING:  # It imports transformers, which a pair on an endpoint is exported without.
     from pawl.engine.chat import ChatTokenizer
@@ -74,13 +77,13 @@ def carried_harness(harness: Harness, form: Form) -> Harness:
     return harness.model_copy(update={"specialists": parts, "equipment": equipment})
 
 
-def left_out(harness: Harness, form: Form) -> dict[str, list[str]]:
+def left_out(harness: Harness, form: Form, real: RealTools) -> dict[str, list[str]]:
     """Names what this form leaves out, for each specialist that loses anything."""
-    found = {s.name: _left_out(harness, s, form) for s in harness.specialists}
+    found = {s.name: _left_out(harness, s, form, real) for s in harness.specialists}
     return {name: parts for name, parts in found.items() if parts}
 
 
-def _left_out(harness: Harness, specialist: Specialist, form: Form) -> list[str]:
+def _left_out(harness: Harness, specialist: Specialist, form: Form, real: RealTools) -> list[str]:
     parts = _not_scripted(specialist, harness.equipment)
     had, has = specialist.constraint, carried(specialist, form).constraint
     served, enforced = form not in SCRIPTED, had.kind == has.kind
@@ -90,11 +93,12 @@ def _left_out(harness: Harness, specialist: Specialist, form: Form) -> list[str]
         "shortlist of labels": enforced and had.shortlist != has.shortlist,
         "rule that arguments quote the user": enforced and had.quoted != has.quoted,
         "limit on thinking": form == "ollama" and specialist.thinking_tokens,
-        "reading of calls from the reply's text": served and specialist.tools,
+        "reading of calls from the reply's text": served
+        and (specialist.tools or real.of(specialist)),
         "expansion of outlines to A2UI (outlines.py does that)": had.kind == "a2ui",
         "routing (route.py names the specialist)": served and len(harness.specialists) > 1,
     }
-    return [*parts, *(part for part, is_lost in lost.items() if is_lost)]
+    return [*parts, *(part for part, is_lost in lost.items() if is_lost), *real.lost]
 
 
 def _not_scripted(specialist: Specialist, equipment: Equipment) -> list[str]:
@@ -113,14 +117,18 @@ def _carried_equipment(given: Equipment) -> Equipment:
     return Equipment(allow=given.allow, safe=given.safe, files=given.files, env=given.env)
 
 
-def flatten(specialist: Specialist, chat: "ChatTokenizer") -> Json:
-    """Works out a specialist's prompt and grammar in advance, as JSON for a short script."""
+def flatten(specialist: Specialist, chat: "ChatTokenizer", real: Sequence[Tool]) -> Json:
+    """Works out a specialist's prompt and grammar in advance, as JSON for a short script.
+
+    `real` are the tools that Pawl would run for it.
+    """
     specialist, dialect = _scripted_part(specialist), chat.dialect
     constraint, examples = specialist.constraint, specialist.examples
     agent = Agent(specialist.model_copy(update={"examples": Examples()}), None, dialect, None)
     # An empty request has nothing to quote. In the grammar of the other, "x" marks the place.
-    requests = [Request(messages=(user(text),)) for text in ("", "x")]
-    plain, quoting = agent.prompts(requests, [0, 0])
+    talks = [agent.begin(Request(messages=(user(text),)), [], real) for text in ("", "x")]
+    plain, quoting = (agent.prompt(talk, 0) for talk in talks)
+    tools = talks[0].tools
     speller = call_parser_for(specialist.spelling, dialect)
     voting = constraint.kind == "labels" and constraint.labels and constraint.shortlist
     limit = chat.thinking_limit(specialist.thinking_tokens)
@@ -137,8 +145,7 @@ def flatten(specialist: Specialist, chat: "ChatTokenizer") -> Json:
         "opening": chat.after_template(limit, plain.native_calls),
         "thinking": None,
         "sampling": specialist.sampling.to_json(),
-        "grammar": plain.grammar,
-        "quoting": None,
+        **_grammars(plain, quoting),
         "calls": None,
         "labels": list(constraint.labels),
         "shortlist": constraint.shortlist if voting else 0,
@@ -157,18 +164,28 @@ def flatten(specialist: Specialist, chat: "ChatTokenizer") -> Json:
             "mark": chat.thinking.mark,
             "closing": chat.closing(plain),
         }
-    if specialist.tools:
+    if tools:
         flat["calls"] = (
             asdict(speller.format) if isinstance(speller, DelimitedCallParser) else "lines"
         )
         flat["text_arguments"] = {
             tool.name: [key for key, schema in arguments_of(tool).items() if is_text(schema)]
-            for tool in specialist.tools
+            for tool in tools
         }
-    if quoting.grammar and quoting.grammar != plain.grammar:
-        flat["quoting"] = {
-            "grammar": quoting.grammar.rsplit(spell_json({"substring_chunks": ["x"]}), 1),
-            "pieces": quotes.PIECE.pattern,
-            "longest": quotes.MAX_QUOTABLE,
-        }
+        for talk in talks:
+            talk.has_results = True
+        flat["after_results"] = _grammars(*(agent.prompt(talk, 0) for talk in talks))
+        flat["tool_turns"] = agent.native
     return flat
+
+
+def _grammars(plain: Prompt, quoting: Prompt) -> Json:
+    """Returns a reply's grammar, and its form with a place for the words that may be quoted."""
+    if not quoting.grammar or quoting.grammar == plain.grammar:
+        return {"grammar": plain.grammar, "quoting": None}
+    form = {
+        "grammar": quoting.grammar.rsplit(spell_json({"substring_chunks": ["x"]}), 1),
+        "pieces": quotes.PIECE.pattern,
+        "longest": quotes.MAX_QUOTABLE,
+    }
+    return {"grammar": plain.grammar, "quoting": form}

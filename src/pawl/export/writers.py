@@ -29,6 +29,7 @@ from pawl.engine.hardware import choose_device, choose_dtype
 from pawl.engine.weights import model_config, multimodal_class, write_merged
 from pawl.export import ollama
 from pawl.export.forms import BASE_GGUF, Form, carried, flatten, merged_gguf
+from pawl.export.tools import RealTools
 from pawl.project.models import Models
 
 _ROUTER_ROWS = """\
@@ -43,7 +44,8 @@ _SCRIPT_HOW = """\
 
 | File | Holds |
 |---|---|
-| `example.py` | One call of the model, with the prompt, examples and constraint of `pawl ask` |
+| `example.py` | One call of the model, with the prompt, examples and constraint of `pawl ask`. \
+In Python, `Pair(folder).ask(text, call)` also has your `call(name, arguments)` run each tool |
 | `example.json`, `examples.safetensors` | The harness, worked out for that script |
 """
 _MERGED = "| `models/NAME/` | The base with that specialist's adapter merged, for any engine |\n"
@@ -95,6 +97,7 @@ class ExportContext:
     harness: Harness
     form: Form
     folder: Path
+    real: RealTools
 
     @property
     def base(self) -> ModelFiles:
@@ -120,7 +123,7 @@ class ExportContext:
         return self.models.store.get_adapter(digest) if digest else None
 
     def flat(self, specialist: Specialist) -> Json:
-        return flatten(carried(specialist, self.form), self.chat)
+        return flatten(carried(specialist, self.form), self.chat, self.real.of(specialist))
 
     def write(self, name: str, content: str | Json) -> Path:
         if not isinstance(content, str):

@@ -4,6 +4,8 @@
 
 Prints each answer as `pawl ask` does. With --json first, prints OpenAI messages instead.
 Each request is a conversation of its own. Where there is a router, it picks the specialist.
+
+For an agent, call `Pair(folder).ask(text, call)`, where `call(name, arguments)` runs a tool.
 """
 
 import functools
@@ -14,6 +16,7 @@ import math
 import re
 import sys
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -49,15 +52,35 @@ class Pair:
         inputs = [example["input"] for example in spec["examples"]]
         self.search = ByMeaning(spec["embedder"], folder) if spec["embedder"] else ByWords(inputs)
 
-    def ask(self, text: str) -> Json:
+    def ask(
+        self, text: str, call: Callable[[str, Json], str] | None = None, steps: int = 16
+    ) -> Json:
+        """Returns the first reply or, given `call`, the first in words within so many `steps`."""
         text, spec = text.strip(), self.spec
         scored = zip(spec["examples"], (round(s, 4) for s in self.search(text)), strict=True)
         near = sorted(scored, key=lambda found: -found[1])
         messages = list(spec["system"])
         for example, _ in reversed(near[: spec["shown"]]):
             messages += renumbered(example["turns"], sum(m["role"] == "tool" for m in messages))
-        prompt = self.think(self.encode([*messages, {"role": "user", "content": text}]))
-        return self.read(self.answer(prompt, self.grammar(text, near)))
+        messages.append({"role": "user", "content": text})
+        grammar = self.grammar(spec, text, near)
+        for step in range(1, steps + 1):
+            reply = self.read(written := self.answer(self.think(self.encode(messages)), grammar))
+            if call is None or "tool_calls" not in reply:
+                break
+            calls = [
+                (c["function"]["name"], c["function"]["arguments"]) for c in reply["tool_calls"]
+            ]
+            results = [call(name, json.loads(arguments)) for name, arguments in calls]
+            if spec["tool_turns"]:
+                messages += tool_turns(reply, results, step)
+            else:
+                told = "\n\n".join(f"Tool result:\n{result}" for result in results)
+                messages.append({"role": "assistant", "content": answer_in(written).strip()})
+                messages.append({"role": "user", "content": told})
+            text = "\n".join([text, *results])
+            grammar = self.grammar(spec["after_results"], text, near)
+        return reply
 
     def encode(self, messages: list[Json]) -> list[int]:
         for control in self.spec["controls"]:
@@ -76,8 +99,8 @@ class Pair:
     def tokens(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text, add_special_tokens=False))
 
-    def grammar(self, text: str, near: list[tuple[Json, float]]) -> str | None:
-        spec, quoting = self.spec, self.spec["quoting"]
+    def grammar(self, forms: Json, text: str, near: list[tuple[Json, float]]) -> str | None:
+        spec, quoting = self.spec, forms["quoting"]
         if spec["shortlist"]:
             votes = dict.fromkeys(spec["labels"], 0.0)
             for example, similarity in near[: spec["voters"]]:
@@ -90,7 +113,7 @@ class Pair:
             if spec["calls"] not in ("lines", None):
                 pieces = [piece if piece == "\n" else dump(piece)[1:-1] for piece in pieces]
             return dump({"substring_chunks": pieces}).join(quoting["grammar"])
-        grammar: str | None = spec["grammar"]
+        grammar: str | None = forms["grammar"]
         return grammar
 
     def think(self, prompt: list[int]) -> list[int]:
@@ -141,7 +164,7 @@ class Pair:
     def read(self, text: str) -> Json:
         """The model's text as an OpenAI message. Text that is no well-formed call stays text."""
         form, content, calls = self.spec["calls"], "", []
-        text = re.sub(THINKING, "", text, count=1)
+        text = answer_in(text)
         try:
             if form == "lines":
                 calls = [self.read_lines(block) for block in text.strip().split("\n\n")]
@@ -220,6 +243,20 @@ class ByMeaning:
         ids = self.tokenizer(text, truncation=True, max_length=self.longest, return_tensors="pt")
         vector = self.model(**ids).last_hidden_state[0].sum(0)
         return list((self.pool @ (vector / vector.norm())).tolist())
+
+
+def answer_in(text: str) -> str:
+    return re.sub(THINKING, "", text, count=1)
+
+
+def tool_turns(reply: Json, results: list[str], step: int) -> list[Json]:
+    """A reply's calls and their results, as a chat template takes them."""
+    calls, told = [], []
+    for n, (call, result) in enumerate(zip(reply["tool_calls"], results, strict=True)):
+        function = call["function"] | {"arguments": json.loads(call["function"]["arguments"])}
+        calls.append(call | {"id": f"s{step:04}c{n:03}", "function": function})
+        told.append({"role": "tool", "content": result, "tool_call_id": calls[-1]["id"]})
+    return [{"role": "assistant", "content": reply["content"] or "", "tool_calls": calls}, *told]
 
 
 def renumbered(turns: list[Json], before: int) -> list[Json]:
