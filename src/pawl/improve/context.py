@@ -29,6 +29,7 @@ from pawl.improve.self_checks import SelfChecks
 from pawl.improve.settings import ImproveSettings
 from pawl.rollout.demonstrations import from_transcript, play_solution, tools_of
 from pawl.rollout.pairs import Pairs
+from pawl.rollout.replays import Replayer
 from pawl.rollout.runner import RolloutRunner
 from pawl.rollout.scoring import score_all
 
@@ -110,6 +111,10 @@ class PracticeSet:
         routed = copy.copy(self)
         routed._runner = replace(self._runner, pin="")
         return routed.attempt(pair, tasks, doing)
+
+    def replayer(self, left: Callable[[], float]) -> Replayer:
+        """Returns what the audit probes an environment with, while checks are `left`."""
+        return Replayer(self._runner.environments, self._runner.cache, self._runner.checks, left)
 
     def also_passes(self, task: Task, attempt: Attempt) -> bool:
         """Tells whether the checker passes, on this task, the answer given to another."""

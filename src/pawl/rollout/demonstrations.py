@@ -1,6 +1,6 @@
 """Episodes that no model wrote: a scenario's solution, a transcript, or any fixed replies."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from pawl.agent.loop import shortened
 from pawl.agent.schemas import argument_error
@@ -28,12 +28,17 @@ def play_solution(environment: Environment, task: Task) -> ScoredEpisode:
 
 
 def play_replies(
-    environment: Environment, task: Task, replies: Sequence[Message], *, retries: bool = False
+    environment: Environment,
+    task: Task,
+    replies: Sequence[Message],
+    *,
+    retries: bool = False,
+    at_end: Callable[[Scenario], None] = lambda scenario: None,
 ) -> ScoredEpisode:
     """Plays these replies on a fresh scenario, and scores the episode.
 
     With `retries`, a call that one of the scenario's `faults` failed is made again. A user whom a
-    model would play says nothing.
+    model would play says nothing. `at_end` is shown the scenario before it is scored.
     """
     events: list[Event] = []
     ending: Ending = "answered"
@@ -48,6 +53,7 @@ def play_replies(
                 ending = "done"
             else:
                 answer = events[-1].message or answer
+            at_end(scenario)
             score = score_of(scenario, answer)
     except OutageError as error:
         return ScoredEpisode(_episode(task, events, answer, "outage", tools), outage=str(error))
