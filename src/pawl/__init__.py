@@ -7,11 +7,13 @@ if TYPE_CHECKING:
     from pawl.core.errors import PawlError
     from pawl.core.tasks import Scenario
     from pawl.gate.statistics import compare
+    from pawl.tasks.gym import GymScenario
     from pawl.workspace import Workspace
 
-__all__ = ["PawlError", "Scenario", "Workspace", "compare"]
+__all__ = ["GymScenario", "PawlError", "Scenario", "Workspace", "compare"]
 
 _HOMES = {
+    "GymScenario": "pawl.tasks.gym",
     "PawlError": "pawl.core.errors",
     "Scenario": "pawl.core.tasks",
     "Workspace": "pawl.workspace",

@@ -42,7 +42,7 @@ def _python():
     yield from (f"python pawl.{name}" for name in pawl.__all__)
     yield from _function("compare", pawl.compare)
     yield from _function("Workspace", pawl.Workspace)
-    for kind in (pawl.Workspace, Chat, pawl.Scenario):
+    for kind in (pawl.Workspace, Chat, pawl.Scenario, pawl.GymScenario):
         for name, method in methods(kind).items():
             yield from _function(f"{kind.__name__}.{name}", method)
 

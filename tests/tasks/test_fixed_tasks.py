@@ -58,6 +58,7 @@ def drawn(environment, count=None, seed=0, progress=None):
     return [numbers(found[name]) for name in NAMES]
 
 
+@pytest.mark.slow
 def test_a_list_is_taken_whole_and_split_whatever_its_order(load):
     practice, dev, sealed = sets = drawn(load("range(1100)"))
     assert [len(each) for each in sets] == [605, 165, 330]

@@ -1,11 +1,11 @@
 """Tasks, the checkers that score answers to them, and the environments that generate them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 from pawl.core.digests import digest
 from pawl.core.messages import Call, Message, Request
-from pawl.core.record import Record
+from pawl.core.record import Json, Record
 
 SetName = Literal["practice", "dev", "sealed"]
 Stream = Literal["practice", "dev", "sealed", "eval"]
@@ -117,13 +117,15 @@ class Scenario:
     """One task and the state that it acts on.
 
     `Shop(seed, difficulty)` must build the same task and the same fresh state every time. It is
-    built anew for each episode, and many are open at once.
+    built anew for each episode, and many are open at once. Its tools, `call_tool`, `reply`,
+    `score`, `actions`, `solution` and `close` may be async.
     """
 
-    request: str = ""
-    """What the user says first."""
-    tools: Sequence[Callable[..., Any]] = ()
-    """Functions or methods with type hints and a docstring. The model is told what they raise."""
+    request: str | Sequence[Mapping[str, Any]] = ""
+    """What the user says first, or a list of chat messages that ends with the user's."""
+    tools: Sequence[Callable[..., Any] | Mapping[str, Any]] = ()
+    """Functions or methods with type hints and a docstring, or JSON Schemas for `call_tool`. The
+    model is told what they raise."""
     skill: str = ""
     """The skill that this task calls for."""
     memories: Sequence[str] = ()
@@ -141,16 +143,22 @@ class Scenario:
     tasks: Sequence[Any] | Mapping[str, Sequence[Any]] | None = None
     """On the class: a fixed list, whose items are passed in place of the seed. A dict of lists
     gives its own split, by the keys `practice`, `dev`, `sealed` and `eval`."""
+    reward_range: tuple[float, float] = (0, 1)
+    """The worst and the best that `score` returns. Scores are scaled from it to between 0 and 1."""
 
     def __init__(self, seed: Any, difficulty: int) -> None:
         pass
 
-    def reply(self, answer: str) -> str | None:
+    def call_tool(self, name: str, arguments: Json) -> Any:
+        """Runs a tool that is given as JSON Schema. The arguments have been checked against it."""
+        raise NotImplementedError(f"{type(self).__name__} has no call_tool(name, arguments)")
+
+    def reply(self, answer: str) -> str | Awaitable[str | None] | None:
         """What the user says to the agent's answer. None ends the episode."""
         return None
 
-    def score(self, answer: str) -> float:
-        """From 0 to 1, for the final state and the agent's last words."""
+    def score(self, answer: str) -> float | Awaitable[float]:
+        """Within `reward_range`, for the final state and the agent's last words."""
         raise NotImplementedError(f"{type(self).__name__} has no score(answer)")
 
     def actions(self) -> Sequence[Mapping[str, Any]] | None:
@@ -168,8 +176,8 @@ class Scenario:
         """What tells this task from others with the same request. None: its attributes do."""
         return None
 
-    def close(self) -> None:
-        pass
+    def close(self) -> Awaitable[None] | None:
+        return None
 
 
 class TaskGenerator(Protocol):

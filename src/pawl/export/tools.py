@@ -5,6 +5,7 @@ They are those of the harness's Python functions and MCP servers, and of the env
 
 from dataclasses import dataclass
 
+from pawl.agent.tools.actions import valid_actions
 from pawl.core.errors import PawlError
 from pawl.core.harness import Equipment, Specialist
 from pawl.core.messages import Tool
@@ -59,7 +60,7 @@ def _of_environment(runtime: Runtime) -> RealTools:
             lists.append(tools_of(runtime.environment(task.instance.environment), task))
         if drawn:
             with opened(runtime.environment, drawn[0]) as scenario, users_code("to name actions"):
-                names_actions = scenario.actions() is not None
+                names_actions = valid_actions(scenario, lists[0]) is not None
     except PawlError as error:
         return _unread(runtime, "the environment's tools", error)
     lost = {

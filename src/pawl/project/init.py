@@ -5,9 +5,8 @@
 """
 
 import os
-import sys
 from collections.abc import Callable, Sequence
-from contextlib import closing, redirect_stdout
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from pawl.core.messages import Tool
 from pawl.core.progress import Progress
 from pawl.core.record import Json
 from pawl.core.safe_json import JsonError, parse_json
+from pawl.core.scenarios import done_of
 from pawl.core.tasks import UNCHECKED, SetName, Task
 from pawl.engine.files import ModelFiles, locate
 from pawl.engine.installed import has_engine, require_engine
@@ -47,6 +47,8 @@ from pawl.project.config import (
 from pawl.project.intake import SharedContext
 from pawl.project.sets import describe, put_sets
 from pawl.project.solutions import teach_solutions
+from pawl.rollout.demonstrations import tools_of
+from pawl.rollout.episode import opened
 from pawl.rollout.pairs import Pairs
 from pawl.store.disk import writing
 from pawl.store.events import InitEvent
@@ -301,8 +303,9 @@ def _tasks_from_environment(
             raise InputError(f"--{flag} does not go with --env", mend=mend)
     environment = load_environment(spec, Path(), known_as=_seen_from(root, spec))
     sets = intake.draw_first_sets(environment, given.draw, given.seed, progress)
-    with redirect_stdout(sys.stderr), closing(environment.open(sets["practice"][0])) as scenario:
-        acts, is_game = bool(scenario.tools), scenario.done is not None
+    acts = bool(tools_of(environment, sets["practice"][0]))
+    with opened(lambda _: environment, sets["practice"][0]) as scenario:
+        is_game = done_of(scenario) is not None
     sets["practice"], shown = teach_solutions(environment, sets["practice"], given.teach, progress)
     data = Data(checker=ENVIRONMENT, environment=_seen_from(root, spec))
     _note_outside("environment", data.environment, progress)

@@ -203,7 +203,8 @@ def mark_taught(practice: Sequence[Task], checker: str, count: int | None) -> li
 
 def review(specialist: Specialist, sets: Sets, progress: Progress) -> None:
     """Warns of new tasks that this harness would treat in a way that may surprise the user."""
-    if own := sum(bool(_system(task.request)) for tasks in sets.values() for task in tasks):
+    written = (task for tasks in sets.values() for task in tasks if not task.instance)
+    if own := sum(bool(_system(task.request)) for task in written):
         where = "It follows the harness's prompt." if specialist.prompt else "`ask` sends none."
         progress.note(f"Tasks with a system message of their own: {own:,}. {where}")
     sample = [task for task in sets["practice"] if task.taught][:_CHECKED]

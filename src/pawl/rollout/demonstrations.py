@@ -6,6 +6,7 @@ from pawl.agent.loop import shortened
 from pawl.agent.schemas import argument_error
 from pawl.agent.tools.actions import solution_replies
 from pawl.agent.tools.toolbox import ToolPolicy, unknown
+from pawl.core.awaiting import awaited
 from pawl.core.episodes import Ending, Episode, Event, Step
 from pawl.core.errors import OutageError
 from pawl.core.harness import TurnLimits
@@ -112,7 +113,7 @@ def _play(
                 continue
             return
         with users_code("to reply"):
-            said = scenario.reply(reply.content)
+            said = awaited(scenario.reply(reply.content))
         if not said:
             return
         turns += 1

@@ -3,6 +3,7 @@
 The last functions turn a log's single decisions into whole turns that can be replayed.
 """
 
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
@@ -13,16 +14,18 @@ from pawl.agent.routing.router import Route
 from pawl.agent.scheduler import Work
 from pawl.agent.session import Mixture, RoutedRequest, Session
 from pawl.agent.tools.toolbox import Mode, Toolbox, ToolPolicy
+from pawl.core.awaiting import awaited
 from pawl.core.digests import digest, short
 from pawl.core.episodes import Episode, Event
-from pawl.core.errors import InputError, OutageError, PawlError
+from pawl.core.errors import OutageError, PawlError
 from pawl.core.executors import ALL_SAMPLING, Prompt
 from pawl.core.harness import Sampling
 from pawl.core.messages import Call, Message, answered, assistant, user, valid_text
 from pawl.core.model_output import split_thinking
+from pawl.core.scenarios import ROUNDING, done_of, fault
 from pawl.core.tasks import UNCHECKED, Environment, Recording, Scenario, Task
 from pawl.core.users import Memory
-from pawl.tasks.user_code import UserCodeStopped, as_score, time_limit
+from pawl.tasks.user_code import UserCodeStopped, as_number, time_limit
 
 _ENVIRONMENT_SECONDS = 120
 _DONE = "DONE"
@@ -90,7 +93,7 @@ class Rollout:
                 if scenario is not None:
                     answer = yield from _converse(session, scenario, task, answer)
                     # A game's score is in its state, so what was won before a limit is kept.
-                    if session.loop.ending == "answered" or scenario.done is not None:
+                    if session.loop.ending == "answered" or done_of(scenario) is not None:
                         score = score_of(scenario, answer)
                 elif session.loop.ending == "answered" and skips_a_tool(task, session.events):
                     score = 0.0
@@ -129,7 +132,7 @@ def opened(environments: Callable[[str], Environment], task: Task) -> Iterator[S
         yield scenario
     finally:
         with users_code("to close"):
-            scenario.close()
+            awaited(scenario.close())
 
 
 def without_token_ids(episode: Episode) -> Episode:
@@ -162,7 +165,10 @@ def _converse(session: Session, scenario: Scenario, task: Task, answer: Message)
     """Plays the user's side of a scenario, by its script or by a model, until it ends."""
     told = Message(role="system", content=f"{scenario.persona}\n\n{_USER.format(_DONE)}")
     # To the model that plays the user, the roles are the other way round.
-    heard = [told, user("How can I help?"), assistant(task.request.user_text())]
+    heard = [told, user("How can I help?")]
+    turned: dict[str, Callable[[str], Message]] = {"user": assistant, "assistant": user}
+    for message in (m for m in task.request.messages if m.role in turned and not m.calls):
+        heard.append(turned[message.role](message.content))
     seed = session.loop.seed
     for turn in range(1, scenario.turns):
         if session.loop.ending != "answered":
@@ -178,7 +184,7 @@ def _converse(session: Session, scenario: Scenario, task: Task, answer: Message)
             heard.append(assistant(text))
         else:
             with users_code("to reply"):
-                said = scenario.reply(answer.content)
+                said = awaited(scenario.reply(answer.content))
         if not said:
             break
         answer = yield from session.reply(valid_text(str(said)))
@@ -190,24 +196,28 @@ def score_alone(environment: Environment, task: Task, answer: Message) -> float 
     assert task.instance is not None
     if task.instance.state:
         return None
-    scenario = environment.open(task)
-    try:
-        return None if scenario.tools else score_of(scenario, answer)
-    except OutageError:
-        return None
-    finally:
-        with users_code("to close"):
-            scenario.close()
+    with opened(lambda _: environment, task) as scenario:
+        try:
+            return None if scenario.tools else score_of(scenario, answer)
+        except OutageError:
+            return None
 
 
 def score_of(scenario: Scenario, answer: Message) -> float:
-    """Returns the scenario's score for its state and the agent's last words."""
+    """Returns the scenario's score for its state and the agent's last words, from 0 to 1."""
     with users_code("to score"):
-        given = scenario.score(answer.content)
-    if (score := as_score(given)) is None:
-        name = type(scenario).__name__
-        raise InputError(f"{name}.score gave {given!r:.80}", mend="Return a number from 0 to 1.")
-    return score
+        given = awaited(scenario.score(answer.content))
+    low, high = scenario.reward_range
+    # False would be half marks in a range from -1 to 1.
+    number = as_number(given, truth_values=(low, high) == (0, 1))
+    score = math.nan if number is None else (number - low) / (high - low)
+    for end in (0.0, 1.0):
+        if abs(score - end) <= ROUNDING:
+            return end
+    if not 0 < score < 1:
+        mend = f"Return a number from {low:g} to {high:g}, or set reward_range = (worst, best)."
+        raise fault(scenario, "score", f"gave {given!r:.80}", mend)
+    return float(score)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from pawl.project import memory
 from pawl.project.results import Answer
 from pawl.project.runtime import Runtime
 from pawl.project.sets import load_set
-from pawl.rollout.episode import users_code
+from pawl.rollout.episode import opened, users_code
 from pawl.rollout.pairs import uncached_embeddings
 from pawl.store.users import user_store
 
@@ -41,6 +41,7 @@ class Chat:
         self._session: Session | None = None
         self._said: list[str] = []
         self._open = ExitStack()
+        self._system: tuple[Message, ...] = ()
         self.example = ""
         """In a workspace with an environment: what this scenario's own user would ask."""
         if environment := runtime.own_environment():
@@ -49,10 +50,10 @@ class Chat:
             else:  # Any other item may be sealed, now or later.
                 practice = [task for task in load_set(runtime.store, "practice") if task.instance]
                 task = practice[seed % len(practice)]
-            scenario = environment.open(task)
-            self._open.callback(scenario.close)
+            scenario = self._open.enter_context(opened(lambda _: environment, task))
             self._policy.enter(scenario, users_code)
             self.example = task.request.user_text()
+            self._system = tuple(m for m in task.request.messages if m.role == "system")
 
     def say(self, text: str) -> Answer:
         """Sends the user's next message, and returns the pair's answer."""
@@ -111,7 +112,7 @@ class Chat:
         return mixture
 
     def _start(self, session: Session, text: str) -> Work[Message]:
-        routed = yield from session.prepare(Request(messages=(user(text),)))
+        routed = yield from session.prepare(Request(messages=(*self._system, user(text))))
         turn = session.start(routed)
         self._runtime.tell_of_missing(self._pair, routed.route.specialist, session.loop.tools)
         return (yield from turn)

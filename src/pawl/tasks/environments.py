@@ -4,19 +4,25 @@ Each set is drawn from seeds that no other set can have, or from the class's fix
 """
 
 import inspect
+import math
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from itertools import count
+from numbers import Real
 from pathlib import Path
 
+from pawl.core.awaiting import awaited
 from pawl.core.digests import digest
 from pawl.core.errors import InputError
 from pawl.core.messages import Request, user
+from pawl.core.scenarios import declared_tool
 from pawl.core.tasks import Environment, Instance, Scenario, Stream, Task
 from pawl.tasks.fixed_tasks import ListSampler, read_fixed_tasks
 from pawl.tasks.groups import scenario_key
+from pawl.tasks.readers.messages import read_messages
+from pawl.tasks.readers.rows import RowError
 from pawl.tasks.scenario_state import state_of
 from pawl.tasks.user_code import UserCodeStopped, UserFile, time_limit
 
@@ -78,7 +84,7 @@ class UserEnvironment:
         try:
             state = self._state(scenario, instance, difficulty) if _is_interactive(scenario) else ""
             return Task(
-                request=Request(messages=(user(scenario.request),)),
+                request=_request_of(scenario),
                 instance=instance.model_copy(update={"state": state}),
                 difficulty=difficulty,
                 skill=scenario.skill,
@@ -91,7 +97,7 @@ class UserEnvironment:
         """Builds a task's scenario afresh. The caller closes it."""
         assert task.instance is not None
         scenario = self._build(task.instance, task.difficulty)
-        if scenario.request != task.request.user_text():
+        if _request_of(scenario) != task.request:
             self._close(scenario)
             raise self._fault(
                 "gives another request than it did for the same "
@@ -130,6 +136,9 @@ class UserEnvironment:
             with self._file.running(), time_limit(SECONDS):
                 # A copy, since an episode may change the state that its item holds.
                 scenario = self._kind(deepcopy(given), difficulty)
+        except InputError as error:
+            error.file = error.file or str(self._file.path)
+            raise
         except (Exception, SystemExit, UserCodeStopped) as error:
             raise InputError(
                 f"{self._name}{call} raised {type(error).__name__}: {error}",
@@ -137,14 +146,25 @@ class UserEnvironment:
                 line=self._file.line_of(error),
                 mend=f"Fix it. The difficulty was {difficulty}.",
             ) from error
-        if wrong := _attribute_error(scenario):
+        try:
+            if wrong := _attribute_error(scenario) or _tools_error(scenario):
+                raise self._fault(wrong, "Its attributes are listed in docs/environments.md.")
+        except InputError:
             self._close(scenario)
-            raise self._fault(wrong, "Its attributes are listed in docs/environments.md.")
+            raise
         return scenario
 
     def _close(self, scenario: Scenario) -> None:
-        with self._file.running():
-            scenario.close()
+        try:
+            with self._file.running(), time_limit(SECONDS):
+                awaited(scenario.close())
+        except (Exception, SystemExit, UserCodeStopped) as error:
+            raise InputError(
+                f"{self._name}.close raised {type(error).__name__}: {error}",
+                file=self._file.path,
+                line=self._file.line_of(error),
+                mend="Fix it. A scenario may be closed before any of its tools was called.",
+            ) from error
 
     def _read_difficulties(self) -> Sequence[int]:
         given = self._kind.difficulties
@@ -169,23 +189,67 @@ def _is_interactive(scenario: Scenario) -> bool:
     return bool(scenario.tools or scenario.persona or type(scenario).reply is not Scenario.reply)
 
 
+def _request_of(scenario: Scenario) -> Request:
+    given = scenario.request
+    if isinstance(given, str):
+        return Request(messages=(user(given),))
+    return Request(messages=tuple(read_messages(list(given))))
+
+
 def _attribute_error(scenario: Scenario) -> str:
     """Describes the first of a scenario's attributes that is of the wrong type, if any."""
-    if not isinstance(scenario.request, str) or not scenario.request.strip():
-        return "sets no text as its `request`"
+    if not isinstance(scenario.request, str | list | tuple) or not scenario.request:
+        return "sets no text, and no list of messages, as its `request`"
+    try:
+        messages = _request_of(scenario).messages
+    except RowError as error:
+        return f"has a `request` that cannot be read: {error}"
+    if not messages or messages[-1].role != "user" or not messages[-1].content.strip():
+        return "has a `request` that does not end with words of the user's"
+    if not _is_range(scenario.reward_range):
+        return f"has the `reward_range` {scenario.reward_range!r:.60}, not a finite (worst, best)"
     if not isinstance(scenario.skill, str) or not isinstance(scenario.persona, str):
         return "has a `skill` or `persona` that is not text"
-    if not isinstance(scenario.tools, Sequence) or not all(map(callable, scenario.tools)):
-        return "has `tools` that are not a list of functions"
     if not isinstance(scenario.turns, int) or scenario.turns < 1:
         return "has `turns` that is not a whole number from 1"
     memories = scenario.memories
     if not isinstance(memories, list | tuple) or not all(isinstance(m, str) for m in memories):
         return "has `memories` that are not a list of texts"
+    return ""
+
+
+def _is_range(given: object) -> bool:
+    if not isinstance(given, list | tuple) or len(given) != 2:
+        return False
+    return (
+        all(isinstance(end, Real) and math.isfinite(end) for end in given) and given[0] < given[1]
+    )
+
+
+def _tools_error(scenario: Scenario) -> str:
+    """Describes the first mistake in a scenario's tools, or in what names them, if any."""
+    tools, names = scenario.tools, Counter[str]()
+    if not isinstance(tools, Sequence):
+        return "has `tools` that are not a list of functions or JSON Schemas"
+    for tool in tools:
+        if isinstance(tool, Mapping):
+            names[declared_tool(scenario, tool).name] += 1
+            if type(scenario).call_tool is Scenario.call_tool:
+                return "has tools as JSON Schema, and no call_tool(self, name, arguments)"
+        elif callable(tool):
+            names[getattr(tool, "__name__", type(tool).__name__)] += 1
+        else:
+            return f"has {tool!r:.60} among its `tools`, which are functions or JSON Schemas"
+    if twice := [name for name, count in names.items() if count > 1]:
+        return f"has two tools named {twice[0]!r}"
+    if isinstance(scenario.actions, list | tuple) and any(
+        isinstance(each, Mapping) and each.get("name") in names for each in scenario.actions
+    ):
+        return "has a list as its `actions`, and not a method that returns those valid now"
     faults = scenario.faults
     if not isinstance(faults, dict) or not all(isinstance(n, int) for n in faults.values()):
         return "has `faults` that are not a dict from a tool's name to a number of calls"
-    if unknown := faults.keys() - {getattr(tool, "__name__", "") for tool in scenario.tools}:
+    if unknown := faults.keys() - names.keys():
         return f"has a fault for {min(map(str, unknown))!r}, which is none of its tools"
     return ""
 

@@ -20,7 +20,10 @@ from pawl.tasks.scenario_state import plain_values
 Fault = Callable[[str, str], InputError]
 """Makes the error for a cause and its fix."""
 
-_FORM = "Give a list, or a dict of lists with the key practice, and any of dev, sealed and eval."
+_FORM = (
+    "Give a list, or a dict of lists with the key practice, and any of dev, sealed and eval. If it "
+    "is not meant as the list of tasks, rename it."
+)
 _MOST_VALUES = 1_000_000
 
 

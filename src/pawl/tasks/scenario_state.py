@@ -33,6 +33,8 @@ def state_of(scenario: Scenario, seed: int | None) -> set[str]:
         return {str(own)}
     found = set()
     for path, value in plain_values(scenario, MOST_VALUES):
+        if path.startswith("/request/"):
+            continue
         text = f"{path}={value!r}"
         if seed is None:
             if value != scenario.request and not path.endswith(("/seed", "_seed")):

@@ -149,12 +149,19 @@ def time_limit(seconds: float) -> Iterator[None]:
 
 def as_score(value: Any) -> float | None:
     """Returns a truth value or a number from 0 to 1 as a score, and None for anything else."""
+    number = as_number(value, truth_values=True)
+    return number if number is not None and 0 <= number <= 1 else None
+
+
+def as_number(value: Any, *, truth_values: bool) -> float | None:
+    """Returns a number of any library as a float, and None for anything else."""
     if getattr(value, "shape", None) == ():
         value = value.item()  # NumPy's bool is not a number.
     if isinstance(value, Decimal) and value.is_finite():
         value = float(value)
-    if isinstance(value, numbers.Real) and not value < 0 and value <= 1:
-        return float(value)
+    if isinstance(value, numbers.Real) and (truth_values or not isinstance(value, bool)):
+        with suppress(OverflowError):
+            return float(value)
     return None
 
 

@@ -4,10 +4,12 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 
 from pawl.agent.schemas import argument_error
+from pawl.core.awaiting import awaited
 from pawl.core.episodes import ValidActions
 from pawl.core.errors import InputError
 from pawl.core.messages import Call, Message, Tool, assistant
 from pawl.core.record import Json
+from pawl.core.scenarios import done_of, fault
 from pawl.core.tasks import Scenario
 
 MOST_ACTIONS = 10_000
@@ -16,7 +18,8 @@ _FORM = 'Write each call as {"name": "tool", "arguments": {...}}.'
 
 def valid_actions(scenario: Scenario, tools: Sequence[Tool]) -> ValidActions | None:
     """Returns what `scenario.actions()` allows, or None if it sets no limit."""
-    if (given := scenario.actions()) is None:
+    # Under that name, a scenario may also keep a list of what the agent has done.
+    if not callable(scenario.actions) or (given := awaited(scenario.actions())) is None:
         return None
     listed: dict[str, list[Json]] = {tool.name: [] for tool in tools}
     free = set()
@@ -28,14 +31,14 @@ def valid_actions(scenario: Scenario, tools: Sequence[Tool]) -> ValidActions | N
             free.add(call.name)
     return ValidActions(
         arguments={name: tuple(each) for name, each in listed.items() if name not in free},
-        must_act=scenario.done is not None and bool(free or any(listed.values())),
+        must_act=done_of(scenario) is not None and bool(free or any(listed.values())),
     )
 
 
 def solution_replies(scenario: Scenario, tools: Sequence[Tool]) -> list[Message]:
     """Returns `scenario.solution()` as the agent's replies."""
     replies = []
-    for each in _as_list(scenario, "solution", scenario.solution()):
+    for each in _as_list(scenario, "solution", awaited(scenario.solution())):
         if isinstance(each, str):
             replies.append(assistant(each))
             continue
@@ -81,10 +84,4 @@ def _as_call(scenario: Scenario, method: str, given: object, tools: Sequence[Too
 
 
 def _fault(scenario: Scenario, method: str, what: str, mend: str) -> InputError:
-    code = getattr(getattr(scenario, method), "__code__", None)
-    return InputError(
-        f"{type(scenario).__name__}.{method} gave {what}",
-        file=code and code.co_filename,
-        line=code and code.co_firstlineno,
-        mend=mend,
-    )
+    return fault(scenario, method, f"gave {what}", mend)

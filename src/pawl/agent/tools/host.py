@@ -7,6 +7,7 @@ import os
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from pawl.agent.tools.toolbox import AT_ONCE, FunctionTool, ToolResult
+from pawl.core.awaiting import awaited
 from pawl.core.errors import InputError
 
 
@@ -56,7 +58,8 @@ async def _serve(path: Path) -> None:
         return types.ListToolsResult(tools=listed, _meta={AT_ONCE: at_once})
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-        call = tools[params.name].call
+        # The one shared event loop takes one call at a time.
+        call = partial(tools[params.name].call, wait=awaited if at_once == 1 else asyncio.run)
         result: ToolResult = await loop.run_in_executor(thread, call, params.arguments or {})
         text = result.text.encode(errors="replace").decode()
         # Half of a character cannot be sent.

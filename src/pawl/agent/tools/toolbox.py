@@ -1,17 +1,19 @@
 """Tools as the turn loop sees them.
 
 A `Toolbox` runs a harness's real tools and hooks. A `ToolPolicy` decides which of them an episode
-may call, and simulates the rest. A `FunctionTool` makes a tool of a Python function.
+may call, and simulates the rest. A `FunctionTool` makes a tool of a Python function, and a
+`SchemaTool` of a scenario's JSON Schema.
 """
 
-import asyncio
 import inspect
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, Protocol, get_type_hints
 
 import docstring_parser
@@ -19,12 +21,15 @@ from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, crea
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
+from pawl.agent.schemas import is_schema
 from pawl.agent.tools.actions import valid_actions
+from pawl.core.awaiting import awaited
 from pawl.core.episodes import CallOutcome, ValidActions
 from pawl.core.errors import InputError
 from pawl.core.harness import HookEvent
 from pawl.core.messages import Call, Tool
 from pawl.core.record import Json
+from pawl.core.scenarios import declared_tool, done_of, fault
 from pawl.core.tasks import Recording, Scenario
 
 AT_ONCE = "pawl/at_once"
@@ -127,25 +132,49 @@ class FunctionTool:
             found = _described[key] = _describe(function)
         self.tool, self._model, self._parameters = found
 
-    def call(self, arguments: Json) -> ToolResult:
-        """Calls the function. Wrong arguments and exceptions become results for the model."""
+    def call(self, arguments: Json, wait: Callable[[Any], Any] = awaited) -> ToolResult:
+        """Calls the function. Wrong arguments and exceptions become results for the model.
+
+        `wait` runs the coroutine of an async one.
+        """
         try:
             checked = self._model.model_validate(arguments)
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in error.errors())
             return ToolResult(f"Wrong arguments. {'; '.join(faults)}", error=True)
         given = [(p, getattr(checked, key)) for key, p in self._parameters.items()]
-        try:
-            value = self._function(
-                *(value for p, value in given if p.kind is p.POSITIONAL_ONLY),
-                **{p.name: value for p, value in given if p.kind is not p.POSITIONAL_ONLY},
-            )
-            value = asyncio.run(value) if inspect.iscoroutine(value) else value
-            value = to_jsonable_python(value, fallback=str, inf_nan_mode="strings")
-        except (Exception, SystemExit) as error:
-            return ToolResult(f"{type(error).__name__}: {error}", error=True)
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        return ToolResult(text, value=value)
+        bound = partial(
+            self._function,
+            *(value for p, value in given if p.kind is p.POSITIONAL_ONLY),
+            **{p.name: value for p, value in given if p.kind is not p.POSITIONAL_ONLY},
+        )
+        return _result_of(bound, wait)
+
+
+class SchemaTool:
+    """A scenario's tool that is given as JSON Schema, and run by its `call_tool`."""
+
+    def __init__(self, scenario: Scenario, given: Mapping[str, Any]) -> None:
+        self._scenario, self.tool = scenario, declared_tool(scenario, given)
+        if not is_schema(self.tool.parameters):
+            cause = f"gives {self.tool.name} parameters that are not a valid JSON Schema"
+            mend = "Find the mistake with jsonschema.Draft202012Validator.check_schema."
+            raise fault(scenario, "__init__", cause, mend)
+
+    def call(self, arguments: Json) -> ToolResult:
+        """Runs a call that the loop has checked. A copy goes in, since the episode keeps it."""
+        bound = partial(self._scenario.call_tool, self.tool.name, deepcopy(arguments))
+        return _result_of(bound, awaited)
+
+
+def _result_of(bound: Callable[[], Any], wait: Callable[[Any], Any]) -> ToolResult:
+    try:
+        value = wait(value) if inspect.iscoroutine(value := bound()) else value
+        value = to_jsonable_python(value, fallback=str, inf_nan_mode="strings")
+    except (Exception, SystemExit) as error:
+        return ToolResult(f"{type(error).__name__}: {error}", error=True)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return ToolResult(text, value=value)
 
 
 class _Untitled(GenerateJsonSchema):
@@ -209,7 +238,7 @@ class ToolPolicy:
     toolbox: Toolbox = field(default_factory=NoTools)
     recorded: Sequence[Recording] | None = None
     hooks: bool = True
-    _functions: Sequence[FunctionTool] = ()
+    _functions: Sequence[FunctionTool | SchemaTool] = ()
     _faults: Mapping[str, int] = field(default_factory=dict)
     _scenario: Scenario | None = None
     _guard: Guard = lambda doing, seconds: nullcontext()
@@ -227,7 +256,10 @@ class ToolPolicy:
 
     def enter(self, scenario: Scenario, guard: Guard) -> None:
         """Adds a scenario's tools. They act only on its own state, so they are always run."""
-        self._functions = [FunctionTool(function) for function in scenario.tools]
+        self._functions = [
+            SchemaTool(scenario, each) if isinstance(each, Mapping) else FunctionTool(each)
+            for each in scenario.tools
+        ]
         self._scenario, self._faults, self._guard = scenario, scenario.faults, guard
 
     @property
@@ -236,7 +268,7 @@ class ToolPolicy:
         if self._scenario is None:
             return False
         with self._guard("to say whether it is done", _ASKING_SECONDS):
-            return bool(self._scenario.done)
+            return bool(done_of(self._scenario))
 
     def valid_actions(self) -> ValidActions | None:
         """Asks the scenario which calls are valid now. None: it does not say."""
