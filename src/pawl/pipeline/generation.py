@@ -15,13 +15,14 @@ from pawl.core.verdicts import Verdict
 from pawl.gate import releases
 from pawl.gate.canary import explain_wait
 from pawl.gate.gate import Gate
-from pawl.improve import stages
+from pawl.improve import stages, variety
 from pawl.improve.budget import TIMING_SHARE, UNLIMITED, Budget, Deadline, Unit
 from pawl.improve.context import LoopContext
 from pawl.improve.gate_cost import SealedInfo
 from pawl.improve.journal import Journal
 from pawl.improve.methods.base import method_named
 from pawl.improve.records import GateOffer, StartingPairs
+from pawl.improve.state import SpecialistRun
 from pawl.improve.trainer import SideBySideTrainer
 from pawl.pipeline.meter import BudgetUsage, Meter
 from pawl.pipeline.schedule import Schedule
@@ -79,10 +80,11 @@ def run_generation(gen: Generation) -> str:
         gen.runtime, gen.contexts, gen.plan, gen.meter, gen.journal, start, budget, trainer
     )
 
+    runs = []
     for group in schedule.groups():  # One specialist at a time, unless a cluster trains several.
         methods = {}
         for name in group:
-            run = schedule.begin(name)
+            runs.append(run := schedule.begin(name))
             run.budget = stages.timing(run)
             method = methods[name] = method_class(run)
             tasks = stages.discover(run)
@@ -97,12 +99,13 @@ def run_generation(gen: Generation) -> str:
             fitted = stages.fit(run, methods[name], training)
             schedule.end(name, stages.offer(run, training, fitted))
 
+    varied = _variety(gen, runs)
     offer = schedule.offer()
     verdicts = _gate(gen, start, offer)
     released = _release(gen, offer, verdicts, budget)
     stop = _reason_to_stop(gen, offer)
     verdict = verdicts[-1 if released else 0] if verdicts else None
-    _record(gen, start, offer, verdict, released, schedule.difficulty, stopped=bool(stop))
+    _record(gen, start, offer, verdict, released, schedule.difficulty, varied, stopped=bool(stop))
     return stop
 
 
@@ -159,6 +162,19 @@ def _budget(gen: Generation, start: GenerationStart) -> Budget:
     return Budget(total, unit, deadline, share("checks")[1], sealed, clock=clock)
 
 
+def _variety(gen: Generation, runs: Sequence[SpecialistRun]) -> variety.Variety | None:
+    """Measures how varied the specialists' attempts were, and tells the user."""
+    found = variety.measure(
+        (task, attempt)
+        for run in runs
+        for attempt in variety.attempts_in(run.journal)
+        if (task := run.ctx.practice.tasks.get(attempt.task))
+    )
+    if found:
+        gen.meter.progress.note(variety.describe(found))
+    return found
+
+
 def _gate(gen: Generation, start: GenerationStart, offer: GateOffer) -> list[Verdict]:
     """Has the gate judge the offer on sealed tasks.
 
@@ -208,6 +224,7 @@ def _record(
     verdict: Verdict | None,
     released: bool,
     difficulty: int,
+    varied: variety.Variety | None,
     *,
     stopped: bool,
 ) -> None:
@@ -230,6 +247,7 @@ def _record(
         checks=used.checks - start.used.checks,
         difficulty=difficulty,
         stopped=stopped,
+        variety=varied.to_json() if varied else None,
     )
     history.append(event, refs={f"g{number}": pair})
 

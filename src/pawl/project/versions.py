@@ -10,6 +10,7 @@ from pawl.core.digests import short
 from pawl.core.errors import InputError
 from pawl.core.record import Record
 from pawl.core.verdicts import Outcome, Verdict
+from pawl.improve.variety import Variety
 from pawl.store.events import (
     BroughtEvent,
     CandidatesEvent,
@@ -51,6 +52,8 @@ class GenerationRow(Record):
     """The level that a generator of tasks has reached."""
     stopped_early: bool = False
     """Whether `score` is from a look that stopped early, and so is rough and a little biased."""
+    variety: Variety | None = None
+    """How varied its tasks and passing episodes were, if it attempted any."""
 
 
 def log(store: Store) -> list[GenerationRow]:
@@ -80,6 +83,7 @@ def log(store: Store) -> list[GenerationRow]:
             tokens=ended.tokens,
             checks=ended.checks,
             difficulty=ended.difficulty,
+            variety=Variety.model_validate(ended.variety) if ended.variety else None,
         )
         rows.append(row)
     first = GenerationRow(

@@ -302,6 +302,8 @@ class GenerationEvent(LedgerEvent, kind="generation"):
     checks: int = 0
     difficulty: int = 0
     stopped: bool = False
+    variety: Json | None = _optional(None)
+    """Counts of its distinct tasks and episodes. None: it attempted nothing."""
 
 
 @dataclass(frozen=True, kw_only=True)
