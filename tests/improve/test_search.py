@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from pawl.core.episodes import Episode, Event, Step
 from pawl.core.executors import Capabilities
-from pawl.core.harness import Constraint, Examples, Runbook, Sampling, Specialist, State
+from pawl.core.harness import Constraint, Examples, Sampling, Specialist
 from pawl.core.messages import Call, Request, Tool, assistant, user
 from pawl.core.tasks import Task
 from pawl.improve import example_pool, proposers
@@ -14,7 +14,7 @@ from pawl.improve.budget import UNLIMITED, Budget, Deadline
 from pawl.improve.gate_cost import SealedInfo
 from pawl.improve.halving import successive_halving
 from pawl.improve.proposals import AttemptedTask, ProposalContext
-from pawl.improve.proposers import propose_runbook, propose_skills
+from pawl.improve.proposers import propose_skills
 from pawl.improve.records import Attempt, Audited, Measured
 from pawl.improve.training_harness import for_training
 
@@ -114,20 +114,6 @@ def test_a_skill_shows_a_mended_failure_and_holds_no_personal_data():
     assert [e.input for e in example_pool.gather(lab, [private, *forecasts(1)], NEVER).pool] == [
         "rain in town0"
     ]
-
-
-def test_a_runbook_allows_what_led_to_a_pass_and_never_replaces_a_persons():
-    ways = [("look", "refund"), ("look",)] * 3
-    successes = [(None, attempt(assistant("Done"), *way, passed=True)) for way in ways]
-    [proposal] = propose(propose_runbook, successes=successes).values()
-    assert [(s.name, s.tools, s.may_speak) for s in proposal.runbook.states] == [
-        ("start", ("look",), False),
-        ("after_look", ("refund",), True),
-        ("after_refund", (), True),
-    ]
-    assert not propose(
-        propose_runbook, successes=successes, runbook=Runbook(states=(State(name="own"),))
-    )
 
 
 def test_arguments_never_seen_are_quoted_only_where_very_many_others_are():

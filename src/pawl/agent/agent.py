@@ -148,7 +148,8 @@ class Agent:
         system = "\n\n".join(part for part in parts if part)
         messages = [Message(role="system", content=system)] if system else []
         for example, _ in reversed(conversation.near[: self.specialist.examples.shown]):
-            messages += self.example_turns(example, request.tools)
+            known = conversation.tools if example.messages else request.tools
+            messages += self.example_turns(example, known)
         turns = (
             messages_for_model(conversation.messages()) if self.draws else conversation.messages()
         )
@@ -213,16 +214,19 @@ class Agent:
         """Makes a training example of each reply in an episode, which any harness may have run."""
         return _replay(self, request, episode)
 
-    def example_turns(self, example: Example, tools: tuple[Tool, ...]) -> tuple[Message, Message]:
-        """Returns a few-shot example as a user's message and the assistant's answer."""
+    def example_turns(self, example: Example, tools: tuple[Tool, ...]) -> tuple[Message, ...]:
+        """Returns a few-shot example as the messages that the model reads."""
         question = user(click_as_text(example.input) if self.draws else example.input)
+        tools, between = tools or self.specialist.tools, list(example.messages)
+        between = list(messages_for_model(between)) if self.draws else between
+        if not self.native:
+            between = without_tool_turns(between, tools, self.call_parser)
         calls, form = example.answer.calls, self.dialect.calls
         # Llama's template takes one call in a turn. As plain text, it can show several.
         as_text = form and calls[1:] and not (form.several_in_a_turn or self.dialect.markers)
         if self.native and calls and not as_text:
-            return question, example.answer
-        tools = tools or self.specialist.tools
-        return question, assistant(self.write(example.answer, tools, question.content))
+            return question, *between, example.answer
+        return question, *between, assistant(self.write(example.answer, tools, question.content))
 
     def missing(self, real: Sequence[Tool]) -> list[str]:
         """Lists the tools and skills that the runbook or a hook names but that do not exist."""

@@ -348,6 +348,25 @@ class Example(Record):
 
     input: str
     answer: Message
+    messages: tuple[Message, ...] = ()
+    """For a worked episode: the replies, results and user's turns between the two."""
+
+    @field_validator("messages")
+    @classmethod
+    def _is_a_conversation(cls, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+        waiting, last = 0, "user"
+        for n, message in enumerate(messages, 1):
+            turn = "tool" if waiting else "user" if last == "assistant" else "assistant"
+            if message.role != turn and (waiting, last, message.role) != (0, "tool", "user"):
+                raise ValueError(f"message {n} must have the role {turn}, not {message.role}")
+            waiting, last = waiting - 1 if waiting else len(message.calls), message.role
+        if waiting or last == "assistant":
+            raise ValueError("the answer must follow a user's message, or each call's result")
+        return messages
+
+    def texts(self) -> list[str]:
+        """Returns all that it says: the input first, and the answer last."""
+        return [self.input, *(each.text() for each in (*self.messages, self.answer))]
 
 
 class Examples(Record):

@@ -46,7 +46,7 @@ def redact_harness(harness: Harness, matcher: TextMatcher) -> Harness:
 
 def _without_rows(part: Specialist, matcher: TextMatcher) -> Specialist:
     def is_theirs(example: Example) -> bool:
-        return matcher.is_quoted(example.input) or matcher.is_quoted(example.answer.text())
+        return any(map(matcher.is_quoted, example.texts()))
 
     pool = tuple(example for example in part.examples.pool if not is_theirs(example))
     labels = tuple(label for label in part.constraint.labels if not matcher.is_quoted(label))

@@ -35,6 +35,18 @@ def leaked(
     if found:  # Practice may show that a wording's numbers do change its answer.
         found = _trained_on(tasks, learnt, practice())
 
+    asked = _telling(tasks, requests)
+    written = _in_harness(tasks, asked, rows, harness)
+    if written and (rest := _without_practice_episodes(harness, practice)) != harness:
+        # Such an episode was played on another state, however like its words are.
+        elsewhere = _in_harness(tasks, asked, rows, rest)
+        written = {at for at in written if at in elsewhere or not _has_state(tasks[at])}
+    return {tasks[at].id for at in found | written}
+
+
+def _in_harness(
+    tasks: Sequence[Task], asked: Sequence[str], rows: Sequence[Task], harness: Harness
+) -> set[int]:
     # An example that is a training row was judged with the row, in its whole conversation.
     judged = {
         text for row in rows for text in (_asked(row), *map(text_and_arguments, row.references))
@@ -44,11 +56,26 @@ def leaked(
         for key, text in leaves(harness.model_dump(mode="json"))
         if isinstance(text, str) and text not in judged
     }
-    asked = _telling(tasks, requests)
-    found.update(at for at, _ in _copies(asked, [text for key, text in texts if key == "input"]))
+    found = {at for at, _ in _copies(asked, [text for key, text in texts if key == "input"])}
     prose = [text for key, text in texts if key != "input"]
     found.update(_inside(asked, prose), _answered(tasks, asked, prose))
-    return {tasks[at].id for at in found}
+    return found
+
+
+def _has_state(task: Task) -> bool:
+    return bool(task.instance and task.instance.state)
+
+
+def _without_practice_episodes(harness: Harness, practice: Callable[[], Sequence[Task]]) -> Harness:
+    """Returns the harness without the worked episodes of practice tasks that have a state."""
+    if not any(each.messages for part in harness.specialists for each in part.examples.pool):
+        return harness
+    played = {t.request.user_text() for t in practice() if _has_state(t) or t.transcript}
+    for part in harness.specialists:
+        pool = tuple(e for e in part.examples.pool if not (e.messages and e.input in played))
+        examples = part.examples.model_copy(update={"pool": pool})
+        harness = harness.with_specialist(part.model_copy(update={"examples": examples}))
+    return harness
 
 
 def _trained_on(tasks: Sequence[Task], learnt: Sequence[Task], others: Sequence[Task]) -> set[int]:

@@ -213,4 +213,5 @@ def _show(value: object) -> str:
 
 
 def _example(example: Example) -> str:
-    return f"{_show(example.input)} -> {clip(example.answer.text())}"
+    between = f"{clip(' -> '.join(example.texts()[1:-1]))} -> " if example.messages else ""
+    return f"{_show(example.input)} -> {between}{clip(example.answer.text())}"

@@ -1,7 +1,8 @@
 """The built-in proposers, which suggest changes to the harness for the search to try.
 
-They cover few-shot examples, output constraints, the tool-call format, prompts, sampling, runbooks
-and skills. They are code and need no model, so a model of any size gains from them.
+They cover few-shot examples, output constraints, the tool-call format, prompts, sampling and
+skills. They are code and need no model, so a model of any size gains from them. Those for episodes
+of several steps are in `agent_proposers`.
 """
 
 import re
@@ -12,31 +13,25 @@ from dataclasses import dataclass
 from pawl.agent.schemas import arguments_of, is_text
 from pawl.agent.tool_calls import call_parser_for
 from pawl.core.executors import Capabilities
-from pawl.core.harness import THINKING_TOKENS, Examples, Exit, Runbook, Skill, Specialist, State
-from pawl.core.messages import Call, Message
+from pawl.core.harness import THINKING_TOKENS, Examples, Skill, Specialist
+from pawl.core.messages import Message
 from pawl.core.quotes import is_quote, quotable
 from pawl.core.tasks import Task
 from pawl.genui.codec import quotes_by_word
-from pawl.improve.proposals import Proposal, ProposalContext, changed
+from pawl.improve.proposals import DRAWN, Proposal, ProposalContext, changed, key_words, with_skills
 from pawl.tasks import pii
-from pawl.tasks.words import content_words
 
 _QUOTED_SHARE = 0.98
 _QUOTED_SEEN = 5
 _QUOTED_IN_ALL = 100
 _LARGER_POOL = 1.2
 
-# A fault is worth a proposal when it is behind this share of the failures.
-_COMMON = 0.1
 _MOST_LABELS = 200
 _MOST_TOKENS = 4096
 _MOST_THINKING = 4096
 _MOST_STEPS = 64
 _WORDY = 3
 _CALLS_FOR_A_TOOL = 20
-
-_FEWEST_SUCCESSES = 5
-_START = "start"
 
 _FEWEST_FAILURES = 2
 _MOST_SKILLS = 8
@@ -51,8 +46,6 @@ class _FixedFailure:
 
     said: str
     answer: Message
-    calls: tuple[Call, ...]
-    """Those that worked on the way to the answer."""
 
 
 def propose_formats(context: ProposalContext) -> Iterator[Proposal]:
@@ -91,11 +84,11 @@ def propose_sampling(context: ProposalContext) -> Iterator[Proposal]:
     if (now.sampling.temperature or by_default) and context.dialect.takes_temperature:
         yield "no sampling", changed(now, sampling=changed(now.sampling, temperature=0))
     cut = sum(any(step.finish == "length" for step in episode.steps) for episode in episodes)
-    if (room := now.sampling.max_tokens) and room < _MOST_TOKENS and _is_common(cut, context):
+    if (room := now.sampling.max_tokens) and room < _MOST_TOKENS and context.is_common(cut):
         longer = changed(now.sampling, max_tokens=min(2 * room, _MOST_TOKENS))
         yield "room for longer replies", changed(now, sampling=longer)
     stopped = sum(episode.ending == "steps" for episode in episodes)
-    if now.limits.steps < _MOST_STEPS and _is_common(stopped, context):
+    if now.limits.steps < _MOST_STEPS and context.is_common(stopped):
         yield "more steps", changed(now, limits=changed(now.limits, steps=2 * now.limits.steps))
 
 
@@ -112,59 +105,29 @@ def propose_thinking(context: ProposalContext) -> Iterator[Proposal]:
         return
     episodes = (case.first.episode for case in context.failures)
     cut = sum(any(step.thinking_tokens > limit for step in e.steps) for e in episodes)
-    if limit < _MOST_THINKING and _is_common(cut, context):
+    if limit < _MOST_THINKING and context.is_common(cut):
         yield "longer thinking", changed(now, thinking_tokens=min(4 * limit, _MOST_THINKING))
     yield "no thinking", changed(now, thinking_tokens=0)
-
-
-def propose_runbook(context: ProposalContext) -> Iterator[Proposal]:
-    """Proposes a runbook that allows, after each tool, only those that have led on to a pass.
-
-    A runbook that a person wrote holds their policy, and is never replaced.
-    """
-    ways = [
-        [e.call.name for e in attempt.episode.events if e.call and e.worked and not e.depth]
-        for _, attempt in context.successes
-    ]
-    if context.now.runbook.states or sum(map(bool, ways)) < _FEWEST_SUCCESSES:
-        return
-    nexts: defaultdict[str, set[str]] = defaultdict(set)
-    ends = set()
-    for way in ways:
-        states = [_START, *map(_after, way)]
-        for state, tool in zip(states, way, strict=False):
-            nexts[state].add(tool)
-        ends.add(states[-1])
-    drawn = tuple(
-        State(
-            name=name,
-            tools=tuple(sorted(nexts[name])),
-            exits=tuple(Exit(to=_after(tool), called=tool) for tool in sorted(nexts[name])),
-            speaks=name in ends,
-        )
-        for name in sorted({*nexts, *ends}, key=lambda name: (name != _START, name))
-    )
-    yield "a runbook drawn from successes", changed(context.now, runbook=Runbook(states=drawn))
 
 
 def propose_skills(context: ProposalContext) -> Iterator[Proposal]:
     """Proposes a skill for each kind of task that goes wrong, showing how one went right."""
     kinds = defaultdict(list)
     for fixed in _fixed_failures(context):
-        steps = tuple(dict.fromkeys(call.name for call in fixed.calls or fixed.answer.calls))
-        if steps or context.now.constraint.kind == "labels":
-            kinds[steps or (fixed.answer.content.strip(),)].append(fixed)
-    everywhere = Counter(w for case in context.cases for w in _words(case.task.request.user_text()))
+        tools = tuple(dict.fromkeys(call.name for call in fixed.answer.calls))
+        if tools or context.now.constraint.kind == "labels":
+            kinds[tools or (fixed.answer.content.strip(),)].append(fixed)
+    everywhere = Counter(
+        w for case in context.cases for w in key_words(case.task.request.user_text())
+    )
     common = sorted(kinds.items(), key=lambda each: -len(each[1]))[:_MOST_SKILLS]
     drawn = [
         _skill(context, *kind, everywhere) for kind in common if len(kind[1]) >= _FEWEST_FAILURES
     ]
-    own = context.now.skills
-    library = {skill.name: skill for skill in drawn} | {skill.name: skill for skill in own.library}
-    if len(library) > len(own.library):
-        loading = own.loading if own.library else "selected"
-        grown = changed(own, library=tuple(library.values()), loading=loading)
-        yield "skills drawn from failures", changed(context.now, skills=grown)
+    taken = {skill.name for skill in context.now.skills.library}
+    new = {skill.name: skill for skill in drawn if skill.name not in taken}
+    if new and (skilled := with_skills(context, list(new.values()))):
+        yield "skills drawn from failures", skilled
 
 
 def propose_prompts(context: ProposalContext) -> Iterator[Proposal]:
@@ -176,17 +139,17 @@ def propose_prompts(context: ProposalContext) -> Iterator[Proposal]:
         yield "the labels in the prompt", _saying(now, listed)
     told = [(case.first.episode.answer, case.right) for case in failures if case.right]
     wordy = sum(len(got.content) > _WORDY * len(right.content) > 0 for got, right in told)
-    if _is_common(wordy, context):
+    if context.is_common(wordy):
         yield "a prompt for short answers", _saying(now, "Give the answer alone.")
     talked = sum(bool(right.calls) and not got.calls for got, right in told)
-    if _is_common(talked, context):
+    if context.is_common(talked):
         yield "a prompt to call a tool", _saying(now, "Answer by calling a tool, not in words.")
     invented = sum(
         got.name == right.name and got.arguments.keys() > right.arguments.keys()
         for answer, reference in told
         for got, right in zip(answer.calls, reference.calls, strict=False)
     )
-    if _is_common(invented, context):
+    if context.is_common(invented):
         rule = "Leave out every argument that the user has not given."
         yield "a prompt against invented arguments", _saying(now, rule)
 
@@ -201,7 +164,7 @@ def propose_tool_listing(context: ProposalContext) -> Iterator[Proposal]:
         any(not used[c.name] for c in case.first.episode.calls) for case in context.failures
     )
     seen_enough = used.total() >= _CALLS_FOR_A_TOOL * len(now.tools)
-    if needed and needed != now.tools and seen_enough and _is_common(misled, context):
+    if needed and needed != now.tools and seen_enough and context.is_common(misled):
         yield "only the tools that a right answer has used", changed(now, tools=needed)
     has_tools = now.tools or any(case.first.episode.tools for case in context.cases)
     if now.spelling == "native" and context.dialect.calls and not context.dialect.grammars:
@@ -281,29 +244,21 @@ def _showing(now: Specialist, examples: Examples, count: int) -> Specialist:
     return changed(now, examples=changed(examples, shown=count))
 
 
-def _is_common(count: int, context: ProposalContext) -> bool:
-    return count >= max(2, _COMMON * len(context.failures))
-
-
 def _saying(now: Specialist, line: str) -> Specialist:
     if line in now.prompt:
         return now
     return changed(now, prompt=f"{now.prompt.rstrip()}\n{line}".lstrip())
 
 
-def _after(tool: str) -> str:
-    return f"after_{tool}"
-
-
 def _fixed_failures(context: ProposalContext) -> Iterator[_FixedFailure]:
-    passes = {task.id: attempt.episode for task, attempt in context.successes}
+    """Yields those that one reply would have solved, and that had no skill of the user's."""
+    in_steps = {task.id for task, episode in context.solutions if len(episode.steps) > 1}
     for case in context.failures:
-        said = case.task.request.user_text()
+        said, loaded = case.task.request.user_text(), case.first.episode.loaded
+        if case.task.id in in_steps or not all(name.startswith(DRAWN) for name in loaded):
+            continue
         if case.right and len(said) <= _LONGEST and not pii.find_pii(said + case.right.text()):
-            events = passes[case.task.id].events if case.task.id in passes else ()
-            yield _FixedFailure(
-                said, case.right, tuple(e.call for e in events if e.call and e.worked)
-            )
+            yield _FixedFailure(said, case.right)
 
 
 def _skill(
@@ -312,25 +267,16 @@ def _skill(
     cases: Sequence[_FixedFailure],
     everywhere: Counter[str],
 ) -> Skill:
-    here = Counter(word for case in cases for word in _words(case.said))
+    here = Counter(word for case in cases for word in key_words(case.said))
     telling = sorted(here, key=lambda word: (-(here[word] ** 2) / everywhere[word], word))
-    speller, steps = (
-        call_parser_for(context.now.spelling, context.dialect),
-        kind if cases[0].calls else (),
-    )
-    lines = [f"Call {', then '.join(steps)}."] if steps else []
-    for case in () if steps else cases[:_SHOWN]:
+    speller, lines = call_parser_for(context.now.spelling, context.dialect), []
+    for case in cases[:_SHOWN]:
         calls = case.answer.calls
         answer = speller.write(calls, context.now.tools) if calls else case.answer.content.strip()
         lines.append(f'The answer to "{case.said}" is:\n{answer}')
     name = "-".join(re.findall("[a-z0-9]+", " ".join(kind).lower()))[:56].strip("-")
     return Skill(
-        name=f"how-to-{name}".strip("-"),
+        name=f"{DRAWN}{name}".strip("-"),
         description=f"For requests with words like: {', '.join(telling[:_KEY_WORDS])}.",
         body="\n\n".join(lines),
-        steps=steps,
     )
-
-
-def _words(said: str) -> list[str]:
-    return list(dict.fromkeys(word for word in content_words(said) if word.isalpha()))

@@ -14,7 +14,7 @@ from pawl.core.digests import digest, short
 from pawl.core.harness import Skill, Specialist
 from pawl.core.messages import Request
 from pawl.core.progress import Progress
-from pawl.improve.proposals import Proposal, ProposalContext, changed
+from pawl.improve.proposals import Proposal, ProposalContext, changed, with_skills
 from pawl.improve.records import FailureCluster
 from pawl.tasks import pii
 from pawl.tasks.words import ngrams, words
@@ -78,7 +78,9 @@ class Reflector:
             name = f"the reflector's {kind} {short(digest(parts))[:4]}"
             if kind == "prompt":
                 yield name, changed(context.now, prompt=parts[0])
-            elif _is_reached(skilled := _with(context.now, *parts), context):
+            elif (skilled := with_skills(context, [_skill(context.now, *parts)])) is None:
+                self.progress.note("The reflector's skill was left out: it would displace yours.")
+            elif _is_reached(skilled, context):
                 yield name, skilled
             else:
                 self.progress.note("The reflector's skill was left out: no task would load it.")
@@ -146,14 +148,12 @@ def _tagged(reply: str, tag: str) -> str:
     return text.strip() if opened else ""
 
 
-def _with(now: Specialist, name: str, when: str, body: str) -> Specialist:
-    """Adds the skill. One of the same name, which a person may have written, stays."""
+def _skill(now: Specialist, name: str, when: str, body: str) -> Skill:
+    """Makes the skill. One of the same name, which a person may have written, stays."""
     own, name = now.skills, "-".join(re.findall("[a-z0-9]+", name.lower()))[:56].strip("-")
     if not name or any(skill.name == name for skill in own.library):
         name = f"{name or 'skill'}-{digest(body)[:6]}"
-    skill = Skill(name=name, description=" ".join(when.split())[:1000], body=body)
-    loading = own.loading if own.library else "selected"
-    return changed(now, skills=changed(own, library=(*own.library, skill), loading=loading))
+    return Skill(name=name, description=" ".join(when.split())[:1000], body=body)
 
 
 def _is_reached(skilled: Specialist, context: ProposalContext) -> bool:

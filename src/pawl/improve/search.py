@@ -6,24 +6,28 @@ from functools import cached_property
 
 from pawl.core.harness import Examples, Specialist
 from pawl.core.tasks import UNCHECKED
-from pawl.improve import example_pool, proposers
+from pawl.improve import agent_proposers, example_pool, proposers
 from pawl.improve.budget import FIT_SHARE, SEARCH_SHARE, Budget, Deadline
 from pawl.improve.context import FIRST_ROUND, LoopContext
 from pawl.improve.experience import Experience
 from pawl.improve.first_harness import cover
 from pawl.improve.halving import FEWEST_COMPARED, successive_halving
 from pawl.improve.proposals import AttemptedTask, ProposalContext, Proposer
-from pawl.improve.proposers import propose_runbook, propose_skills
 from pawl.improve.records import Audited, SearchResult
 from pawl.tasks import pii
 from pawl.tasks.words import leaves
 
 _BUILT_IN: tuple[Proposer, ...] = (
+    agent_proposers.propose_limits,
+    agent_proposers.propose_worked_episodes,
     proposers.propose_formats,
     proposers.propose_sampling,
+    agent_proposers.propose_runbook,
+    agent_proposers.propose_allowed_tools,
+    agent_proposers.propose_history,
     proposers.propose_thinking,
-    propose_runbook,
-    propose_skills,
+    agent_proposers.propose_step_skills,
+    proposers.propose_skills,
     proposers.propose_prompts,
     proposers.propose_tool_listing,
 )
@@ -132,21 +136,27 @@ class Searcher:
         # What only a self-check or a teacher has accepted is no example of a right answer.
         solved = experience.solutions().items()
         passes = {task: found.attempt for task, found in solved if not found.attempt.signal}
-        cases = []
+        shown, cases = self.ctx.practice.demonstrations, []
         for name, tries in experience.tries.items():
             if tries.generation == self.generation and tasks[name].checker != UNCHECKED:
                 found = (passes[name].episode.answer,) if name in passes else ()
                 right = next(iter(tasks[name].references or found), None)
                 cases.append(AttemptedTask(tasks[name], tries.attempts[0], right))
+        is_trained = self.ctx.adapter(pair) is not None
+        acts = any(case.first.episode.tools for case in cases)
         return ProposalContext(
             now=self.covered(pair),
             dialect=self.ctx.dialect,
             worked=experience.worked(),
-            examples=self._examples,
+            examples=Examples() if is_trained and acts else self._examples,
             cases=cases,
             successes=[(tasks[name], attempt) for name, attempt in passes.items()],
             audited=audited,
             deadline=deadline,
+            demonstrations=[(tasks[name], each) for name, each in shown.items()],
+            is_trained=is_trained,
+            equipment=self.ctx.pairs.harness(pair).equipment,
+            synthetic=experience.made.keys(),
         )
 
     @cached_property

@@ -140,7 +140,7 @@ def harness_rows(harness: Harness) -> Iterator[str]:
     """Yields the texts of a harness's few-shot and routing examples."""
     for part in harness.specialists:
         yield from part.routing
-        yield from (text for e in part.examples.pool for text in (e.input, e.answer.text()))
+        yield from (text for e in part.examples.pool for text in e.texts())
 
 
 def harness_without_rows(harness: Harness) -> Any:

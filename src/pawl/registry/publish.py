@@ -202,7 +202,7 @@ def _without_rows(
         return not (held or texts[0] in copies or any(map(theirs.is_quoted, texts)))
 
     routing = tuple(filter(may_leave, part.routing))
-    pool = tuple(e for e in part.examples.pool if may_leave(e.input, e.answer.text()))
+    pool = tuple(e for e in part.examples.pool if may_leave(*e.texts()))
     if out := len(part.routing) + len(part.examples.pool) - len(routing) - len(pool):
         runtime.progress.note(
             f"Left out {out:,} examples that are like a sealed task, came from a user, or hold "
