@@ -32,7 +32,7 @@ from pawl.core.harness import (
     State,
     TurnLimits,
 )
-from pawl.core.messages import Call, Message, Tool, assistant
+from pawl.core.messages import Call, Message, Tool, assistant, user
 
 # Shrinking a value this large takes minutes.
 QUICKLY = settings(
@@ -92,6 +92,14 @@ runbooks = some(states).map(
         states=[state.model_copy(update={"name": "abc"[n]}) for n, state in enumerate(made)]
     )
 )
+worked = st.just(()) | st.builds(
+    lambda reply, said: (
+        reply,
+        *([Message(role="tool", content=said)] * len(reply.calls) or [user(said)]),
+    ),
+    answers.map(lambda each: each.model_copy(update={"role": "assistant"})),
+    text,
+)
 specialists = st.builds(
     Specialist,
     name=st.sampled_from(["default", "a", "b-2", "v1.0"]),
@@ -102,7 +110,7 @@ specialists = st.builds(
     spelling=st.sampled_from(["native", "lines"]),
     examples=st.builds(
         Examples,
-        pool=some(st.builds(Example, input=text, answer=answers)),
+        pool=some(st.builds(Example, input=text, answer=answers, messages=worked)),
         shown=st.integers(0, 3),
         embedder=st.none() | st.builds(ModelRef, **dict.fromkeys(ModelRef.model_fields, text)),
     ),

@@ -155,17 +155,16 @@ def test_the_pool_of_worked_episodes_is_small_varied_and_holds_nothing_private()
 
 
 SHOPPING = [
-    *played("look refund .", "refund order {}", 4),
-    *played("look escalate .", "refund order {}, it broke", 1),
-    *played("look cancel . >more look refund .", "cancel order {}", 4),
+    *played("look refund .", "refund order {}", 5),
+    *played("look escalate .", "refund order {} to Denver", 2),
+    *played("look cancel . >more look refund .", "cancel order {}", 5),
     *played("look escalate .", "cancel order {} today", 2),
 ]
 ASTRAY = [*played("escalate .", "refund order 9{}", 2), *played(".", "cancel order 9{}", 2)]
 
 
 def test_a_skill_is_chosen_by_the_request_and_gives_each_way_that_such_requests_took():
-    solved = [each for each in SHOPPING if "today" not in each[0].request.user_text()]
-    solved += played("look escalate .", "cancel order 7{}", 2)
+    solved = SHOPPING
     [found] = propose(proposers.propose_step_skills, solved, ASTRAY).values()
     library = Agent(found, None, Capabilities(), None).library
     assert {skill.name: skill.steps for skill in found.skills.library} == {
@@ -175,6 +174,7 @@ def test_a_skill_is_chosen_by_the_request_and_gives_each_way_that_such_requests_
     assert library.select("Please cancel it").body.endswith(
         "- Call look, then cancel.\n- Call look, then escalate."
     )
+    assert library.select("Denver") is None, "It went with `escalate` by chance."
     assert library.select("It is order 7311, for me to look at.") is None
     assert not propose(proposers.propose_step_skills, solved, ASTRAY, is_trained=True)
     # These failures called the right tools, so their steps were not the fault.

@@ -35,7 +35,7 @@ class Door(Scenario):
 
 
 @pytest.mark.slow
-def test_episodes_found_by_sampling_give_a_runbook_and_a_lesson_for_each_step(
+def test_episodes_found_by_sampling_give_examples_and_a_lesson_for_each_step(
     script, empty_model, tmp_path
 ):
     def reply(prompt):
@@ -57,7 +57,8 @@ def test_episodes_found_by_sampling_give_a_runbook_and_a_lesson_for_each_step(
         raced = {entrant.description for entrant in journal.recall("search", SearchResult).field}
         made = journal.recall("discover", Discovered).made
     assert (row.released, row.change, row.difficulty) == (True, "weights", 1)
-    assert {"a runbook drawn from successes", "skills drawn from successes"} <= raced
+    assert "3 worked episodes" in raced
+    assert "a runbook drawn from successes" not in raced, "It would allow every failure."
     assert made and all(each.task.instance.seed % 4 == 0 for each in made)
     assert all("unlock" in lesson.prompt.messages[0].content for lesson in script.taught[0])
     assert [lesson.reply for lesson in script.taught[0][:3]] == ["unlock", "push", "Done."]

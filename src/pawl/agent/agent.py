@@ -148,8 +148,7 @@ class Agent:
         system = "\n\n".join(part for part in parts if part)
         messages = [Message(role="system", content=system)] if system else []
         for example, _ in reversed(conversation.near[: self.specialist.examples.shown]):
-            known = conversation.tools if example.messages else request.tools
-            messages += self.example_turns(example, known)
+            messages += self.example_turns(example, conversation)
         turns = (
             messages_for_model(conversation.messages()) if self.draws else conversation.messages()
         )
@@ -214,11 +213,12 @@ class Agent:
         """Makes a training example of each reply in an episode, which any harness may have run."""
         return _replay(self, request, episode)
 
-    def example_turns(self, example: Example, tools: tuple[Tool, ...]) -> tuple[Message, ...]:
-        """Returns a few-shot example as the messages that the model reads."""
+    def example_turns(self, example: Example, conversation: Conversation) -> tuple[Message, ...]:
+        """Returns a few-shot example as the messages that the model reads before a conversation."""
         question = user(click_as_text(example.input) if self.draws else example.input)
-        tools, between = tools or self.specialist.tools, list(example.messages)
-        between = list(messages_for_model(between)) if self.draws else between
+        declared = conversation.request.tools or self.specialist.tools
+        tools = conversation.tools if example.messages else declared
+        between = messages_for_model(example.messages) if self.draws else list(example.messages)
         if not self.native:
             between = without_tool_turns(between, tools, self.call_parser)
         calls, form = example.answer.calls, self.dialect.calls

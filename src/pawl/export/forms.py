@@ -135,7 +135,7 @@ def flatten(specialist: Specialist, chat: "ChatTokenizer", real: Sequence[Tool])
 
     def turns_of(example: Example) -> list[Json]:
         # A template may need a call's result before the user speaks again.
-        *turns, _ = chat.fitted([*agent.example_turns(example, ()), user("")], ())[0]
+        *turns, _ = chat.fitted([*agent.example_turns(example, talks[0]), user("")], ())[0]
         return [turn.for_template() for turn in turns]
 
     flat: Json = {

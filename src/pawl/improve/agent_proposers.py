@@ -31,7 +31,9 @@ _CHARACTERS_IN_A_TOKEN = 3
 _SOLUTIONS_FOR_A_TOOL = 20
 _WORKED_SHOWN = 3
 
-_FEWEST_FOR_A_SKILL = 2
+_FEWEST_ASTRAY = 2
+# In fewer solutions, a word goes with one way by chance.
+_FEWEST_FOR_A_WORD = 5
 _MOST_SKILLS = 8
 _KEY_WORDS = 12
 _MOST_WAYS = 3
@@ -148,7 +150,7 @@ def propose_step_skills(context: ProposalContext) -> Iterator[Proposal]:
     for words in _kinds(solved):
         ways = Counter(way for said, way in solved if said.intersection(words))
         astray = sum(way not in ways for said, way in failed if said.intersection(words))
-        if astray >= _FEWEST_FOR_A_SKILL and len(ways) <= _MOST_WAYS:
+        if astray >= _FEWEST_ASTRAY and len(ways) <= _MOST_WAYS:
             skill = _step_skill(words, [way for way, _ in ways.most_common()])
             skills.setdefault(skill.name, skill)
     if library := tuple(skills.values())[:_MOST_SKILLS]:
@@ -232,7 +234,7 @@ def _kinds(solved: Sequence[tuple[set[str], _Way]]) -> Iterator[list[str]]:
     everywhere = Counter(word for said, way in solved if way for word in said)
     for way, _ in Counter(way for _, way in solved if way).most_common():
         here = Counter(word for said, taken in solved if taken == way for word in said)
-        telling = (w for w, n in here.items() if n >= _FEWEST_FOR_A_SKILL and 2 * n > everywhere[w])
+        telling = (w for w, n in here.items() if n >= _FEWEST_FOR_A_WORD and 2 * n > everywhere[w])
         if words := sorted(telling, key=lambda word: (-here[word], word))[:_KEY_WORDS]:
             yield words
 

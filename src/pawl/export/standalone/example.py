@@ -104,7 +104,7 @@ class Pair:
         if spec["shortlist"]:
             votes = dict.fromkeys(spec["labels"], 0.0)
             for example, similarity in near[: spec["voters"]]:
-                if (label := example["turns"][1]["content"]) in votes:
+                if (label := example["turns"][-1]["content"]) in votes:
                     votes[label] += math.exp(similarity / spec["vote_scale"])
             least = spec["shortlist"] * max(votes.values())
             return "start: LABEL\nLABEL: " + " | ".join(dump(k) for k in votes if votes[k] >= least)
