@@ -6,7 +6,7 @@ import runpy
 import pytest
 
 from pawl.core.harness import Example, Examples, Sampling
-from pawl.core.messages import Call, assistant
+from pawl.core.messages import Call, Message, assistant
 from pawl.core.quotes import spell_json
 from pawl.engine import peft_layout
 from pawl.harness.hcp.storage import read_hcp, write_folder
@@ -68,8 +68,10 @@ def pair(start, tmp_path):
 def test_the_script_reads_the_pair_s_prompt_and_makes_its_calls(
     family, template, thinking, pair, tmp_path, monkeypatch
 ):
-    pool = tuple(Example(input=f"dog {n}", answer=assistant(calls=(CALL,))) for n in range(2))
-    changes = {"examples": Examples(pool=pool, shown=2), "sampling": Sampling(max_tokens=200)}
+    call, result = assistant(calls=(CALL,)), Message(role="tool", content="Rain.")
+    worked = Example(input="red dog", answer=assistant("Wet."), messages=(call, result) * 2)
+    pool = (worked, *(Example(input=f"dog {n}", answer=call) for n in range(2)))
+    changes = {"examples": Examples(pool=pool, shown=3), "sampling": Sampling(max_tokens=200)}
     work, ref = pair(family, template, tools=True, thinking_tokens=thinking, **changes)
     assert work.export(ref, tmp_path / "out") == {}
     script = runpy.run_path(str(tmp_path / "out/example.py"))["Pair"](tmp_path / "out")
