@@ -84,14 +84,17 @@ def test_a_module_runs_in_a_process_of_its_own(started):
         "db = sqlite3.connect(':memory:')\n"
         "def double(n: int) -> int:\n    print(n)\n"
         "    return db.execute('select ? * ?', (n, TWO)).fetchone()[0]\n"
-        "async def word(n: int) -> str:\n    return str(n)\n"
+        "import asyncio\nloops = set()\n"
+        "async def word(n: int) -> str:\n    loops.add(asyncio.get_running_loop())\n"
+        "    return str(n * len(loops))\n"
         "def _hidden(): ...\n"
     )
     files = (File(path="helper.py", content="TWO = 2"), File(path="tools.py", content=source))
     toolbox = started(Equipment(python=("tools.py",), files=files))
     assert [tool.name for tool in toolbox.tools] == ["double", "word"]
     assert begin(toolbox, "double", n=21).result() == ToolResult("42", value=42)
-    assert begin(toolbox, "word", n=7).result() == ToolResult("7", value="7")
+    for _ in range(2):  # On one event loop.
+        assert begin(toolbox, "word", n=7).result() == ToolResult("7", value="7")
     assert begin(toolbox, "double", n="many").result().error
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from pawl import Workspace
+from pawl.project.sets import load_set
 from tests import scripted
 from tests.manual.pages import block, blocks
 
@@ -13,7 +14,7 @@ from tests.manual.pages import block, blocks
 def test_no_example_is_left_out():
     """The README's is in test_readme.py, and the backup's in tests/ray/test_backup.py."""
     assert [each.page.removesuffix(".md") for each in blocks("python")] == [
-        *("README", "checkers", "deployment", "environments", "generation", "generation"),
+        *("README", "checkers", "deployment", *["environments"] * 5, "generation", "generation"),
         *("python", "python", "serving", "statistics", "tools"),
     ]
 
@@ -53,6 +54,55 @@ def test_the_environment(reader, script):
     script.reply = pay
     with Workspace.init("app", env="till.py:Till", draw=20) as workspace:
         assert workspace.eval(tasks=6).score == 1
+
+
+def test_the_environment_with_solutions(reader, script):
+    Path("lift.py").write_text(block("environments.md", "class Lift").text)
+    with Workspace.init("app", env="lift.py:Lift", draw=20, teach=3) as workspace:
+        assert sum(task.demonstrated for task in load_set(workspace._store, "practice")) == 3
+
+
+def test_the_environment_with_schemas(reader, script):
+    Path("cashier.py").write_text(block("environments.md", "class Cashier").text)
+    script.reply = lambda _: "No."
+    with Workspace.init("app", env="cashier.py:Cashier", draw=20) as workspace:
+        assert workspace.eval(tasks=4).score == 0.5
+
+
+@pytest.mark.slow
+def test_the_gymnasium_environment(reader, script, monkeypatch):
+    gymnasium = pytest.importorskip("gymnasium")
+    Path("maze.py").write_text(block("environments.md", "class Maze").text)
+    Path("my_games.py").write_text(MY_GAMES)
+    monkeypatch.setattr(gymnasium.envs.registration, "registry", {})
+    script.reply = lambda _: json.dumps({"name": "act", "arguments": {"action": "north"}})
+    with Workspace.init("app", env="maze.py:Maze", draw=20) as workspace:
+        assert workspace.eval(tasks=2).score == 25 / 30
+
+
+MY_GAMES = """
+import gymnasium
+
+class Maze(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Text(20)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return f"room{seed % 1000}", {}
+
+    def step(self, action):
+        return "out", 5, True, False, {}
+
+gymnasium.register("Maze-v0", Maze)
+"""
+
+
+@pytest.mark.slow
+def test_the_fixed_list(reader, script):
+    Path("products.py").write_text(block("environments.md", "class Products").text)
+    script.reply = lambda _: "0"
+    with Workspace.init("app", env="products.py:Products", draw=20) as workspace:
+        assert workspace.eval().score == pytest.approx(0.33)  # 0 times 0 to 29, and 1 to 3 times 0.
 
 
 @pytest.mark.slow

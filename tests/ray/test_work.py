@@ -14,6 +14,7 @@ from pawl.ray.worker import WorkerContext
 from tests.improve.test_environments import DOOR
 from tests.ray import hands
 from tests.scripted import Script, parity_rows, write_csv
+from tests.tasks.test_fixed_tasks import ECHO
 
 ROWS = parity_rows(100)
 CHECKER = """
@@ -159,6 +160,19 @@ def test_an_environment_is_played_on_the_workers(cluster, empty_model, tmp_path,
     assert all(task.score == ("already" in task.input) for task in result.tasks)
     assert 0 < result.score < 1
     assert [len(hand.jobs) for hand in cluster.hands] == [10, 10, 10]
+
+
+def test_a_fixed_list_of_paths_is_played_on_the_workers(
+    cluster, empty_model, tmp_path, monkeypatch
+):
+    paths = "{'practice': range(9), 'eval': [Path(__file__).with_name(name) for name in 'abc']}"
+    source = ECHO.format(tasks=paths, said="getattr(item, 'name', item)")
+    (tmp_path / "echo.py").write_text(source.replace("str(self.item)", "self.item.name"))
+    monkeypatch.setattr(hands.Scripted, "reply", lambda *_: "b")
+    env = f"{tmp_path / 'echo.py'}:Echo"
+    with Workspace.init(tmp_path / "work", env=env, base=empty_model) as workspace:
+        assert [task.score for task in workspace.eval(ray="there").tasks] == [0, 1, 0]
+    assert sum(len(hand.jobs) for hand in cluster.hands) == 3
 
 
 def test_a_pair_with_real_tools_is_played_here_on_the_workers_weights(

@@ -1,5 +1,6 @@
 """An environment with a fixed list of tasks."""
 
+import re
 import shutil
 import sys
 
@@ -155,8 +156,6 @@ def test_a_workspace_keeps_each_item_in_its_place_as_the_list_grows(
         assert sum(workspace.add_tasks(draw=10).values()) == 0
         with workspace.chat() as chat:
             assert chat.example == first["practice"][0].request.user_text()
-        contract = contract_in_force(store)
-        assert renewal.needed_tasks(runtime, contract) == []
 
     load("{'practice': range(59, -1, -1)}")
     with Workspace(tmp_path / "w") as workspace:
@@ -166,3 +165,37 @@ def test_a_workspace_keeps_each_item_in_its_place_as_the_list_grows(
         assert sorted(n for each in now.values() for n in each) == list(range(60))
         with pytest.raises(InputError, match="no list for `eval`"):
             workspace.eval()
+
+
+@pytest.mark.slow
+def test_a_fresh_sealed_batch_comes_only_from_unused_items_of_the_sealed_list(
+    load, script, empty_model, tmp_path
+):
+    def renewed():
+        with Workspace(tmp_path / "w") as workspace, workspace._store.writer("test"):
+            store, notes = workspace._store, Notes()
+            renewal.renew(workspace._runtime, contract_in_force(store), notes)
+            return set(numbers(load_set(store, "sealed"))), notes.text
+
+    load("{'practice': range(20), 'sealed': [100], 'eval': range(900, 999)}")
+    Workspace.init(tmp_path / "w", env=f"{tmp_path / 'env.py'}:Echo", base=empty_model).close()
+    load("{'practice': range(90), 'sealed': [100], 'eval': range(900, 999)}")
+    sealed, said = renewed()
+    assert sealed == {100} and "unused items: add them" in said
+    load("{'practice': range(90), 'sealed': range(100, 200), 'eval': range(900, 999)}")
+    sealed, said = renewed()
+    assert {100} < sealed < set(range(100, 200)) and "fresh ones were drawn" in said
+
+
+@pytest.mark.slow
+def test_a_generation_attempts_no_item_outside_its_sets(load, script, empty_model, tmp_path):
+    load("{'practice': range(200), 'eval': range(900, 910)}")
+    script.reply = lambda prompt: "0"
+    given = {"env": f"{tmp_path / 'env.py'}:Echo", "base": empty_model, "draw": 40}
+    with Workspace.init(tmp_path / "w", **given) as workspace:
+        with (workspace.path / "pawl.toml").open("a") as config:
+            config.write('embedder = ""\n')
+        workspace.improve(skip=("gate",))
+        practice, dev = (set(numbers(load_set(workspace._store, name))) for name in NAMES[:2])
+    asked = (re.fullmatch(r"Say (\d+)", prompt.messages[-1].content) for prompt in script.asked)
+    assert practice <= {int(found[1]) for found in asked if found} <= practice | dev

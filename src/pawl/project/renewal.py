@@ -26,16 +26,8 @@ def needed_tasks(runtime: Runtime, contract: Contract) -> list[Task]:
 
     The choice reads no score. An environment that has too few new tasks left gives none.
     """
-    store = runtime.store
-    if not is_possible(runtime, contract) or (environment := runtime.own_environment()) is None:
-        return []
-    batches = sets.batches(store, contract)
-    alpha = contract.alpha * next_spend(0, [], contract)
-    drawn = (sum(task.instance is not None for task in batch.tasks) for batch in batches)
-    count = max([fewest_tasks(alpha, contract), *drawn])
-    look = next_look(batches, store.history.charges(), contract)
-    provable = look and smallest_gain(look.units, look.alpha)
-    if provable and provable < _WORN * (smallest_gain(count, alpha) or 1):
+    store, count = runtime.store, _needed_count(runtime, contract)
+    if not count or (environment := runtime.own_environment()) is None:
         return []
     # What the loop drew for itself may be in an adapter, and would count as leaked.
     learnt = dict.fromkeys(event.tasks for event in store.history.events(LearntEvent))
@@ -47,9 +39,33 @@ def needed_tasks(runtime: Runtime, contract: Contract) -> list[Task]:
 
 def renew(runtime: Runtime, contract: Contract, progress: Progress) -> None:
     """Seals a fresh batch if one is needed, and says so. The caller holds the write lock."""
-    if tasks := needed_tasks(runtime, contract):
+    count = _needed_count(runtime, contract)
+    if count and (tasks := needed_tasks(runtime, contract)):
         sets.add_sets(runtime.store, {"practice": [], "dev": [], "sealed": tasks}, "environment")
         progress.note(
             f"The sealed tasks could prove too little, so {len(tasks):,} fresh ones were drawn "
             "from the environment, with an error budget of their own."
         )
+    elif count and _is_listed(runtime):
+        progress.note(
+            f"The sealed tasks can prove little more. A fresh batch needs {count:,} unused items: "
+            "add them to the environment's `tasks`, to its `sealed` list if it has one."
+        )
+
+
+def _needed_count(runtime: Runtime, contract: Contract) -> int:
+    """Returns the size of the batch that should be drawn now, or 0."""
+    if not is_possible(runtime, contract):
+        return 0
+    batches = sets.batches(runtime.store, contract)
+    alpha = contract.alpha * next_spend(0, [], contract)
+    drawn = (sum(task.instance is not None for task in batch.tasks) for batch in batches)
+    count = max([fewest_tasks(alpha, contract), *drawn])
+    look = next_look(batches, runtime.store.history.charges(), contract)
+    provable = look and smallest_gain(look.units, look.alpha)
+    return 0 if provable and provable < _WORN * (smallest_gain(count, alpha) or 1) else count
+
+
+def _is_listed(runtime: Runtime) -> bool:
+    environment = runtime.own_environment()
+    return environment is not None and environment.listed is not None
