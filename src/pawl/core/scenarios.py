@@ -30,7 +30,7 @@ def declared_tool(scenario: Scenario, given: Mapping[str, Any]) -> Tool:
     if not isinstance(name, str) or not name or not isinstance(description, str):
         raise fault(scenario, "__init__", f"gives the tool {given!r:.80}", _TOOL_FORM)
     try:
-        schema = next((function[key] for key in _SCHEMA_KEYS if function.get(key)), {})
+        schema: Any = next((function[key] for key in _SCHEMA_KEYS if function.get(key)), {})
         schema = json.loads(json.dumps(schema, allow_nan=False))
     except (TypeError, ValueError):
         schema = None

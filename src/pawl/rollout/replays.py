@@ -99,7 +99,7 @@ def _digests(scenario: Scenario, task: Task) -> dict[str, str]:
     """Digests a scenario's state by attribute. The items of a list are one attribute."""
     assert task.instance is not None
     with users_code("to show its state"):
-        values = state_of(scenario, task.instance.seed)
+        values = state_of(scenario, None if task.instance.item else task.instance.seed)
     by_name = defaultdict(list)
     for value in sorted(values):
         by_name[short(digest(_INDEX.sub("", ascii(value.partition("=")[0]))))].append(ascii(value))

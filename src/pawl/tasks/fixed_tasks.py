@@ -33,7 +33,9 @@ class FixedTasks:
     def __init__(self, given: object, folder: Path, fault: Fault) -> None:
         """`folder` holds the environment's file."""
         self._fault, self._folders = fault, {Path(os.path.normpath(folder)), folder.resolve()}
-        self._lists = dict(given) if isinstance(given, Mapping) else {"practice": given}
+        self._lists: dict[Stream, Any] = (
+            dict(given) if isinstance(given, Mapping) else {"practice": given}
+        )
         if unknown := [key for key in self._lists if key not in get_args(Stream)]:
             raise fault(f"has `tasks` with the key {unknown[0]!r:.40}", _FORM)
         if "practice" not in self._lists:
