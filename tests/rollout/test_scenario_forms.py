@@ -64,6 +64,8 @@ class Desk(Scenario):
 
     async def close(self):
         if self.client:
+            self.client[2].write_eof()
+            await self.client[1].read()
             self.client[2].close()
             self.client[0].close()
             await self.client[0].wait_closed()
