@@ -344,7 +344,7 @@ def _replay(agent: Agent, request: Request, episode: Episode) -> list[TrainingEx
     absent = {LOAD_SKILL, PYTHON, REMEMBER, SAVE_TOOL} - {tool.name for tool in main.tools}
     if PYTHON in absent and any(event.from_code or event.depth for event in episode.events):
         return []
-    examples = []
+    examples: list[TrainingExample] = []
     for event in episode.events or (Event(kind="reply", message=episode.answer),):
         if event.kind == "routed":
             break  # What follows was another specialist's work, or rests on it.

@@ -196,7 +196,8 @@ def _real_tools(context: ProposalContext) -> list[str]:
 
 def _offered(context: ProposalContext) -> set[str]:
     """Names every tool that the model may call, apart from the built-in ones."""
-    declared = (tool.name for tool in (*context.now.tools, *context.now.repl.tools))
+    declared = [tool.name for tool in context.now.tools]
+    declared += [saved.name for saved in context.now.repl.tools]
     return {*_real_tools(context), *filter(context.equipment.allows, declared)}
 
 
