@@ -88,6 +88,12 @@ class Desk:
 
 
 def allowed(kind, status, days):
+    """The policy. It can change without changing what any customer asks."""
+    return status == "delivered" and days <= 30 if kind == "refund" else status == "unshipped"
+
+
+def expected(kind, status, days):
+    """Whether a customer expects to be granted this."""
     return status == "delivered" and days <= 30 if kind == "refund" else status == "unshipped"
 
 
@@ -112,7 +118,7 @@ class Shop(Scenario):
             desk.escalate,
         ]
         # A second copy of the database gets what a faultless agent would do.
-        self.right = Desk(orders)
+        self.right, self.steps = Desk(orders), []
         self.skill = draw.choice(list(REQUESTS))
         self.request, self.withheld = self._wish(draw, orders, self.skill, difficulty)
         self.later = None
@@ -123,16 +129,16 @@ class Shop(Scenario):
 
     def _wish(self, draw, orders, kind, difficulty):
         """A request, and the order's number if the request leaves it out."""
-        granted = difficulty == 1 or draw.random() < 0.6
-        order = draw.choice([o for o in orders if allowed(kind, *o[4:]) == granted])
+        hopeful = difficulty == 1 or draw.random() < 0.6
+        order = draw.choice([o for o in orders if expected(kind, *o[4:]) == hopeful])
         orders.remove(order)
         number, item, city = *order[:2], draw.choice(CITIES)
-        if not granted:
-            self.right.escalate(number)
-        elif kind == "redirect":
-            self.right.redirect_order(number, city)
-        else:
-            getattr(self.right, f"{kind}_order")(number)
+        tool = f"{kind}_order" if allowed(kind, *order[4:]) else "escalate"
+        arguments = {"order": number} | ({"city": city} if tool == "redirect_order" else {})
+        getattr(self.right, tool)(**arguments)
+        self.steps += ["What is your order number?"] * (difficulty >= 3)
+        self.steps += [{"name": "get_order", "arguments": {"order": number}}]
+        self.steps += [{"name": tool, "arguments": arguments}, "Done."]
         words = draw.choice(REQUESTS[kind])
         if difficulty >= 3:
             return words.format(order=f"my {item}", city=city), number
@@ -144,6 +150,9 @@ class Shop(Scenario):
             return f"It is order {number}." if re.search(r"\?|number|\bID\b", answer) else None
         said, self.later = self.later, None
         return said
+
+    def solution(self):
+        return self.steps
 
     def score(self, answer):
         """Every row must be right, so a second refund or a change that was undone fails too."""

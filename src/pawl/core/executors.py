@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from pawl.core.call_arguments import Syntax
@@ -175,17 +176,24 @@ class TrainingExample:
     steps are trained on together, so that their common prefix is computed once."""
 
 
+def episodes_in(examples: Sequence[TrainingExample]) -> list[range]:
+    """Returns the places of each episode's examples. Most have one."""
+    starts = [n for n, example in enumerate(examples) if not (n and example.follows)]
+    return [range(*each) for each in pairwise([*starts, len(examples)])]
+
+
 class TrainConfig(Record):
     """The hyperparameters of one training run."""
 
     rank: int
     learning_rate: float
     batch_size: int
+    """In episodes, each with all of its steps."""
     epochs: float
     """The most to train. Less is trained where the time runs out first."""
     seed: int
     group: int = 1
-    """So many examples in a row stay together when they are shuffled."""
+    """So many episodes in a row stay together when they are shuffled."""
     tokens: int = 0
     """The most tokens to compute. 0: no limit."""
 

@@ -19,7 +19,7 @@ from safetensors.torch import save
 from pawl.atomic import write_atomic
 from pawl.core.digests import digest
 from pawl.core.errors import StoreError, TrainingError
-from pawl.core.executors import Adapters, TrainConfig, TrainingExample, TrainResult
+from pawl.core.executors import Adapters, TrainConfig, TrainingExample, TrainResult, episodes_in
 from pawl.engine import hardware, lora
 from pawl.engine.engine import Engine
 from pawl.engine.layers import Lora
@@ -56,8 +56,10 @@ class LoraTrainer:
 
     @hardware.within_memory()
     def estimate(self, examples: Sequence[TrainingExample], config: TrainConfig) -> float:
-        sample = random.Random(0).sample(examples, min(len(examples), config.batch_size))
-        if not (rows := [row for row in map(self.row, sample) if row and row.places]):
+        episodes = episodes_in(examples)
+        sample = random.Random(0).sample(episodes, min(len(episodes), config.batch_size))
+        made = (self.row(examples[n]) for steps in sample for n in steps)
+        if not (rows := [row for row in made if row and row.places]):
             return 0.0
         weights = self._weights(None, config)
         # The first pass back lays the weights out, which is no part of the pace.
@@ -75,10 +77,11 @@ class LoraTrainer:
         seconds: float | None,
         on_progress: Callable[[float, float], None],
     ) -> TrainResult:
+        episodes = episodes_in(examples)
         name = digest([example_digest(example) for example in examples])
         return self.train_rows(
-            lambda n: self.row(examples[n]),
-            len(examples),
+            lambda n: [self.row(examples[place]) for place in episodes[n]],
+            len(episodes),
             name,
             config,
             start,
@@ -89,7 +92,7 @@ class LoraTrainer:
     @hardware.within_memory()
     def train_rows(
         self,
-        row_at: Callable[[int], TokenRow | None],
+        rows_at: Callable[[int], Sequence[TokenRow | None]],
         count: int,
         name: str,
         config: TrainConfig,
@@ -97,7 +100,7 @@ class LoraTrainer:
         seconds: float | None,
         on_progress: Callable[[float, float], None],
     ) -> TrainResult:
-        """Trains on rows that are tokenised as they are needed, since a budget may end early."""
+        """Trains on `count` episodes, each tokenised when needed, since a budget may end early."""
         started = self._now()
         weights = self._weights(start, config)
         optimizer = _optimizer(weights)
@@ -105,7 +108,7 @@ class LoraTrainer:
         at = load_checkpoint(self._checkpoint, run, optimizer)
         resumed = replace(at)
         steps = math.ceil(count * config.epochs / config.batch_size)
-        dropped: set[int] = set()
+        dropped: set[tuple[int, int]] = set()
         saved = self._now()
         for batch in itertools.islice(_batches(count, config), at.steps, steps):
             # The schedule follows whichever of steps, time and tokens will run out first.
@@ -115,7 +118,7 @@ class LoraTrainer:
             done = at.done = max((at.steps + 0.5) / steps, timed, spent)
             if done >= 1:
                 break
-            made = {n: row_at(n) for n in batch}
+            made = {(n, step): row for n in batch for step, row in enumerate(rows_at(n))}
             dropped.update(n for n, row in made.items() if row is None)
             if rows := [row for row in made.values() if row and row.places]:
                 loss, tokens = self._gradients.accumulate(rows, weights)

@@ -1,13 +1,15 @@
 """The stage `attempt`: runs each task once as it would be served, and retries where that pays."""
 
 import random
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from pawl.core.episodes import Episode
 from pawl.core.harness import Sampling
 from pawl.core.tasks import Task
+from pawl.improve.branching import best_of, can_fork, next_fork
 from pawl.improve.budget import (
     DISCOVER_SHARE,
     SURVEY_SHARE,
@@ -21,6 +23,8 @@ from pawl.improve.state import SpecialistRun
 
 # A round starts narrow, so that a slow pair cannot overrun the budget, and widens to a full batch.
 _NARROWEST, _WIDEST = 8, 128
+# A retry is cheap only while the steps that it replays are still in the engine's cache.
+_WIDEST_WITH_STEPS = 32
 _UNCHECKED_AT_ONCE = 32
 _EXPLORING = 0.8
 # Tries past some number stop once so many of them have solved fewer than this share.
@@ -51,11 +55,17 @@ def attempt_tasks(run: SpecialistRun, discovered: Discovered) -> Attempted:
     untaught = any(task.references and not seen[name] for name, task in practice.given.items())
     checks = budget.checks_for_attempts()
     queue = [practice.tasks[name] for name in discovered.queue]
-    if all(task.references for task in queue):
+    unlearnt = any(not seen[name] for name in practice.demonstrations)
+    if unlearnt and ctx.adapter(pair) is None and not run.cannot_train:
+        # Until it has learnt the demonstrations, a pair passes mostly by wandering.
+        deadline, queue = budget.share(SURVEY_SHARE, of_checks=1), queue[:_HOPELESS_AFTER]
+        ctx = replace(ctx, settings=ctx.settings.model_copy(update={"tries": 1}))
+    elif all(task.references for task in queue):
         # No answer is to be found, so training has more use for the budget.
         deadline = budget.share(SURVEY_SHARE, of_checks=1)
     patience = budget.share(SURVEY_SHARE, of_checks=1) if untaught else None
-    attempts += AttemptRunner(ctx, pair, deadline, checks, seed).run(queue, patience)
+    made = list(AttemptRunner(ctx, pair, deadline, checks, seed).run(queue, patience))
+    attempts += _with_improvements(made) if ctx.settings.pass_mark is None else made
     return Attempted(attempts=tuple(attempts), checker=practice.checker)
 
 
@@ -75,8 +85,10 @@ class AttemptRunner:
         With `patience`, a pair that solves almost nothing is stopped by then, or sooner.
         """
         waiting, unsolved = deque(queue), list[tuple[Task, list[Attempt]]]()
-        tried, solved, graded = Counter[int](), Counter[int](), 0
-        for number, (width, ending) in enumerate(self._rounds()):
+        tried, solved, gained, graded = Counter[int](), Counter[int](), Counter[int](), 0
+        learns_gains = self.ctx.settings.pass_mark is None
+        widest = _WIDEST_WITH_STEPS if any(task.instance for task in queue) else _WIDEST
+        for number, (width, ending) in enumerate(self._rounds(widest)):
             if not (ending and unsolved):
                 room = min(len(waiting), width - len(unsolved))
                 unsolved += [(waiting.popleft(), []) for _ in range(room)]
@@ -89,21 +101,23 @@ class AttemptRunner:
                 earlier.append(made)
                 tried[len(earlier)] += 1
                 solved[len(earlier)] += made.passed
+                is_gain = learns_gains and len(earlier) > 1 and best_of(earlier) is made
+                gained[len(earlier)] += made.passed or is_gain
                 graded += bool(made.score) and not made.passed
-                if self._goes_on(task, earlier) and _pays(len(earlier) + 1, tried, solved):
+                if self._goes_on(task, earlier) and _pays(len(earlier) + 1, tried, gained):
                     unsolved.append((task, earlier))
             if solved.total() < _HOPELESS * tried[1]:
                 enough = tried.total() >= _HOPELESS_AFTER
                 if patience and (enough or not patience.left):
                     return
                 # Where scores are graded, no number of tries will reach the pass mark.
-                if enough and 2 * graded > tried.total():
+                if enough and not learns_gains and 2 * graded > tried.total():
                     return
 
-    def _rounds(self) -> Iterator[tuple[int, bool]]:
+    def _rounds(self, widest: int) -> Iterator[tuple[int, bool]]:
         """Yields how many tries the next round may have, and whether the budget is near its end."""
         workers, deadline = self.ctx.practice.width, replace(self.deadline, unless=self.checks)
-        width, widest, cost = _NARROWEST * workers, _WIDEST * workers, 0.0
+        width, widest, cost = _NARROWEST * workers, widest * workers, 0.0
         # Retries and cached episodes are cheap, which says nothing of the next round's new tasks.
         while count := int(min(width, deadline.room(max(cost, deadline.pace)))):
             before = deadline.meter()
@@ -115,11 +129,11 @@ class AttemptRunner:
     ) -> list[Attempt]:
         """Makes one more try at each task.
 
-        A reply of one step branches off where the model was least sure. Any other is sampled anew.
+        It forks from the earlier tries where the model was least sure, or else is sampled anew.
         """
         results: dict[int, Attempt] = {}
         for samples in (False, True):
-            places = [n for n, (_, past) in enumerate(batch) if _must_sample(past) == samples]
+            places = [n for n, (_, past) in enumerate(batch) if can_fork(past) != samples]
             if places:
                 attempts = self.ctx.practice.attempt(
                     self.pair,
@@ -127,28 +141,42 @@ class AttemptRunner:
                     doing,
                     seed=self.seed + number if samples else 0,
                     sampling=self._exploring() if samples else None,
-                    avoid=[[attempt.episode for attempt in batch[n][1]] for n in places],
+                    avoid=[_to_avoid(batch[n][1]) for n in places],
                 )
                 results.update(zip(places, attempts, strict=True))
         return [results[n] for n in range(len(batch))]
 
     def _goes_on(self, task: Task, attempts: Sequence[Attempt]) -> bool:
-        last = attempts[-1]
-        stuck = any(step.finish in ("exhausted", "context") for step in last.episode.steps)
-        ended = last.passed or last.score is None or stuck or bool(task.references)
-        return not ended and len(attempts) < self.ctx.settings.tries
+        last, most = attempts[-1], self.ctx.settings.tries
+        if last.passed or last.score is None or task.references or len(attempts) >= most:
+            return False
+        if can_fork(attempts):
+            return bool(next_fork(attempts))
+        return not any(step.finish in ("exhausted", "context") for step in last.episode.steps)
 
     def _exploring(self) -> Sampling:
         own = self.ctx.specialist(self.pair).sampling
         return own.model_copy(update={"temperature": _EXPLORING, "top_p": 1.0})
 
 
-def _must_sample(earlier: Sequence[Attempt]) -> bool:
-    return any(len(a.episode.steps) != 1 or not a.episode.steps[0].rivals for a in earlier)
+def _to_avoid(earlier: Sequence[Attempt]) -> list[Episode]:
+    if can_fork(earlier):
+        return next_fork(earlier) if earlier else []
+    return [each.episode for each in earlier if len(each.episode.steps) == 1]
+
+
+def _with_improvements(attempts: Sequence[Attempt]) -> list[Attempt]:
+    """Marks the best try at each task that no try passed, if it beat the first."""
+    by_task = defaultdict(list)
+    for attempt in attempts:
+        by_task[attempt.task].append(attempt)
+    unsolved = (tries for tries in by_task.values() if not any(each.passed for each in tries))
+    improved = {id(best) for tries in unsolved if (best := best_of(tries)) is not tries[0]}
+    return [a.model_copy(update={"improved": True}) if id(a) in improved else a for a in attempts]
 
 
 def _pays(number: int, tried: Counter[int], solved: Counter[int]) -> bool:
-    """Tells whether tries from this number on have solved enough tasks to be worth making."""
+    """Tells whether tries from this number on have gained on enough tasks to be worth making."""
     later = [n for n in tried if n >= number]
     count = sum(tried[n] for n in later)
     return count < _EVIDENCE or sum(solved[n] for n in later) >= _PAYS * count

@@ -184,7 +184,7 @@ def _open_tasks(experience: Experience, pair: str) -> tuple[list[Task], list[Tas
     """Returns the user's tasks with no known answer: the untried, and those another pair failed."""
     solved, fresh, unsolved = experience.solutions(), list[Task](), list[Task]()
     for name, task in experience.practice.given.items():
-        if task.references or name in solved:
+        if task.references or task.demonstrated or name in solved:
             continue
         if name not in experience.tries:
             fresh.append(task)

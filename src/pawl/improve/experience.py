@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from pawl.core.episodes import Episode
 from pawl.core.tasks import Task
 from pawl.improve.context import PracticeSet
 from pawl.improve.journal import Journal, rounds
@@ -110,6 +111,22 @@ class Experience:
                 found[task] = first
         return found
 
+    def improvements(self, generation: int, *, flagged: bool = False) -> dict[str, Attempt]:
+        """Returns a generation's tries that beat the first at their task, and did not pass."""
+        tried = (each.attempts for each in self.tries.values() if each.generation == generation)
+        better = (attempt for attempts in tried for attempt in attempts if attempt.improved)
+        solved = self.solutions()
+        return {
+            each.task: each
+            for each in better
+            if each.task not in solved and (flagged or not self.is_flagged(each.task, each))
+        }
+
+    def episodes(self) -> list[Episode]:
+        """Returns the demonstrations, and the passing episodes in which tools were run."""
+        solved = (found.attempt.episode for found in self.solutions().values())
+        return [*self.practice.demonstrations.values(), *(e for e in solved if e.tools)]
+
     def known(self) -> list[Task]:
         """Returns the tasks that a new one must differ from."""
         return [*self.practice.given.values(), *(each.task for each in self.made.values())]
@@ -144,6 +161,8 @@ class Experience:
     def _read(self, journal: Journal) -> None:
         self.add_tasks(journal.recall("discover", Discovered) or Discovered())
         attempted = journal.recall("attempt", Attempted) or Attempted()
+        if attempted.checker not in ("", self.practice.checker):
+            self.difficulty = 0  # What was mastered under another score may not be now.
         flags = (journal.recall("audit", Audited) or Audited()).flags
         sampled = [
             (Attempted(attempts=r.attempts, checker=r.checker), r.flags) for r in rounds(journal)

@@ -65,7 +65,7 @@ def first_specialist(
     return cover(bare, taught)
 
 
-def for_episodes(
+def with_episode_limits(
     specialist: Specialist, demonstrations: Sequence[Episode], *, is_game: bool
 ) -> Specialist:
     """The specialist with the limits that an environment's episodes need, and a stop for loops.

@@ -16,7 +16,7 @@ from pawl.tasks import pii
 
 Origin = Literal["generator", "values", "distractor", "joined", "model"]
 
-TrajectoryKind = Literal["taught", "made", "hard", "easy"]
+TrajectoryKind = Literal["taught", "made", "hard", "easy", "improved"]
 
 Cause = Literal["task", "router", "harness", "model"]
 
@@ -142,7 +142,8 @@ class Trajectory(Record):
 
     task: str
     kind: TrajectoryKind
-    """`hard`: an attempt that passed after the first had failed. `easy`: a first attempt."""
+    """`hard`: an attempt that passed after the first had failed. `easy`: a first attempt.
+    `improved`: one that beat the first, and did not pass."""
     episode: str = ""
     pair: str = ""
     """The pair that made the episode. Both are empty for a reference."""

@@ -5,6 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from pawl.core.harness import Constraint
+from pawl.core.messages import Message
+from pawl.core.tasks import Task
 from pawl.improve.budget import Deadline
 from pawl.improve.context import LoopContext
 from pawl.improve.discover import variants
@@ -54,6 +56,14 @@ def training_pool(
             (found.replay if seen[name] else found.new).append(trajectory)
         elif not earlier or not filtered:
             found.easy.append(trajectory)
+    for name, attempt in experience.improvements(generation, flagged=not filtered).items():
+        episode = attempt.episode
+        found.new.append(
+            Trajectory(task=name, kind="improved", episode=episode.digest(), pair=episode.pair)
+        )
+    for name in experience.practice.demonstrations:
+        trajectory = Trajectory(task=name, kind="taught", replayed=name in seen)
+        (found.replay if seen[name] else found.new).append(trajectory)
     for name, task in experience.practice.tasks.items():
         made = experience.made.get(name)
         if not task.references or not (made or name in experience.practice.given):
@@ -130,7 +140,11 @@ def _distinct(
     repeats = {
         max(a, b)
         for a, b in pairs
-        if a != b and not tasks[a].instance and tasks[a].references == tasks[b].references
+        if a != b and not tasks[a].instance and _answers(tasks[a]) == _answers(tasks[b])
     }
     left_out["repeated"] += len(repeats)
     return [each for place, each in enumerate(trajectories) if place not in repeats]
+
+
+def _answers(task: Task) -> tuple[Message, ...]:
+    return task.references or task.transcript

@@ -1,12 +1,14 @@
 """Supervised training: trajectories become examples, and then a job that fits the budget."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pawl.core.errors import TrainingError
-from pawl.core.executors import TrainConfig, Trainer, TrainingExample, TrainResult
+from pawl.core.executors import TrainConfig, Trainer, TrainingExample, TrainResult, episodes_in
 from pawl.core.harness import Specialist
 from pawl.core.record import Record
+from pawl.improve.branching import credited_steps
 from pawl.improve.budget import FIT_SHARE, TIMING_SHARE, UNLIMITED, Budget
 from pawl.improve.context import FEWEST_ON_DEV, LoopContext
 from pawl.improve.experience import Experience
@@ -85,10 +87,20 @@ def examples_of(
     examples: list[TrainingExample] = []
     for trajectory in trajectories:
         task = ctx.practice.tasks[trajectory.task]
-        if not trajectory.episode:
+        steps = None
+        if trajectory.kind == "improved":
+            tries = experience.tries[trajectory.task].attempts
+            best = next(each for each in tries if each.improved)
+            episode, steps = best.episode, credited_steps(best, tries)
+        elif trajectory.episode:
+            episode = solutions[trajectory.task].attempt.episode
+        elif trajectory.task in ctx.practice.demonstrations:
+            episode = ctx.practice.demonstrations[trajectory.task]
+        else:
             examples += agent.training_examples(task.request, task.references)
-        elif (episode := solutions[trajectory.task].attempt.episode).events or episode.tools:
-            examples += agent.training_examples_from(task.request, episode)
+            continue
+        if episode.events or episode.tools:
+            examples += agent.training_examples_from(task.request, episode)[:steps]
         else:
             # Written afresh: a search can reach an answer in an order not worth learning.
             examples += agent.training_examples(task.request, [episode.answer])
@@ -106,7 +118,6 @@ def training_pace(
     if run.budget.unit == "tokens":
         return tokens_of(examples) / len(sample)
     config = ctx.settings.train_config(len(examples), run.seed)
-    # One example may be a long episode's last step, and so cost as much as all of its steps.
     allowed = TIMING_SHARE / 2 * run.budget.total
     each = seconds_per_example(ctx.trainer, examples, config, allowed, run.budget.timing.pace)
     return each * len(examples) / len(sample)
@@ -114,8 +125,9 @@ def training_pace(
 
 def tokens_of(examples: Sequence[TrainingExample]) -> float:
     """Guesses the tokens of a pass over the examples. A batch computes its system message once."""
-    turns = [m.text() for each in examples for m in each.prompt.messages if m.role != "system"]
-    turns += [each.reply for each in examples]
+    last = [examples[steps[-1]] for steps in episodes_in(examples)]
+    turns = [m.text() for each in last for m in each.prompt.messages if m.role != "system"]
+    turns += [each.reply for each in last]
     return sum(_TOKENS_ROUND_A_TURN + len(turn) / _CHARACTERS_IN_A_TOKEN for turn in turns)
 
 
@@ -184,6 +196,9 @@ def sft_job(
     if amount is not None and amount < _TOO_SHORT[budget.unit]:
         return Training(skipped="the budget leaves no room for it.")
     config = settings.train_config(len(examples), run.seed)
+    steps = len(examples) / len(episodes_in(examples))
+    if not settings.batch_size:  # An episode is so many replies already.
+        config = config.model_copy(update={"batch_size": math.ceil(config.batch_size / steps)})
     if start is not None:
         epochs = settings.epochs or min(config.epochs, _EPOCHS_GOING_ON)
         rate = _RATE_GOING_ON * config.learning_rate
@@ -192,7 +207,7 @@ def sft_job(
     if amount is not None and budget.unit == "tokens":
         config = config.model_copy(update={"tokens": int(amount)})
     elif amount is not None:
-        step = pace * config.batch_size
+        step = pace * steps * config.batch_size
         # The trainer finishes the step that it has begun.
         seconds = max(0, budget.deadline.at - budget.now() - kept - min(amount, step) / 2)
     return SFTJob(target, TrainJob(examples, config, start, seconds))

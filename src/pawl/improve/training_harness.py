@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from pawl.core.episodes import Episode
 from pawl.core.executors import Capabilities
 from pawl.core.harness import Examples, Specialist
 from pawl.core.tasks import Task
@@ -12,6 +13,20 @@ from pawl.improve.proposers import with_brief_calls, with_quoted_words
 # With this many examples for each tool, the weights can hold what a list of tools would say.
 _EXAMPLES_FOR_A_TOOL = 8
 _EXAMPLES_FOR_OUTLINES = 50
+
+
+def for_episodes(now: Specialist, episodes: Sequence[Episode], dialect: Capabilities) -> Specialist:
+    """Returns the shortest list and spelling of tools under which these episodes can be learnt."""
+    if now.constraint.kind != "tools" or not episodes:
+        return now
+    offered = {tool.name for each in episodes for tool in each.tools}
+    called = {call.name for each in episodes for call in each.calls}
+    is_fixed = all(each.tools == episodes[0].tools for each in episodes)
+    if is_fixed and offered <= called and len(episodes) >= _EXAMPLES_FOR_A_TOOL:
+        now = changed(now, listing="none", prompt=now.prompt or "Use your tools.")
+    elif dialect.calls is None and now.listing == "schemas":
+        now = changed(now, listing="signatures")
+    return with_brief_calls(now, (), dialect)
 
 
 def for_training(now: Specialist, worked: Sequence[Task], dialect: Capabilities) -> Specialist:

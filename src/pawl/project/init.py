@@ -30,7 +30,7 @@ from pawl.gate.contract import Source
 from pawl.harness.hcp.equipment import python_tools
 from pawl.harness.hcp.files import check_name
 from pawl.harness.hcp.storage import write_folder
-from pawl.improve.first_harness import first_specialist, for_episodes, without_constraints
+from pawl.improve.first_harness import first_specialist, with_episode_limits, without_constraints
 from pawl.project import bases, contracts, intake, trust
 from pawl.project.candidates import NO_ADAPTERS, SERVE_IT, load_adapter
 from pawl.project.config import (
@@ -273,7 +273,9 @@ def first_harness(given: InitOptions, material: InitialTasks, progress: Progress
         acts=material.acts or bool(equipment.python),
     )
     if material.acts:
-        specialist = for_episodes(specialist, material.demonstrations, is_game=material.is_game)
+        specialist = with_episode_limits(
+            specialist, material.demonstrations, is_game=material.is_game
+        )
     if given.endpoint:
         specialist = without_constraints(specialist)
     own: Json = {"description": given.description.strip()}

@@ -11,7 +11,7 @@ from pawl.improve.methods.base import TrainingMethod
 from pawl.improve.records import Selected, Training
 from pawl.improve.select import TrainingPool, drop_fixed, select_trajectories, training_pool
 from pawl.improve.train import SFTJob, examples_of, reserve, room_for, sft_job, training_pace
-from pawl.improve.training_harness import for_training
+from pawl.improve.training_harness import for_episodes, for_training
 
 _NOTHING_TO_LEARN = "no attempt passed, and no reference is taught."
 _NOTHING_NEW = "every task that was attempted passed at once."
@@ -23,7 +23,10 @@ class RejectionSampling(TrainingMethod):
     def training_harness(self, best: Specialist) -> Specialist:
         if not self.run.switches.changes_harness:
             return best
-        return for_training(best, self.run.experience.worked(), self.run.ctx.dialect)
+        experience, ctx = self.run.experience, self.run.ctx
+        if ctx.adapter(self.run.start.best) is None:  # Trained weights keep the form they know.
+            best = for_episodes(best, experience.episodes(), ctx.dialect)
+        return for_training(best, experience.worked(), ctx.dialect)
 
     def select(self) -> Selected:
         run, ctx, target, best = self.run, self.run.ctx, self.target, self.run.start.best
