@@ -34,7 +34,7 @@ from pawl.engine.peft_layout import read_adapter, write_adapter
 from pawl.engine.settings import EngineSettings
 from pawl.engine.training import LoraTrainer
 from pawl.gate.statistics import compare
-from pawl.improve.methods.grpo import GroupSample, with_advantages
+from pawl.improve.methods.advantages import GroupSample, with_advantages
 from pawl.project.config import DEFAULT_BASE
 from pawl.tasks.checkers.text import tool_call
 from pawl.tasks.readers.messages import read_tools

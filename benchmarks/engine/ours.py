@@ -66,5 +66,5 @@ class Pawl:
         rows = [TokenRow([*prompt, *reply], len(prompt)) for prompt, reply in work.rows]
         recipe = TrainConfig(rank=16, learning_rate=1e-3, batch_size=BATCH, epochs=1, seed=0)
         LoraTrainer(self.engine, self._setup.scratch).train_rows(
-            rows.__getitem__, len(rows), "", recipe, None, None, lambda *_: None
+            lambda n: [rows[n]], len(rows), "", recipe, None, None, lambda *_: None
         )

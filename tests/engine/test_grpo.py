@@ -11,7 +11,7 @@ from pawl.core.executors import TrainConfig, TrainingExample
 from pawl.engine import lora
 from pawl.engine.loss import Gradients
 from pawl.engine.training import LoraTrainer
-from pawl.improve.methods.grpo import GroupSample, with_advantages
+from pawl.improve.methods.advantages import GroupSample, with_advantages
 from tests import tiny
 from tests.engine.test_avoiding import LABELS
 from tests.engine.test_generation import prompt, run

@@ -58,7 +58,13 @@ def discover_tasks(
     fresh, unsolved = _open_tasks(experience, pair)
     made, frontier = list(_varied(ctx, experience, pair, rng)), 0
     if generator := ctx.generator:
-        frontier = find_frontier(ctx, generator, pair, experience.difficulty, deadline)
+        frontier, probes = find_frontier(ctx, generator, pair, experience.difficulty, deadline)
+        # The probes' episodes are cached, so those that failed can be retried at no further cost.
+        made += [SyntheticTask(task=task, origin="generator") for task in probes]
+        hardest = next((level for level in generator.difficulties if level > frontier), frontier)
+        fresh, unsolved = (
+            [t for t in some if t.difficulty <= hardest] for some in (fresh, unsolved)
+        )
         made += _generated(generator, frontier, most, reach, deadline, rng)
     for each in _written(ctx, experience, pair, deadline, rng):
         made += [each] if each else []
@@ -126,22 +132,24 @@ def sample_frontier(
 
 def find_frontier(
     ctx: LoopContext, generator: TaskGenerator, pair: str, last: int, deadline: Deadline
-) -> int:
-    """Returns the easiest difficulty, from `last` on, that the pair has not mastered."""
-    levels = list(generator.difficulties)
+) -> tuple[int, list[Task]]:
+    """Returns the easiest difficulty from `last` on that is not mastered, and the failed probes."""
+    levels, failed = list(generator.difficulties), list[Task]()
     for level in levels[levels.index(last) if last in levels else 0 : -1]:
         if deadline.room() < _FEWEST_PROBES:
-            return level
+            return level, failed
         rng, attempts = random.Random(f"{pair} {level}"), list[Attempt]()
         probes = [_draw(generator, level, rng) for _ in range(_PROBES)]
         ctx.practice.adopt(probes)
         for some in deadline.batches(probes, _PROBES):
-            attempts += ctx.practice.attempt(pair, some, f"Trying tasks of difficulty {level}")
+            tried = ctx.practice.attempt(pair, some, f"Trying tasks of difficulty {level}")
+            attempts += tried
+            failed += [task for task, each in zip(some, tried, strict=True) if not each.passed]
             if sum(not attempt.passed for attempt in attempts) > (1 - _MASTERED) * _PROBES:
-                return level
+                return level, failed
         if len(attempts) < _FEWEST_PROBES or fmean(a.passed for a in attempts) < _MASTERED:
-            return level
-    return levels[-1]
+            return level, failed
+    return levels[-1], failed
 
 
 def generate(generator: TaskGenerator, frontier: int, rng: random.Random) -> SyntheticTask:

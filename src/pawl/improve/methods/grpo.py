@@ -1,16 +1,16 @@
 """The method `grpo`: group relative policy optimisation (Shao et al. 2024).
 
 Each round samples a group of tries at each of its tasks, and makes one pass of training in which
-the tries that scored above their group's mean are reinforced.
+the tries that scored above their group's mean are reinforced. With episodes of many steps, each
+round also imitates some demonstrations and earlier successes.
 """
 
 import itertools
 import math
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from statistics import fmean, stdev
 
 from pawl.core.errors import TrainingError
 from pawl.core.executors import TrainingExample, TrainResult
@@ -18,15 +18,13 @@ from pawl.core.tasks import UNCHECKED, Task
 from pawl.improve.audit.audit import audit_attempts
 from pawl.improve.budget import Deadline
 from pawl.improve.journal import GrpoRound, rounds
+from pawl.improve.methods.advantages import GroupSample, with_advantages
 from pawl.improve.methods.base import TrainingMethod
 from pawl.improve.records import Attempt, Attempted, Discovered, Selected, SuccessFlag, Training
 from pawl.improve.self_checks import SignalTrust, sample_groups
 from pawl.improve.state import SpecialistRun
 from pawl.improve.train import guessed_pace, reserve
 from pawl.improve.trainer import TrainJob, run_training
-
-# Keeps a group whose rewards hardly differ from counting like one whose rewards do.
-_STEADY = 1e-4
 
 # Each round stores an adapter, so a long run has larger rounds, not more of them.
 _MOST_ROUNDS = 16
@@ -36,15 +34,8 @@ _GROUPS_IN_A_STEP = 2
 _GENTLER = 0.5
 # It gives up after so many tasks in a row whose tries all scored alike.
 _PATIENCE = 96
-
-
-@dataclass(frozen=True)
-class GroupSample:
-    """One try of a group, with its reward."""
-
-    reward: float
-    examples: Sequence[TrainingExample]
-    """One for each step, with the tokens that were sampled."""
+# Episodes that are imitated, for each task of a round.
+_REPLAYED = 1
 
 
 class Grpo(TrainingMethod):
@@ -157,6 +148,7 @@ class _GrpoLoop:
         by_group = [self._examples(pair, tasks[name], list(group)) for name, group in by_task]
         result = None
         if examples := [example for group in by_group for example in group]:
+            examples += self._replay(pair, _REPLAYED * len(queued), seed)
             result = self._step(pair, examples, seed, doing)
             pair = ctx.vary(pair, ctx.specialist(pair), result.adapter)
         return GrpoRound(
@@ -183,6 +175,14 @@ class _GrpoLoop:
             ]
         )
 
+    def _replay(self, pair: str, count: int, seed: int) -> list[TrainingExample]:
+        agent, known = self.ctx.agent(self.ctx.specialist(pair)), self.experience.episodes()
+        chosen, tasks = (
+            random.Random(seed).sample(known, min(count, len(known))),
+            self.ctx.practice.tasks,
+        )
+        return [x for e in chosen for x in agent.training_examples_from(tasks[e.task].request, e)]
+
     def _step(
         self, pair: str, examples: Sequence[TrainingExample], seed: int, doing: str
     ) -> TrainResult:
@@ -197,24 +197,6 @@ class _GrpoLoop:
         config = settings.train_config(len(examples), seed).model_copy(update=changes)
         job = TrainJob(examples, config, ctx.adapter(pair))
         return run_training(ctx.trainer, job, ctx.progress, f"{doing}, training")
-
-
-def advantages(rewards: Sequence[float]) -> list[float]:
-    """Standardises a group's rewards."""
-    if len(set(rewards)) < 2:
-        return [0.0] * len(rewards)
-    mean, spread = fmean(rewards), stdev(rewards)
-    return [(reward - mean) / (spread + _STEADY) for reward in rewards]
-
-
-def with_advantages(group: Sequence[GroupSample]) -> list[TrainingExample]:
-    """Returns a group's examples with their advantages, or none if all rewards are equal."""
-    return [
-        replace(example, advantage=advantage)
-        for attempt, advantage in zip(group, advantages([t.reward for t in group]), strict=True)
-        for example in attempt.examples
-        if advantage and example.sampled and example.sampled.token_ids
-    ]
 
 
 def _why_nothing(done: Sequence[GrpoRound]) -> str:

@@ -1,0 +1,85 @@
+"""Searches a task's episodes as a tree: where the next try forks, and which steps earn credit.
+
+Tries at one task start from one state, so two that share their first steps met the same state after
+them. Whatever differs in their scores is owed to what they did from there.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import reduce
+
+from pawl.core.episodes import Episode, Step
+from pawl.engine.sampling import ReplyTrie
+from pawl.improve.records import Attempt
+
+_Path = tuple[tuple[str, str], ...]
+
+
+def is_better(one: Attempt, other: Attempt) -> bool:
+    """Tells whether a try beat another. To stall is no gain, even where a wrong move costs more."""
+    stalls = _was_stopped(one.episode) and not _was_stopped(other.episode)
+    return (one.score or 0) > (other.score or 0) and not stalls
+
+
+def best_of(tries: Sequence[Attempt]) -> Attempt:
+    """Returns the best try, or the first among equals."""
+    return reduce(lambda best, each: each if is_better(each, best) else best, tries)
+
+
+def credited_steps(attempt: Attempt, tries: Sequence[Attempt]) -> int:
+    """Counts a try's steps up to the last at which a try that did otherwise scored less."""
+    own = _path(attempt.episode)
+    worse = (_path(other.episode) for other in tries if is_better(attempt, other))
+    return min(len(own), max((_shared(own, other) + 1 for other in worse), default=0))
+
+
+def can_fork(tries: Sequence[Attempt]) -> bool:
+    """Tells whether the executor said how sure the model was. A server does not."""
+    steps = (step for each in tries for step in each.episode.steps)
+    return all(step.rivals or step.finish in ("exhausted", "context") for step in steps)
+
+
+def next_fork(tries: Sequence[Attempt]) -> list[Episode]:
+    """Returns the tries that pass through the next fork, each cut after its step there.
+
+    The search is best first: among the best tries, it takes the likeliest reply that none has
+    written. Steps that have earned credit are the last to be doubted. Empty: no reply is left.
+    """
+    through: defaultdict[_Path, list[Episode]] = defaultdict(list)
+    for each in tries:
+        path = _path(each.episode)
+        for place in range(len(path)):
+            through[path[:place]].append(each.episode)
+    left = {path: _untaken([e.steps[len(path)] for e in met]) for path, met in through.items()}
+    best, forks = best_of(tries), []
+    for each in (each for each in tries if not is_better(best, each)):
+        path, credited, logprob = _path(each.episode), credited_steps(each, tries), 0.0
+        for place, step in enumerate(each.episode.steps):
+            if (here := left[path[:place]]) > -math.inf:
+                forks.append((place + 1 >= credited, logprob + here, path[:place]))
+            logprob += sum(step.logprobs) if place >= credited else 0
+    if not forks:
+        return []
+    *_, path = max(forks)
+    return [e.model_copy(update={"steps": e.steps[: len(path) + 1]}) for e in through[path]]
+
+
+def _untaken(steps: Sequence[Step]) -> float:
+    """Returns the log-probability of the likeliest reply that is none of these."""
+    if any(step.finish in ("exhausted", "context") for step in steps):
+        return -math.inf
+    return ReplyTrie(steps, steps[0].adapter, temperature=0).root.left
+
+
+def _was_stopped(episode: Episode) -> bool:
+    return episode.ending not in ("answered", "done")
+
+
+def _path(episode: Episode) -> _Path:
+    return tuple((step.thinking, step.text) for step in episode.steps)
+
+
+def _shared(one: _Path, other: _Path) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((n for n, (a, b) in pairs if a != b), min(len(one), len(other)))
