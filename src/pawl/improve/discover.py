@@ -62,9 +62,8 @@ def discover_tasks(
         # The probes' episodes are cached, so those that failed can be retried at no further cost.
         made += [SyntheticTask(task=task, origin="generator") for task in probes]
         hardest = next((level for level in generator.difficulties if level > frontier), frontier)
-        fresh, unsolved = (
-            [t for t in some if t.difficulty <= hardest] for some in (fresh, unsolved)
-        )
+        fresh = [task for task in fresh if task.difficulty <= hardest]
+        unsolved = [task for task in unsolved if task.difficulty <= hardest]
         made += _generated(generator, frontier, most, reach, deadline, rng)
     for each in _written(ctx, experience, pair, deadline, rng):
         made += [each] if each else []

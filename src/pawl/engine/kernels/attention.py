@@ -7,7 +7,7 @@ and those that share a prefix then find it in the first-level cache.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from torch import Tensor
 
 from pawl.engine.batches import TokenSpan
 from pawl.engine.kernels import jit
+from pawl.engine.kernels.attention_gradient import Tree, gradients, tree_of
+from pawl.engine.kernels.attention_layer import Layer
 from pawl.engine.kernels.floats import exp, lanes_for
 from pawl.engine.kernels.jit import FLOAT, Floats, Longs, Pointer, Value, Variable, loop
 
@@ -24,27 +26,11 @@ _ROWS = 8
 _UNSEEN = -1e30
 
 
-@dataclass(frozen=True)
-class _Layer:
-    """What a layer's kernels are compiled for."""
-
-    heads: int
-    key_heads: int
-    width: int
-    value_width: int
-    scale: float
-    window: int | None
-    softcap: float | None
-
-    @property
-    def group(self) -> int:
-        return self.heads // self.key_heads
-
-
 class PagedAttention:
     """The attention of one batch, for every layer."""
 
     def __init__(self, spans: Sequence[TokenSpan]) -> None:
+        self._spans = spans
         self._slots = torch.from_numpy(np.concatenate([span.slots for span in spans]))
         starts = np.cumsum([0] + [span.end for span in spans]).tolist()
         # For each row: where its sequence's slots begin, and how many keys come up to it.
@@ -69,14 +55,18 @@ class PagedAttention:
         (rows, heads, width), (slots, key_heads, value_width) = q.shape, values.shape
         assert rows == self._table.shape[0] and self._last_slot < slots
         assert keys.shape == (slots, key_heads, width) and heads % key_heads == 0
-        layer = _Layer(heads, key_heads, width, value_width, scale or width**-0.5, window, softcap)
+        layer = Layer(heads, key_heads, width, value_width, scale or width**-0.5, window, softcap)
         given = (q.contiguous(), keys.contiguous(), values.contiguous(), self._slots, self._table)
         if torch.is_grad_enabled():
-            return _Attend.apply(layer, *given)  # type: ignore[no-any-return]
+            return _Attend.apply(layer, self._tree, *given)  # type: ignore[no-any-return]
         return _attend(layer, *given)[0]
 
+    @cached_property
+    def _tree(self) -> Tree:
+        return tree_of(self._spans)
 
-def _attend(layer: _Layer, q: Tensor, *others: Tensor) -> tuple[Tensor, Tensor]:
+
+def _attend(layer: Layer, q: Tensor, *others: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the outputs, and each query's highest score and sum of weights."""
     rows = q.shape[0]
     out, sums = q.new_zeros(rows, layer.heads, layer.value_width), q.new_empty(rows, layer.heads, 2)
@@ -86,32 +76,15 @@ def _attend(layer: _Layer, q: Tensor, *others: Tensor) -> tuple[Tensor, Tensor]:
 
 class _Attend(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, layer: _Layer, *given: Tensor) -> Tensor:
+    def forward(ctx: Any, layer: Layer, tree: Tree, *given: Tensor) -> Tensor:
         out, sums = _attend(layer, *given)
-        ctx.layer = layer
-        ctx.save_for_backward(*given, out, sums)
+        ctx.layer, ctx.tree = layer, tree
+        ctx.save_for_backward(*given[:3], out, sums)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        layer, (q, keys, values, *others) = ctx.layer, ctx.saved_tensors
-        # Each query head has sums of its own for keys and values, so that no two jobs share one.
-        own = [x.new_zeros(layer.heads, len(x), x.shape[-1]) for x in (keys, values)]
-        q_grad, kernel = torch.zeros_like(q), _backward_kernel(layer)
-        kernel(
-            layer.heads,
-            q,
-            keys,
-            values,
-            *others,
-            grad.contiguous(),
-            q_grad,
-            *own,
-            len(q),
-            len(keys),
-        )
-        grouped = (x.unflatten(0, (layer.key_heads, -1)).sum(1).transpose(0, 1) for x in own)
-        return None, q_grad, *grouped, None, None
+        return None, None, *gradients(ctx.layer, ctx.tree, grad, *ctx.saved_tensors), None, None
 
 
 @dataclass(frozen=True)
@@ -137,7 +110,7 @@ class _Block:
 
 
 def _blocks(
-    layer: _Layer, slots: Longs, table: Longs, first: Value, last: Value
+    layer: Layer, slots: Longs, table: Longs, first: Value, last: Value
 ) -> Iterator[_Block]:
     """Records loops over the blocks of keys, and within each over the rows that see any."""
     longest = Variable(first * 0)
@@ -165,19 +138,8 @@ def _parts(width: int) -> list[tuple[int, int]]:
     return [(at, lanes) for at in range(0, width, lanes)]
 
 
-def _scores(layer: _Layer, products: Value) -> Value:
-    if not (cap := layer.softcap):
-        return products * layer.scale
-    return jit.constant(cap) - jit.constant(2 * cap) / (exp(products * (2 * layer.scale / cap)) + 1)
-
-
-def _zeros(count: int) -> Floats:
-    (room := jit.scratch(count)).store(jit.constant(0, count))
-    return room
-
-
 @cache
-def _forward_kernel(layer: _Layer) -> jit.Kernel:
+def _forward_kernel(layer: Layer) -> jit.Kernel:
     width, value_width = layer.width, layer.value_width
 
     def attend(
@@ -223,7 +185,7 @@ def _forward_kernel(layer: _Layer) -> jit.Kernel:
             for head in loop(0, layer.group):
                 query, weights = first_query(block.row) + head, products + head * _KEYS
                 peak, total = sums + query * 2, sums + query * 2 + 1
-                scores = _scores(layer, weights.load(_KEYS)) * seen - (seen - 1) * _UNSEEN
+                scores = layer.scores(weights.load(_KEYS)) * seen - (seen - 1) * _UNSEEN
                 highest = scores.reduce(Value.max).max(peak.load())
                 fade = exp(peak.load() - highest)
                 weights.store(exp(scores - highest) * seen)
@@ -242,65 +204,3 @@ def _forward_kernel(layer: _Layer) -> jit.Kernel:
                 place.store(place.load(lanes) * inverse)
 
     return jit.Kernel(attend)
-
-
-@cache
-def _backward_kernel(layer: _Layer) -> jit.Kernel:
-    width, value_width = layer.width, layer.value_width
-
-    def scatter(block: _Block, factors: Pointer, source: Pointer, into: Pointer, size: int) -> None:
-        """Adds `source`, times each key's factor, to that key's row of `into`."""
-        for at, lanes in _parts(size):
-            part = (source + at).load(lanes)
-            for lane, slot in block.each_key():
-                place = into + slot * size + at
-                place.store(jit.fma(part, (factors + lane).load(), place.load(lanes)))
-
-    def attend_backward(
-        head: Value,
-        q: Floats,
-        keys: Floats,
-        values: Floats,
-        slots: Longs,
-        table: Longs,
-        out: Floats,
-        sums: Floats,
-        grad: Floats,
-        q_grad: Floats,
-        key_grads: Floats,
-        value_grads: Floats,
-        rows: Value,
-        slot_count: Value,
-    ) -> None:
-        weights, slopes = _zeros(_KEYS), _zeros(_KEYS)
-
-        def key(slot: Value) -> Pointer:
-            return keys + (slot * layer.key_heads + head // layer.group) * width
-
-        for first in loop(0, rows, _ROWS):
-            for block in _blocks(layer, slots, table, first, rows.min(first + _ROWS)):
-                query = block.row * layer.heads + head
-                own_q, own_grad = q + query * width, grad + query * value_width
-                for lane, slot in block.each_key():
-                    value = values + (slot * layer.key_heads + head // layer.group) * value_width
-                    (weights + lane).store(_dot(own_q, key(slot), width))
-                    (slopes + lane).store(_dot(own_grad, value, value_width))
-                scores, seen = _scores(layer, weights.load(_KEYS)), block.seen()
-                peak, total = (sums + query * 2).load(), (sums + query * 2 + 1).load()
-                weights.store(exp((scores - peak).min(0)) * seen / total)
-                mean = _dot(own_grad, out + query * value_width, value_width)
-                slope = weights.load(_KEYS) * (slopes.load(_KEYS) - mean) * layer.scale
-                if layer.softcap:
-                    slope -= slope * scores * scores / layer.softcap**2
-                slopes.store(slope)
-                for at, lanes in _parts(width):
-                    mixed = Variable((q_grad + query * width + at).load(lanes))
-                    for lane, slot in block.each_key():
-                        part = (key(slot) + at).load(lanes)
-                        mixed.value = jit.fma(part, (slopes + lane).load(), mixed.value)
-                    (q_grad + query * width + at).store(mixed.value)
-                scatter(block, slopes, own_q, key_grads + head * slot_count * width, width)
-                own_values = value_grads + head * slot_count * value_width
-                scatter(block, weights, own_grad, own_values, value_width)
-
-    return jit.Kernel(attend_backward)
