@@ -112,9 +112,9 @@ class Games(Scenario):
 
 
 class TwoGames(Games):
-    """The two games with the shortest episodes, for quick trials."""
+    """Two games with short episodes, for quick trials."""
 
-    tasks = tasks_of("arithmetic", "twc")
+    tasks = tasks_of("arithmetic", "sorting")
 
 
 def _call(name, **arguments):

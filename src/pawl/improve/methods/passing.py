@@ -24,8 +24,9 @@ class RejectionSampling(TrainingMethod):
         if not self.run.switches.changes_harness:
             return best
         experience, ctx = self.run.experience, self.run.ctx
-        if ctx.adapter(self.run.start.best) is None:  # Trained weights keep the form they know.
-            best = for_episodes(best, experience.episodes(), ctx.dialect)
+        # Demonstrations stay the same, so the weights keep the form that they were first taught.
+        episodes = list(ctx.practice.demonstrations.values()) or experience.episodes()
+        best = for_episodes(best, episodes, ctx.dialect)
         return for_training(best, experience.worked(), ctx.dialect)
 
     def select(self) -> Selected:

@@ -1,0 +1,78 @@
+"""An agent on TextWorldExpress, from 10 gold games of each kind and then from scores alone.
+
+    python -m benchmarks.textworld WORK
+    python -m benchmarks.textworld WORK --games two --seed 1
+
+The first generation learns the gold games, and is the baseline of cloning. The gate judges the last
+one. Only then is each scored on 50 test games of each kind. The command resumes.
+"""
+
+import argparse
+import json
+from collections import Counter
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from benchmarks.records import RESULTS, save
+from pawl import Workspace
+from pawl.cli.terminal import progress
+
+FILE = Path(__file__).parents[1] / "examples" / "textworld" / "games.py"
+GAMES = {
+    "four": ("Games", ("arithmetic", "sorting", "mapreader", "twc")),
+    "two": ("TwoGames", ("arithmetic", "sorting")),
+}
+TAUGHT, TESTED = 10, 50
+
+
+def tested(workspace: Workspace, ref: str, games: tuple[str, ...]) -> dict[str, Any]:
+    """Scores a pair on the test games, which take turns."""
+    result = workspace.eval(ref=ref, tasks=TESTED * len(games))
+    by_game = {}
+    for place, game in enumerate(games):
+        own = result.tasks[place :: len(games)]
+        by_game[game] = {
+            "score": fmean(each.score for each in own),
+            "steps": fmean(sum(e.kind == "reply" for e in each.events) for each in own),
+            "endings": Counter(each.ending for each in own),
+        }
+    return result.model_dump(include={"score", "low", "high", "steps"}) | {"games": by_game}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--games", choices=GAMES, default="four")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--generations", type=int, default=4)
+    parser.add_argument("--budget", default="11m", help="for each generation")
+    given = parser.parse_args()
+    name, games = GAMES[given.games]
+    if not (given.work / "pawl.toml").exists():
+        options = {"env": f"{FILE}:{name}", "teach": TAUGHT * len(games), "seed": given.seed}
+        Workspace.init(given.work, progress=progress, **options).close()
+    with Workspace(given.work, progress=progress) as workspace:
+        while len(workspace.log()) <= given.generations:
+            workspace.improve(budget=given.budget, skip="gate")
+        last = f"g{given.generations}"
+        verdict = workspace.release(last)
+        rows = [
+            row.model_dump(include={"generation", "seconds", "tokens", "checks"})
+            | tested(workspace, row.pair, games)
+            for row in workspace.log()
+        ]
+        run = {
+            "budget": given.budget,
+            "verdict": verdict.verdict,
+            "released": workspace.resolve("live") == workspace.resolve(last),
+            "clauses": {c.name: f"{c.verdict}: {c.reason}" for c in verdict.clauses},
+            "generations": rows,
+        }
+    file = RESULTS / "textworld.json"
+    earlier = json.loads(file.read_text())["runs"] if file.exists() else {}
+    save("textworld", {"runs": earlier | {f"{given.games} games, seed {given.seed}": run}})
+
+
+if __name__ == "__main__":
+    main()
