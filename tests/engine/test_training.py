@@ -4,7 +4,7 @@ import torch
 from pawl.core.errors import InputError, TrainingError
 from pawl.core.executors import Prompt, TrainConfig, TrainingExample
 from pawl.core.harness import Sampling
-from pawl.core.messages import user
+from pawl.core.messages import assistant, user
 from pawl.core.pairs import Adapter
 from pawl.engine import lora
 from pawl.engine.files import locate
@@ -164,3 +164,15 @@ def test_a_limit_in_tokens_ends_training(tiny_model, engine_for, tmp_path):
     trainer = LoraTrainer(engine_for(tiny_model()), tmp_path)
     result = train(trainer, recipe=RECIPE.model_copy(update={"tokens": 300}))
     assert result.tokens == pytest.approx(300, abs=result.tokens / (result.rows / 3) / 2)
+
+
+def test_an_episode_is_one_pass_over_its_tokens(tiny_model, engine_for, tmp_path):
+    messages, steps = (), []
+    for word, kind in PAIRS.items():
+        messages += (user(word),)
+        steps.append(TrainingExample(Prompt(messages, SAMPLING), kind, follows=bool(steps)))
+        messages += (assistant(kind),)
+    trainer = LoraTrainer(engine_for(tiny_model()), tmp_path)
+    once = RECIPE.model_copy(update={"batch_size": 1, "epochs": 1})
+    result = train(trainer, steps, once)
+    assert (result.rows, result.tokens) == (3, len(trainer.row(steps[-1]).tokens) - 1)
