@@ -56,6 +56,9 @@ class OpenEnv(Scenario):
         self.done, self.reward = result.done, self.reward + (result.reward or 0)
         return shown(result)
 
+    def is_terminal(self):
+        return self.done
+
     def score(self, answer):
         if self.lost:
             raise self.lost

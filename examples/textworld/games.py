@@ -57,7 +57,6 @@ def _simulator(game):
 
 class Games(Scenario):
     tasks = tasks_of(*PARAMETERS)
-    done = False
 
     def __init__(self, task, difficulty):
         self.game, self.fold, self.seed = task
@@ -72,11 +71,13 @@ class Games(Scenario):
 
     def _see(self, response):
         self.state = state = json.loads(response)
-        self.done = state["tasksuccess"] or state["taskfailure"] or state["score"] >= 1
         self.notes.read(state["observation"])
         return state["observation"].strip()
 
-    def actions(self):
+    def is_terminal(self):
+        return self.state["tasksuccess"] or self.state["taskfailure"] or self.state["score"] >= 1
+
+    def valid_actions(self):
         moves = [_call("act", action=each) for each in sorted(self.state["validActions"])]
         return moves + [{"name": tool.__name__} for tool in self.tools[1:]]
 
@@ -84,7 +85,7 @@ class Games(Scenario):
         return min(1, max(0, self.state["score"]))
 
     def fingerprint(self):
-        return f"{self.game} {self.fold} {self.seed}"
+        return json.dumps([self.state[key] for key in ("look", "inventory", "score")])
 
     def solution(self):
         """The game's gold path, with a tool called wherever its answer decides the next move."""

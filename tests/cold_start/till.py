@@ -32,7 +32,10 @@ class Game(Till):
         self.done = True
         return super().pay(cents)
 
-    def actions(self):
+    def is_terminal(self):
+        return self.done
+
+    def valid_actions(self):
         return [{"name": "look_up"}, {"name": "pay"}]
 '''
 

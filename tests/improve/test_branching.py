@@ -68,7 +68,11 @@ def test_the_search_writes_every_episode_once_and_then_stops(seed):
         while len(steps) < 3:
             prefix = "".join(each.text for each in steps)
             again, taken[prefix] = prefix in taken, True
-            steps.append(step("b", 1 - odds[prefix], 0) if again else step("a", odds[prefix], 1 - odds[prefix]))
+            steps.append(
+                step("b", 1 - odds[prefix], 0)
+                if again
+                else step("a", odds[prefix], 1 - odds[prefix])
+            )
         tries.append(attempt(steps, chance.choice([0, 0.3, 0.6]) if seed % 2 else 0))
         fork = []
         assert len(tries) <= 8

@@ -55,7 +55,7 @@ def run(replies, kind=Lift, **parts):
 def test_the_environment_ends_the_episode_and_no_later_call_is_run():
     played, asked = run([UP, f"{UP}\n\n{DOWN}"])
     assert (played.score, played.episode.ending, len(asked)) == (1, "done", 2)
-    assert outcomes(played) == [("move", "ok")] * 2
+    assert outcomes(played) == [("move", "ok"), ("move", "ok"), ("move", "refused")]
 
 
 def test_the_constraint_allows_the_valid_actions_of_each_step_and_nothing_else():

@@ -152,7 +152,12 @@ def test_messages_tell_tasks_apart_and_an_edit_to_any_is_refused(load):
         ('"system"', '"boss"', "unknown role", None),
         ("self.paid, ", "self.reward_range = (1, 1); self.paid, ", "reward_range", None),
         ("self.paid, ", "self.reward_range = (0, 1e999); self.paid, ", "not a finite", None),
-        ("self.paid, ", "self.actions = [{'name': 'pay'}]; self.paid, ", "not a method", None),
+        (
+            "self.paid, ",
+            "self.valid_actions = [{'name': 'pay'}]; self.paid, ",
+            "not a method",
+            None,
+        ),
         ("if self.client:", "if self.client[0]:", "close raised TypeError", 47),
     ],
 )

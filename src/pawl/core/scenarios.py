@@ -14,13 +14,9 @@ _TOOL_FORM = 'Write it as {"name": ..., "description": ..., "parameters": {a JSO
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 
 
-def done_of(scenario: Scenario) -> bool | None:
-    """Returns whether it has ended its episode, or None if it never does so itself.
-
-    A list or a tool that happens to be called `done` is not that flag.
-    """
-    done = scenario.done
-    return bool(done) if isinstance(done, int) or getattr(done, "shape", None) == () else None
+def ends_itself(scenario: Scenario) -> bool:
+    """Returns whether it has a method `is_terminal` of its own. Mere data of that name is none."""
+    return type(scenario).is_terminal is not Scenario.is_terminal and callable(scenario.is_terminal)
 
 
 def declared_tool(scenario: Scenario, given: Mapping[str, Any]) -> Tool:

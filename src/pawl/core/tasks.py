@@ -138,8 +138,6 @@ class Scenario:
     """The most times that the user speaks."""
     difficulties: Sequence[int] = (1,)
     """On the class: those that tasks are drawn at, the easiest first."""
-    done: bool | None = None
-    """A scenario that ends its own episodes starts with False, and a tool sets it to True."""
     tasks: Sequence[Any] | Mapping[str, Sequence[Any]] | None = None
     """On the class: a fixed list, whose items are passed in place of the seed. A dict of lists
     gives its own split, by the keys `practice`, `dev`, `sealed` and `eval`."""
@@ -161,7 +159,11 @@ class Scenario:
         """Within `reward_range`, for the final state and the agent's last words."""
         raise NotImplementedError(f"{type(self).__name__} has no score(answer)")
 
-    def actions(self) -> Sequence[Mapping[str, Any]] | None:
+    def is_terminal(self) -> bool:
+        """Whether the episode is over. With this method, a scenario ends its episodes itself."""
+        return False
+
+    def valid_actions(self) -> Sequence[Mapping[str, Any]] | None:
         """The calls that are valid now, as `{"name", "arguments"}`. None: every call is.
 
         One without `arguments` allows any call of its tool.

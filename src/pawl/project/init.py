@@ -20,7 +20,7 @@ from pawl.core.messages import Tool
 from pawl.core.progress import Progress
 from pawl.core.record import Json
 from pawl.core.safe_json import JsonError, parse_json
-from pawl.core.scenarios import done_of
+from pawl.core.scenarios import ends_itself
 from pawl.core.tasks import UNCHECKED, SetName, Task
 from pawl.engine.files import ModelFiles, locate
 from pawl.engine.installed import has_engine, require_engine
@@ -307,7 +307,7 @@ def _tasks_from_environment(
     sets = intake.draw_first_sets(environment, given.draw, given.seed, progress)
     acts = bool(tools_of(environment, sets["practice"][0]))
     with opened(lambda _: environment, sets["practice"][0]) as scenario:
-        is_game = done_of(scenario) is not None
+        is_game = ends_itself(scenario)
     sets["practice"], shown = teach_solutions(environment, sets["practice"], given.teach, progress)
     data = Data(checker=ENVIRONMENT, environment=_seen_from(root, spec))
     _note_outside("environment", data.environment, progress)

@@ -124,7 +124,8 @@ def _call(policy: ToolPolicy, call: Call) -> Event:
     tool = next((tool for tool in policy.tools if tool.name == call.name), None)
     valid = policy.valid_actions()
     error = unknown(call).text if tool is None else argument_error(call, tool)
-    if error := error or (valid and not valid.allows(call) and "That is not valid now."):
+    error = "That is not valid now." if valid and not valid.allows(call) else error
+    if error:
         return Event(kind="call", call=call, text=f"Error: {error}", outcome="invalid")
     simulated = policy.simulate(call, (), _LIMITS.call_seconds)
     assert simulated is not None

@@ -22,7 +22,7 @@ from pawl.core.executors import ALL_SAMPLING, Prompt
 from pawl.core.harness import Sampling
 from pawl.core.messages import Call, Message, answered, assistant, user, valid_text
 from pawl.core.model_output import split_thinking
-from pawl.core.scenarios import ROUNDING, done_of, fault
+from pawl.core.scenarios import ROUNDING, ends_itself, fault
 from pawl.core.tasks import UNCHECKED, Environment, Recording, Scenario, Task
 from pawl.core.users import Memory
 from pawl.tasks.user_code import UserCodeStopped, as_number, time_limit
@@ -93,7 +93,7 @@ class Rollout:
                 if scenario is not None:
                     answer = yield from _converse(session, scenario, task, answer)
                     # A game's score is in its state, so what was won before a limit is kept.
-                    if session.loop.ending == "answered" or done_of(scenario) is not None:
+                    if session.loop.ending == "answered" or ends_itself(scenario):
                         score = score_of(scenario, answer)
                 elif session.loop.ending == "answered" and skips_a_tool(task, session.events):
                     score = 0.0

@@ -242,10 +242,10 @@ def _tools_error(scenario: Scenario) -> str:
             return f"has {tool!r:.60} among its `tools`, which are functions or JSON Schemas"
     if twice := [name for name, count in names.items() if count > 1]:
         return f"has two tools named {twice[0]!r}"
-    if isinstance(scenario.actions, list | tuple) and any(
-        isinstance(each, Mapping) and each.get("name") in names for each in scenario.actions
+    if isinstance(scenario.valid_actions, list | tuple) and any(
+        isinstance(each, Mapping) and each.get("name") in names for each in scenario.valid_actions
     ):
-        return "has a list as its `actions`, and not a method that returns those valid now"
+        return "has a list as its `valid_actions`, and not a method that returns those valid now"
     faults = scenario.faults
     if not isinstance(faults, dict) or not all(isinstance(n, int) for n in faults.values()):
         return "has `faults` that are not a dict from a tool's name to a number of calls"

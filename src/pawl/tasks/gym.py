@@ -52,7 +52,11 @@ class GymScenario(Scenario):
             self.done, self._broken = True, error
             raise
 
-    def actions(self) -> Sequence[Mapping[str, Any]]:
+    def is_terminal(self) -> bool:
+        """Whether the episode was terminated or truncated."""
+        return self.done
+
+    def valid_actions(self) -> Sequence[Mapping[str, Any]]:
         """Those that the latest `info` lists, or else any."""
         calls = [{"name": "act", "arguments": {"action": each}} for each in self._valid]
         others = [

@@ -9,7 +9,7 @@ from pawl.core.episodes import ValidActions
 from pawl.core.errors import InputError
 from pawl.core.messages import Call, Message, Tool, assistant
 from pawl.core.record import Json
-from pawl.core.scenarios import done_of, fault
+from pawl.core.scenarios import ends_itself, fault
 from pawl.core.tasks import Scenario
 
 MOST_ACTIONS = 10_000
@@ -17,21 +17,20 @@ _FORM = 'Write each call as {"name": "tool", "arguments": {...}}.'
 
 
 def valid_actions(scenario: Scenario, tools: Sequence[Tool]) -> ValidActions | None:
-    """Returns what `scenario.actions()` allows, or None if it sets no limit."""
-    # Under that name, a scenario may also keep a list of what the agent has done.
-    if not callable(scenario.actions) or (given := awaited(scenario.actions())) is None:
+    """Returns what `scenario.valid_actions()` allows, or None if it sets no limit."""
+    if not callable(scenario.valid_actions) or (given := awaited(scenario.valid_actions())) is None:
         return None
     listed: dict[str, list[Json]] = {tool.name: [] for tool in tools}
     free = set()
-    for each in _as_list(scenario, "actions", given):
-        call = _as_call(scenario, "actions", each, tools)
+    for each in _as_list(scenario, "valid_actions", given):
+        call = _as_call(scenario, "valid_actions", each, tools)
         if isinstance(each, Mapping) and "arguments" in each:
             listed[call.name].append(call.arguments)
         else:
             free.add(call.name)
     return ValidActions(
         arguments={name: tuple(each) for name, each in listed.items() if name not in free},
-        must_act=done_of(scenario) is not None and bool(free or any(listed.values())),
+        must_act=ends_itself(scenario) and bool(free or any(listed.values())),
     )
 
 

@@ -29,7 +29,7 @@ from pawl.core.errors import InputError
 from pawl.core.harness import HookEvent
 from pawl.core.messages import Call, Tool
 from pawl.core.record import Json
-from pawl.core.scenarios import declared_tool, done_of, fault
+from pawl.core.scenarios import declared_tool, ends_itself, fault
 from pawl.core.tasks import Recording, Scenario
 
 AT_ONCE = "pawl/at_once"
@@ -265,10 +265,10 @@ class ToolPolicy:
     @property
     def is_done(self) -> bool:
         """Whether the scenario has ended the episode."""
-        if self._scenario is None:
+        if self._scenario is None or not ends_itself(self._scenario):
             return False
         with self._guard("to say whether it is done", _ASKING_SECONDS):
-            return bool(done_of(self._scenario))
+            return bool(awaited(self._scenario.is_terminal()))
 
     def valid_actions(self) -> ValidActions | None:
         """Asks the scenario which calls are valid now. None: it does not say."""
