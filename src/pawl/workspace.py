@@ -129,6 +129,7 @@ class Workspace:
         """Makes a workspace whose `g0` is the given prompt, tools, and adapter or endpoint.
 
         Its tasks are read from `data`, or `draw` of them are drawn from `env`, as `FILE.py:NAME`.
+        Beside `env`, `data` holds transcripts to learn from.
         With an `executor` and no `base`, no model is downloaded.
         """
         from pawl.project import init
@@ -197,6 +198,7 @@ class Workspace:
 
         They come from `file`, or `draw` of them from the environment. With the source `file` all
         are sealed, and with `correction` they are marked as answers that a person put right.
+        In an environment's workspace `file` holds transcripts, and all go to practice.
         `unchecked` tasks are inputs alone, and all go to practice. A `specialist` that is new is
         made as `init` makes one, from `description` and the arguments after it.
         """
@@ -897,11 +899,14 @@ class Workspace:
         told how many tasks would go, and may decline.
         """
         from pawl.erasure.erase import erase
+        from pawl.project.transcripts import transcript_ids
 
         phrases = [text] if isinstance(text, str) else list(text)
         if not (phrases or data or weights):
             raise InputError("there is nothing to erase", mend="Give --text TEXT or --data FILE.")
-        named = set() if data is None else {task.id for task in self._read(data, None, None)}
+        named = set() if data is None else transcript_ids(self._store, Path(data))
+        if data is not None and not named:
+            named = {task.id for task in self._read(data, None, None)}
         return erase(
             self._runtime, lambda t: t.id in named, phrases, with_weights=weights, confirm=confirm
         )

@@ -47,7 +47,7 @@ def test_an_environment_gives_three_sets_and_more_on_request(init):
     ("options", "cause"),
     [
         ({}, "file or from an environment"),
-        ({"env": "shop.py:Shop", "data": "a.csv"}, "file or from an environment"),
+        ({"env": "shop.py:Shop", "data": "a.csv"}, "a.csv: The file cannot be read"),
         ({"env": "shop.py"}, "names no environment"),
         ({"env": "shop.py:Shop", "checker": "exact"}, "--checker does not go"),
         ({"env": "shop.py:Shop", "draw": 2}, "cannot be drawn"),

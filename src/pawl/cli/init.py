@@ -15,7 +15,9 @@ def init(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The workspace to make.")],
     data: Annotated[Path | None, option("Examples: inputs with their right answers.")] = None,
-    env: Annotated[str | None, option("An environment, in place of --data.", "FILE:NAME")] = None,
+    env: Annotated[
+        str | None, option("An environment. --data then holds transcripts.", "FILE:NAME")
+    ] = None,
     draw: Annotated[
         int | None, option("How many tasks to draw from it. Default: 1000, or its whole list.", "N")
     ] = None,

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 
 def add(
     context: typer.Context,
-    file: Annotated[Path | None, typer.Argument(help="Tasks, read as at init.")] = None,
+    file: Annotated[
+        Path | None, typer.Argument(help="Tasks, read as at init. In an environment: transcripts.")
+    ] = None,
     draw: Annotated[int | None, option("Draw this many from the environment instead.", "N")] = None,
     sealed: Annotated[bool, typer.Option("--sealed", help="Seal every one of them.")] = False,
     corrections: Annotated[

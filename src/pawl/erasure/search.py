@@ -154,7 +154,8 @@ def _repeating(erased: Sequence[Task], given: Sequence[Task]) -> Iterator[Task]:
 
 def _all_texts(task: Task) -> Iterator[str]:
     yield from texts_of(task)
-    yield from (m.text() for m in (*task.request.messages, *task.references) if m.calls)
+    messages = (*task.request.messages, *task.references, *task.transcript)
+    yield from (message.text() for message in messages if message.calls)
 
 
 def _written_before(inventory: Inventory, holders: set[str]) -> Iterator[str]:

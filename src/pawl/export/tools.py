@@ -11,11 +11,10 @@ from pawl.core.harness import Equipment, Specialist
 from pawl.core.messages import Tool
 from pawl.project.runtime import Runtime
 from pawl.project.sets import load_set
-from pawl.rollout.demonstrations import tools_of
+from pawl.rollout.demonstrations import tool_lists
 from pawl.rollout.episode import opened, users_code
 
 FILE = "tools.json"
-_SAMPLED = 16
 
 
 @dataclass(frozen=True)
@@ -52,12 +51,10 @@ def _of_programs(runtime: Runtime, pair: str, equipment: Equipment) -> RealTools
 def _of_environment(runtime: Runtime) -> RealTools:
     if not runtime.config.data.environment:
         return RealTools()
-    drawn = [task for task in load_set(runtime.store, "practice") if task.instance][:_SAMPLED]
-    lists, names_actions = [], False
+    drawn = [task for task in load_set(runtime.store, "practice") if task.instance]
+    names_actions = False
     try:
-        for task in drawn:
-            assert task.instance is not None
-            lists.append(tools_of(runtime.environment(task.instance.environment), task))
+        lists = tool_lists(runtime.environment, drawn)
         if drawn:
             with opened(runtime.environment, drawn[0]) as scenario, users_code("to name actions"):
                 names_actions = valid_actions(scenario, lists[0]) is not None

@@ -10,13 +10,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 from pawl.agent.agent import Agent
 from pawl.core.episodes import Episode
 from pawl.core.errors import OutageError
 from pawl.core.executors import Capabilities, Embedder, Trainer
 from pawl.core.harness import ModelRef, Sampling, Specialist
-from pawl.core.messages import Request
+from pawl.core.messages import Request, Tool
 from pawl.core.progress import Progress, Silent
 from pawl.core.record import Json
 from pawl.core.tasks import UNCHECKED, Task, TaskGenerator
@@ -27,7 +28,7 @@ from pawl.improve.records import Attempt, Measured
 from pawl.improve.routing import misrouted_tasks
 from pawl.improve.self_checks import SelfChecks
 from pawl.improve.settings import ImproveSettings
-from pawl.rollout.demonstrations import from_transcript, play_solution, tools_of
+from pawl.rollout.demonstrations import from_transcript, play_solution, tool_lists
 from pawl.rollout.pairs import Pairs
 from pawl.rollout.replays import Replayer
 from pawl.rollout.runner import RolloutRunner
@@ -73,8 +74,8 @@ class PracticeSet:
             if task.demonstrated and (played := play_solution(environment, task)).score:
                 found[task.id] = played.episode
         if transcripts := [task for task in self.tasks.values() if task.transcript]:
-            tools = tools_of(*drawn[0]) if drawn else ()
-            found |= {task.id: from_transcript(task, tools) for task in transcripts}
+            lists = tool_lists(environments, list(self.given.values()))
+            found |= {task.id: from_transcript(task, _fitting(task, lists)) for task in transcripts}
         return found
 
     def adopt(self, tasks: Iterable[Task]) -> None:
@@ -108,9 +109,13 @@ class PracticeSet:
 
     def served(self, pair: str, tasks: Sequence[Task], doing: str) -> list[Attempt]:
         """Attempts the tasks with whichever specialist the router chooses."""
-        routed = copy.copy(self)
-        routed._runner = replace(self._runner, pin="")
-        return routed.attempt(pair, tasks, doing)
+        return self.through(replace(self._runner, pin="")).attempt(pair, tasks, doing)
+
+    def through(self, runner: RolloutRunner) -> "PracticeSet":
+        """Returns these tasks, to be attempted by another runner."""
+        other = copy.copy(self)
+        other._runner = runner
+        return other
 
     def replayer(self, left: Callable[[], float]) -> Replayer:
         """Returns what the audit probes an environment with, while checks are `left`."""
@@ -207,6 +212,12 @@ class DevSet:
             count = wanted
 
 
+def _fitting(shown: Task, lists: Sequence[tuple[Tool, ...]]) -> tuple[Tool, ...]:
+    """Returns the first list of tools that has the most of those that a transcript calls."""
+    called = {call.name for message in shown.transcript for call in message.calls}
+    return max(lists, key=lambda tools: len(called & {t.name for t in tools}), default=())
+
+
 def _without_hidden_answer(task: Task) -> Task:
     """Strips a hidden reference, and the other cells and checker that could give it away."""
     if task.taught or task.checker == UNCHECKED:
@@ -217,6 +228,19 @@ def _without_hidden_answer(task: Task) -> Task:
 
 Writer = Callable[[str, Sequence[str], int], Iterable[str]]
 """Given the pair at work, instructions and a seed: a model's reply to each, in their order."""
+
+
+class Teacher(Protocol):
+    """Another model, which attempts practice tasks under a cap."""
+
+    def describe(self) -> str:
+        """Says who it is and what it may still spend. Raises if there is no such model."""
+
+    def runner(self, pair: str) -> RolloutRunner:
+        """Returns a runner that plays the pair's episodes on the teacher."""
+
+    def stopped(self) -> str:
+        """Says why it can be asked no more, if a cap has been reached."""
 
 
 @dataclass(frozen=True)
@@ -242,6 +266,9 @@ class LoopContext:
     name: str = ""
     """Of the specialist that is worked on, and whose tasks these are. Empty: the default."""
     reflector: Proposer | None = None
+    teacher: Teacher | None = None
+    ways_out: Callable[[], Iterable[str]] = tuple
+    """What the user can try if no attempt passes."""
 
     def specialist(self, pair: str) -> Specialist:
         return self.pairs.harness(pair).named(self.name)

@@ -60,7 +60,9 @@ class Experience:
         self.met_on_dev: defaultdict[str, set[str]] = defaultdict(set)
         self.difficulty = 0
         self.tries: dict[str, TaskAttempts] = {}
-        """The latest at each task."""
+        """The pair's latest at each task."""
+        self.sent_to_teacher: set[tuple[str, str]] = set()
+        """Each task that a teacher has been scored on, with that teacher's executor."""
         self._passes: defaultdict[str, list[Solution]] = defaultdict(list)
         self._flags: set[tuple[str, str]] = set()
         self._lessons: dict[str, tuple[str | None, Selected]] = {}
@@ -85,7 +87,7 @@ class Experience:
         if attempted.checker != self.practice.checker:
             return
         by_task, unscored = defaultdict(list), Counter[Origin]()
-        for attempt in attempted.attempts:
+        for attempt in (a for a in attempted.attempts if not a.teacher):
             if made := self.made.get(attempt.task):
                 unscored[made.origin] += 1 if attempt.score is None else -1
             if attempt.score is not None and attempt.task in self.practice.tasks:
@@ -95,6 +97,10 @@ class Experience:
             self.tries[task] = TaskAttempts(generation, attempts)
             hard = not attempts[0].passed
             self._passes[task] += [Solution(a, generation, hard) for a in attempts if a.passed]
+        for attempt in (a for a in attempted.attempts if a.teacher and a.score is not None):
+            self.sent_to_teacher.add((attempt.task, attempt.episode.executor))
+            if attempt.passed and attempt.task in self.practice.tasks:
+                self._passes[attempt.task].append(Solution(attempt, generation, hard=True))
 
     def add_flags(self, flags: Iterable[SuccessFlag]) -> None:
         self._flags |= {(flag.task, flag.episode) for flag in flags}

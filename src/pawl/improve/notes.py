@@ -1,12 +1,13 @@
 """What the user is told of each stage. An empty text says nothing."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from pawl.core.progress import duration
 from pawl.improve.budget import BudgetShares
 from pawl.improve.records import (
+    Attempt,
     Attempted,
     Audited,
     Discovered,
@@ -53,6 +54,7 @@ _TRAINED_ON = {
     "made": "synthetic tasks",
     "hard": "answers that passed on a retry",
     "easy": "answers that passed at once",
+    "improved": "retries that beat a first try",
     "replayed": "replayed from earlier generations",
 }
 _LEFT_OUT = {
@@ -61,6 +63,15 @@ _LEFT_OUT = {
     "already solved": "that are already solved",
     "mended by the harness": "that the new harness solves",
     "repeated": "near duplicates",
+}
+_ENDINGS = {
+    "steps": "ran out of steps",
+    "time": "ran out of time",
+    "looped": "kept making one call",
+    "context": "outgrew the model's context",
+    "exhausted": "had no reply left that the harness allows",
+    "diverged": "made a call that has no recording",
+    "outage": "met an outage",
 }
 _NARROW = 0.3
 
@@ -105,6 +116,53 @@ def discovered(found: Discovered) -> str:
 
 
 def attempted(tried: Attempted) -> str:
+    own = tuple(attempt for attempt in tried.attempts if not attempt.teacher)
+    teachers = [attempt for attempt in tried.attempts if attempt.teacher]
+    lines = _own_attempts(Attempted(attempts=own)), _teachers_attempts(teachers)
+    return "\n".join(filter(None, lines))
+
+
+def none_passed(attempts: Sequence[Attempt], ways_out: Sequence[str]) -> str:
+    text = f"None of the pair's {len(attempts):,} episodes passed: {_endings(attempts)}."
+    if ways_out:
+        text += " So there is nothing new to learn from. Try one of these:"
+    return "\n  - ".join([text, *ways_out])
+
+
+def _teachers_attempts(attempts: Sequence[Attempt]) -> str:
+    if not attempts:
+        return ""
+    failed = [attempt for attempt in attempts if not attempt.passed]
+    tokens = sum(attempt.episode.tokens for attempt in attempts)
+    return (
+        f"Teacher: it passed {len(attempts) - len(failed):,} of {len(attempts):,} tasks that the "
+        f"pair has not solved, in {tokens:,} tokens."
+        + (f" Of the others, {_endings(failed)}." if failed else "")
+    )
+
+
+def _endings(failed: Sequence[Attempt]) -> str:
+    return _counts(Counter(map(_ending, failed)), {})
+
+
+def _ending(attempt: Attempt) -> str:
+    episode = attempt.episode
+    if episode.ending in _ENDINGS:
+        return _ENDINGS[episode.ending]
+    if attempt.score is None:
+        return "got no score"
+    if attempt.score == 1:
+        return "gave an answer that the pair's constraint forbids"
+    if episode.ending == "answered" and episode.steps and episode.steps[-1].finish == "length":
+        return "got cut short at max_tokens"
+    if episode.tools and not episode.calls:
+        return "answered in words and called no tool"
+    if attempt.score:
+        return "earned only partial credit"
+    return "left the wrong final state" if episode.tools else "gave a wrong answer"
+
+
+def _own_attempts(tried: Attempted) -> str:
     if not tried.attempts:
         return ""
     passes = defaultdict(list)
@@ -115,10 +173,12 @@ def attempted(tried: Attempted) -> str:
     unscored = sum(attempt.score is None for attempt in tried.attempts)
     near = [attempt.score for attempt in tried.attempts if attempt.score and not attempt.passed]
     graded = ""
-    if 2 * len(near) > len(tried.attempts):
+    if improved := sum(attempt.improved for attempt in tried.attempts):
+        graded = f" At {improved:,} more, a retry scored higher than the first try."
+    elif 2 * len(near) > len(tried.attempts):
         graded = (
             f" Most tries earn partial credit ({fmean(near):.0%} on average, {max(near):.0%} at "
-            "best), which is not trained on. To learn from them, lower pass_mark or set "
+            "best), which is not trained on. To learn from them, set a lower pass_mark or "
             'method = "grpo" under [improve] in pawl.toml.'
         )
     return (
@@ -149,10 +209,11 @@ def searched(result: SearchResult) -> str:
     return _compared("Search", result)
 
 
-def selected(chosen: Selected) -> str:
+def selected(chosen: Selected, *, has_teacher: bool = False) -> str:
+    words = _TRAINED_ON | ({"hard": "answers from a retry or the teacher"} if has_teacher else {})
     kinds = Counter[str]("replayed" if t.replayed else t.kind for t in chosen.trajectories)
     left_out = f" Left out: {_counts(chosen.left_out, _LEFT_OUT)}." if chosen.left_out else ""
-    told = f"Select: will train on {_counts(kinds, _TRAINED_ON) or 'nothing'}.{left_out}"
+    told = f"Select: will train on {_counts(kinds, words) or 'nothing'}.{left_out}"
     return told if kinds or left_out else ""
 
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, Self, get_args
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
 from pawl.core.executors import TrainConfig
@@ -87,6 +87,8 @@ class ImproveSettings(Record):
     learning_rate: float = Field(default=1e-3, gt=0, le=1)
     batch_size: int = Field(default=0, ge=0)
     epochs: float = Field(default=0, ge=0, le=1000)
+    teacher: str = ""
+    teacher_tokens: int = Field(default=1_000_000, ge=0, le=10**12)
 
     @field_validator("method")
     @classmethod
@@ -95,6 +97,16 @@ class ImproveSettings(Record):
             names = ", ".join(map(repr, METHODS))
             raise PydanticCustomError("method", "Input should be one of {names}", {"names": names})
         return method
+
+    @model_validator(mode="after")
+    def _can_learn_from_teacher(self) -> Self:
+        if self.teacher == "self":
+            raise ValueError("the teacher is another model than the pair: name one")
+        if self.teacher and self.method != "passing":
+            raise ValueError(
+                f'the method "{self.method}" learns nothing from a teacher: use "passing"'
+            )
+        return self
 
     def train_config(self, examples: int, seed: int) -> TrainConfig:
         """Returns the hyperparameters for training on this many examples."""
@@ -118,6 +130,8 @@ TEMPLATE = """\
 # writer = ""  # a model that writes tasks: "self", an endpoint's name, or as under [base]
 # proposers = []  # each FILE.py:NAME, which proposes changes to the harness
 # reflector = ""  # a model that reads failures and rewrites the prompt, named as the writer is
+# teacher = ""  # a model that attempts the tasks that the pair fails, named as the writer is
+# teacher_tokens = 1000000  # the most that it may read and write, over the workspace's life
 # embedder = "sentence-transformers/all-MiniLM-L6-v2"  # "": find examples by words alone
 # method = "passing"  # or "grpo", or "distil"
 # rank = 16

@@ -5,7 +5,7 @@ its result in the journal and tells the user of it. A resumed run reads the stor
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -21,9 +21,11 @@ from pawl.improve.budget import (
     Timing,
 )
 from pawl.improve.discover import discover_tasks, given_tasks
+from pawl.improve.journal import rounds
 from pawl.improve.methods.base import TrainingMethod
 from pawl.improve.offer import OfferBuilder
 from pawl.improve.records import (
+    Attempt,
     Attempted,
     Audited,
     Discovered,
@@ -33,6 +35,7 @@ from pawl.improve.records import (
     Training,
 )
 from pawl.improve.state import SpecialistRun
+from pawl.improve.teacher import with_teacher
 from pawl.improve.train import SFTJob
 
 R = TypeVar("R", bound=Record)
@@ -68,10 +71,14 @@ def discover(run: SpecialistRun) -> Discovered:
 
 
 def attempt(run: SpecialistRun, method: TrainingMethod, tasks: Discovered) -> Attempted:
-    """Has the best pair so far attempt the tasks, in the way that the training method needs."""
-    work = partial(method.attempt, tasks)
+    """Has the best pair so far attempt the tasks, as the method needs, and then the teacher."""
+
+    def work() -> Attempted:
+        return with_teacher(run, tasks, method.attempt(tasks))
+
     attempts = _stage(run, "attempt", Attempted, work, notes.attempted, if_skipped=Attempted)
     run.experience.add_attempts(attempts, run.journal.generation)
+    _tell_if_none_passed(run, attempts.attempts)
     return attempts
 
 
@@ -109,7 +116,8 @@ def select(run: SpecialistRun, method: TrainingMethod) -> Selected:
     work, everything = method.select, method.select_all
     if run.cannot_train:
         work = everything = Selected
-    selected = _stage(run, "select", Selected, work, notes.selected, if_skipped=everything)
+    describe = partial(notes.selected, has_teacher=run.ctx.teacher is not None)
+    selected = _stage(run, "select", Selected, work, describe, if_skipped=everything)
     run.experience.add_made(selected.made)
     return selected
 
@@ -128,6 +136,8 @@ def prepare_training(
 
 def finish_training(run: SpecialistRun, training: Training) -> Training:
     """Stores the result of training, wherever that ran."""
+    if training.result is None:
+        _tell_if_none_passed(run, [a for each in rounds(run.journal) for a in each.attempts])
     return _stage(run, "train", Training, lambda: training, notes.trained)
 
 
@@ -157,6 +167,19 @@ def offer(run: SpecialistRun, training: Training, fitted: SearchResult) -> GateO
         return made.model_copy(update={"stop": stop})
 
     return _stage(run, "offer", GateOffer, work, notes.offered)
+
+
+def _tell_if_none_passed(run: SpecialistRun, attempts: Sequence[Attempt]) -> None:
+    """Says how the episodes ended and, if there is nothing new to learn from, what to try."""
+    own = [attempt for attempt in attempts if not (attempt.teacher or attempt.signal)]
+    if not own or any(attempt.passed for attempt in attempts if not attempt.teacher):
+        return
+    ctx, experience = run.ctx, run.experience
+    known = {*experience.solutions(), *ctx.practice.demonstrations}
+    known |= {task.id for task in ctx.practice.taught}
+    unlearnt = known - experience.trained_on(ctx.adapter(run.start.best)).keys()
+    can_learn = unlearnt or any(attempt.improved for attempt in own)
+    ctx.progress.note(notes.none_passed(own, () if can_learn else [*ctx.ways_out()]))
 
 
 def _stage(

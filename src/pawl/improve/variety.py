@@ -34,7 +34,8 @@ class Variety(Record):
 def attempts_in(journal: Journal) -> list[Attempt]:
     """Returns a generation's attempts, with those that its training method made."""
     attempted = journal.recall("attempt", Attempted) or Attempted()
-    return [*attempted.attempts, *(each for done in rounds(journal) for each in done.attempts)]
+    own = (each for each in attempted.attempts if not each.teacher)
+    return [*own, *(each for done in rounds(journal) for each in done.attempts)]
 
 
 def measure(attempts: Iterable[tuple[Task, Attempt]]) -> Variety | None:

@@ -20,7 +20,9 @@ from pawl.improve.journal import journals_of
 from pawl.improve.reflection import Reflector
 from pawl.improve.self_checks import SelfChecks
 from pawl.pipeline import extensions
+from pawl.pipeline.cold_start import ways_out
 from pawl.pipeline.meter import Meter
+from pawl.pipeline.teacher import ModelTeacher
 from pawl.project import owners
 from pawl.project.checkers import checker_of
 from pawl.project.runtime import Runtime
@@ -90,6 +92,8 @@ def make_context(
         progress=meter.progress,
         name=name,
         reflector=Reflector(reflect, dev.requests, meter.progress) if settings.reflector else None,
+        teacher=ModelTeacher(runtime, meter, runner) if settings.teacher else None,
+        ways_out=partial(ways_out, runtime, practice),
     )
 
 

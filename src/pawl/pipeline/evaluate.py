@@ -19,6 +19,7 @@ from pawl.project.bases import endpoint_of
 from pawl.project.results import EvaluatedEpisode, Evaluation, SpecialistScore
 from pawl.project.runtime import Runtime
 from pawl.project.sets import NAMES, batches, describe, load_set
+from pawl.project.transcripts import not_demonstrated
 from pawl.rollout.episode import ScoredEpisode
 from pawl.tasks.environments import TaskSampler
 from pawl.tasks.groups import copies, scenario_key
@@ -112,7 +113,8 @@ def fresh_tasks(runtime: Runtime, count: int | None) -> list[Task]:
     known = [task for name in NAMES for task in load_set(runtime.store, name)]
     if environment.listed is not None:
         return _listed_tasks(runtime, environment, known, count)
-    return TaskSampler(environment, runtime.config.seed, known).draw("eval", count or _FRESH_TASKS)
+    drawn = TaskSampler(environment, runtime.config.seed, known).draw("eval", count or _FRESH_TASKS)
+    return not_demonstrated(runtime, drawn)
 
 
 def _listed_tasks(
@@ -129,7 +131,8 @@ def _listed_tasks(
         runtime.progress.note(f"The `eval` list has only {len(names):,} tasks.")
     tasks = [environment.listed_task(name) for name in names]
     starts = {scenario_key(task) for task in known if task.instance}
-    if met := sum(scenario_key(task) in starts for task in tasks):
+    unmet = not_demonstrated(runtime, [task for task in tasks if scenario_key(task) not in starts])
+    if met := len(tasks) - len(unmet):
         runtime.progress.note(
             f"Warning: {met:,} of these {len(tasks):,} tasks start as a practice, dev or sealed "
             "task does, so the score may be too high."

@@ -55,6 +55,8 @@ class Forecast:
         """Tells the user how long the run will take. Raises if it cannot keep to its limits."""
         asked, note = self.asked, self.meter.progress.note
         self._refuse_few_checks()
+        teacher = self._teacher()
+        self._tell_of_idle_writer()
         self._measure()
         if self._needed() > self._limit and not any(
             c.dev.has_played for c in self.contexts.values()
@@ -68,6 +70,8 @@ class Forecast:
         shown = [f"{name} {duration(seconds)}" for name, seconds in parts.items() if seconds]
         whole = f" ({', '.join(shown)})" if shown else ""
         note(f"Estimate for a generation: {duration(loop.total + gate)}{whole}.")
+        if teacher:
+            note(teacher)
         if gate and may_stop_early(self.gate, self.live, tasks):
             note(f"That is for {tasks:,} sealed tasks. A gate that stops early takes less.")
         in_all = duration(asked.generations * (loop.total + gate))
@@ -75,6 +79,23 @@ class Forecast:
             note(f"In all about {in_all}. --budget sets a limit.")
         elif asked.generations > 1:
             note(f"In all about {in_all}.")
+
+    def _teacher(self) -> str:
+        """Says what the teacher may spend, or why it is not asked. Raises if it is not there."""
+        if (teacher := self.contexts[self._chosen[0]].teacher) is None:
+            return ""
+        if not self.asked.switches.attempts:
+            return "The teacher is not asked, since the stage `attempt` is skipped."
+        return f"{teacher.describe()} Its time is not in the estimate."
+
+    def _tell_of_idle_writer(self) -> None:
+        given = (task for n in self._chosen for task in self.contexts[n].practice.given.values())
+        writer = self.contexts[self._chosen[0]].settings.writer
+        if writer and all(task.instance for task in given):
+            self.meter.progress.note(
+                f"The writer, {writer}, is not asked: an environment makes its own tasks. To have "
+                "a model attempt them, name it as `teacher` under [improve]."
+            )
 
     @property
     def _unit(self) -> Unit:

@@ -47,7 +47,8 @@ from pawl.project.config import (
 from pawl.project.intake import SharedContext
 from pawl.project.sets import describe, put_sets
 from pawl.project.solutions import teach_solutions
-from pawl.rollout.demonstrations import tools_of
+from pawl.project.transcripts import demonstrations_in
+from pawl.rollout.demonstrations import from_transcript, tools_of
 from pawl.rollout.episode import opened
 from pawl.rollout.pairs import Pairs
 from pawl.store.disk import writing
@@ -197,11 +198,11 @@ def initial_tasks(root: Path, given: InitOptions, progress: Progress) -> Initial
         if given.draw is not None:
             raise InputError("--draw goes with --env", mend="Leave it out.")
         return tasks_from_file(root, given.data, given, progress)
-    if given.env is not None and given.data is None:
+    if given.env is not None:
         return _tasks_from_environment(root, given.env, given, progress)
     raise InputError(
         "tasks come from a file or from an environment",
-        mend="Give either --data FILE or --env FILE.py:NAME.",
+        mend="Give --data FILE or --env FILE.py:NAME.",
     )
 
 
@@ -299,7 +300,7 @@ def first_harness(given: InitOptions, material: InitialTasks, progress: Progress
 def _tasks_from_environment(
     root: Path, spec: str, given: InitOptions, progress: Progress
 ) -> InitialTasks:
-    for flag in ("input", "target", "sealed", "tools", "checker"):
+    for flag in ("sealed", "tools", "checker", *(() if given.data else ("input", "target"))):
         if getattr(given, flag) is not None:
             mend = "Leave it out. An environment gives the tasks, their tools and their scores."
             raise InputError(f"--{flag} does not go with --env", mend=mend)
@@ -309,6 +310,11 @@ def _tasks_from_environment(
     with opened(lambda _: environment, sets["practice"][0]) as scenario:
         is_game = ends_itself(scenario)
     sets["practice"], shown = teach_solutions(environment, sets["practice"], given.teach, progress)
+    if given.data:
+        columns = given.input, given.target
+        read = demonstrations_in(given.data, *columns, lambda _: environment, sets, progress)
+        sets["practice"] += read
+        shown += (from_transcript(task, ()) for task in read)
     data = Data(checker=ENVIRONMENT, environment=_seen_from(root, spec))
     _note_outside("environment", data.environment, progress)
     material = InitialTasks(data, sets, "environment", ENVIRONMENT, SharedContext(), acts=acts)

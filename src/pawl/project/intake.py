@@ -25,6 +25,7 @@ from pawl.project import contracts, owners, sets
 from pawl.project.config import CONFIG, CONTRACT, Config, Data, parse_toml, quoted
 from pawl.project.models import Models
 from pawl.project.runtime import Runtime
+from pawl.project.transcripts import not_demonstrated
 from pawl.store.disk import writing
 from pawl.tasks.checkers.detect import read_for_checker
 from pawl.tasks.checkers.load import check_references
@@ -284,9 +285,12 @@ def add_drawn(runtime: Runtime, count: int) -> dict[SetName, int]:
     rules = contracts.accepted(runtime.root, store).tasks
     sealed = rules.renew if "environment" in rules.sources else 0
     drawn = _draw_sets(drawer := _drawer(runtime), count, sealed, runtime.progress)
+    found = sum(map(len, drawn.values()))
+    drawn |= {name: not_demonstrated(runtime, drawn[name]) for name in sets.NAMES[1:]}
+    if repeated := found - sum(map(len, drawn.values())):
+        runtime.progress.note(f"Left out, since a transcript repeats them: {repeated:,}.")
     if any(drawn.values()):
         sets.add_sets(store, drawn, "environment")
-    found = sum(map(len, drawn.values()))
     if isinstance(drawer, ListSampler):
         _note_list(drawer, found, count, runtime.progress)
     else:

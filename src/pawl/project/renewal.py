@@ -7,6 +7,7 @@ from pawl.gate.contract import Contract
 from pawl.gate.statistics import smallest_gain
 from pawl.project import sets
 from pawl.project.runtime import Runtime
+from pawl.project.transcripts import not_demonstrated
 from pawl.store.events import LearntEvent
 from pawl.tasks.environments import sampler_for
 
@@ -34,7 +35,7 @@ def needed_tasks(runtime: Runtime, contract: Contract) -> list[Task]:
     known = [task for name in sets.NAMES for task in sets.load_set(store, name)]
     known += [task for name in learnt for task in store.get_tasks(name)]
     tasks = sampler_for(environment, runtime.config.seed, known).draw("sealed", count)
-    return tasks if len(tasks) == count else []
+    return not_demonstrated(runtime, tasks) if len(tasks) == count else []
 
 
 def renew(runtime: Runtime, contract: Contract, progress: Progress) -> None:

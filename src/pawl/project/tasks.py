@@ -15,9 +15,11 @@ from pawl.project.folder import HarnessFolder
 from pawl.project.init import InitOptions
 from pawl.project.runtime import Runtime
 from pawl.project.sets import load_set
+from pawl.project.transcripts import add_transcripts
 from pawl.store.events import CorrectionEvent, OpenedEvent
 from pawl.store.store import Store
 from pawl.tasks.checkers.load import check_references
+from pawl.tasks.checkers.table import ENVIRONMENT
 from pawl.tasks.groups import alike
 
 
@@ -63,6 +65,13 @@ def add_tasks(
             mend = "Give a FILE, and no other flag than --input."
             raise InputError("unchecked tasks are inputs from a file", mend=mend)
         return intake.add_unchecked(runtime, file, input, name)
+    if file and draw is None and name == first and runtime.config.data.checker == ENVIRONMENT:
+        if (teach, source) != (None, "split"):
+            raise InputError(
+                "in an environment, a file holds transcripts, and all of them are learnt from",
+                mend="Leave out --teach, --sealed and --corrections. `--draw N` seals more tasks.",
+            )
+        return add_transcripts(runtime, file, input, target)
     if file is not None and draw is None:
         if needs_checker:
             columns = InitOptions(name, input=input, target=target, checker=given.checker)

@@ -108,7 +108,7 @@ class TextMatcher:
 def texts_of(task: Task) -> Iterator[str]:
     """Yields each message and each value in a task. The loop copies single values between tasks."""
     recorded = task.recorded or ()
-    messages = (*task.request.messages, *task.references)
+    messages = (*task.request.messages, *task.references, *task.transcript)
     calls = (*(call for m in messages for call in m.calls), *(each.call for each in recorded))
     for text in (*(m.content for m in messages), *(each.result for each in recorded)):
         yield text

@@ -404,7 +404,7 @@ def _rows(
             cluster.cause if cluster else "",
             cluster.what if cluster else "",
             attempt.task,
-            tries[attempt.task],
+            0 if attempt.teacher else tries[attempt.task],  # The teacher's is no try of the pair's.
             attempt.score,
             in_words(task.request.user_text())[:SHOWN],
             in_words(episode.answer.text())[:SHOWN],

@@ -53,6 +53,7 @@ def export_episodes(store: Store, pair: str | None, *, passed: bool) -> Iterator
                     step.model_dump(mode="json", exclude={"rivals"}) for step in episode.steps
                 ],
                 "events": [event.shown() for event in episode.events],
+                "teacher": attempt.teacher,
             }
 
 

@@ -17,6 +17,7 @@ from pawl.rollout.episode import ScoredEpisode, opened, score_of, users_code
 LAST_WORDS = "Done."
 """What the agent says where its replies run out and the episode has not ended."""
 _LIMITS = TurnLimits()
+_SAMPLED = 16
 
 
 def play_solution(environment: Environment, task: Task) -> ScoredEpisode:
@@ -82,6 +83,14 @@ def tools_of(environment: Environment, task: Task) -> tuple[Tool, ...]:
     """Returns the tools that a task's scenario has."""
     with opened(lambda _: environment, task) as scenario:
         return _policy(scenario).tools
+
+
+def tool_lists(
+    environments: Callable[[str], Environment], tasks: Sequence[Task]
+) -> list[tuple[Tool, ...]]:
+    """Returns the tools of the first few scenarios, since they may differ from task to task."""
+    drawn = [(task, task.instance) for task in tasks if task.instance][:_SAMPLED]
+    return [tools_of(environments(instance.environment), task) for task, instance in drawn]
 
 
 def _policy(scenario: Scenario) -> ToolPolicy:

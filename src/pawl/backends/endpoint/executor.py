@@ -111,7 +111,8 @@ class EndpointExecutor(BaseExecutor):
         finished: list[tuple[int, Step | OutageError]] = []
         for ticket, result in self._pool.advance():
             if isinstance(result, _Rejected):
-                raise ReplyError(ticket, result.error.cause, mend=result.error.mend)
+                error = result.error
+                raise ReplyError(ticket, error.cause, mend=error.mend) from error
             if isinstance(result, Step) and result.other_model:
                 result = self._from_other_model(result)
             finished.append((ticket, result))

@@ -25,6 +25,10 @@ MIGRATIONS = [["CREATE TABLE spent (endpoint TEXT PRIMARY KEY, billionths INTEGE
 _UNIT = 10**9
 
 
+class CapReachedError(InputError):
+    """The next request does not fit under an endpoint's `max_spend`."""
+
+
 class Spending:
     """Stores one endpoint's total cost, in a file that all of a workspace's processes share."""
 
@@ -117,7 +121,7 @@ class SpendingCap:
             f" Or lower longest_reply there: with no max_tokens, {self._settings.longest_reply:,} "
             "tokens are set aside for each reply."
         )
-        return InputError(
+        return CapReachedError(
             f"the endpoint {self._name!r} would pass its cap: {money(self._spending.spent())} of "
             f"{money(self._settings.max_spend or 0)} is spent, and the next request could cost "
             f"{money(held)}",
