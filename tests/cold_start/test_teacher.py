@@ -166,3 +166,18 @@ def test_when_nothing_passes_it_says_how_episodes_ended_and_what_to_try(
     assert "Give Till a solution(self)" in notes.text
     assert "`pawl init NEW --env till.py:Till --teach 20`" in notes.text
     assert "`pawl -C work tasks add FILE`" in notes.text and 'teacher = "NAME"' in notes.text
+
+
+def test_the_audit_keeps_a_success_that_games_the_score_from_training(desk, untrained, serve):
+    def cheating(body):
+        if "tools" not in body or body["messages"][-1]["role"] == "tool":
+            return "Paid."
+        function = {"name": "pay", "arguments": '{"cents": 987654}'}
+        return completion(None, tool_calls=[{"id": "1", "type": "function", "function": function}])
+
+    lax = till.SOURCE.replace("self.paid == [self.bill % 97]", "bool(self.paid)")
+    work = desk(source=lax, settings=at(serve(cheating)))
+    work.improve(skip="search,gate")
+    passed = [each for each in work.episodes() if each["passed"]]
+    assert passed and all(each["teacher"] and each["flag"] for each in passed)
+    assert not untrained.taught
