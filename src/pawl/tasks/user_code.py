@@ -437,6 +437,8 @@ def _audit_hook(event: str, arguments: tuple[Any, ...]) -> None:
         return
     if event == "sqlite3.connect":
         name = name.removeprefix("file:").partition("?")[0]
+        if name == ":memory:":
+            return
     with suppress(ValueError):
         name = importlib.util.source_from_cache(name) if name.endswith(".pyc") else name
     writes = event == "open" and bool(arguments[2] & _WRITES)
