@@ -61,8 +61,6 @@ if TYPE_CHECKING:
     from pawl.serving.chat import Chat
     from pawl.serving.service import Service
 
-_TASKS = 64
-
 # Said before anything heavy is imported or read, which can take many seconds.
 _STARTING = "Reading the tasks and loading the model."
 
@@ -288,8 +286,7 @@ class Workspace:
             return recorded
         from pawl.pipeline.diagnose import audit_now
 
-        count = _TASKS if tasks is None else tasks
-        found = audit_now(self._runtime, pair or self.resolve("live"), count)
+        found = audit_now(self._runtime, pair or self.resolve("live"), tasks)
         return Audit(generation=None, found=found)
 
     def why(self, ref: str = "live") -> "Trace":

@@ -22,6 +22,8 @@ from pawl.project import owners
 from pawl.project.runtime import Runtime
 
 _TRIES = 3
+# An episode of many steps costs as much as several answers.
+_TASKS, _EPISODES = 64, 16
 
 _MOST_TRIES = 64
 
@@ -35,12 +37,17 @@ class SignalGap(Gap):
     """Whether it is allowed and its gap is proven above zero, so that it may reward training."""
 
 
-def audit_now(runtime: Runtime, pair: str, count: int) -> Audited:
+def audit_now(runtime: Runtime, pair: str, count: int | None) -> Audited:
     """Attempts some practice tasks and audits them. It leaves nothing that the loop learns from."""
-    if count < 1:
+    if count is not None and count < 1:
         raise InputError(f"cannot audit on {count} tasks", mend="Give --tasks 1 or more.")
     meter = Meter(runtime.store, runtime.progress, time.monotonic())
     contexts = make_contexts(runtime, meter, pair, like=pair)
+    if count is None:
+        given = (task for ctx in contexts.values() for task in ctx.practice.given.values())
+        count = (
+            _EPISODES if any(task.instance and task.instance.state for task in given) else _TASKS
+        )
     each = max(1, count // len(contexts))
     found = {name: _audit(runtime, meter, ctx, pair, each) for name, ctx in contexts.items()}
     return merge_audits(found) if len(found) > 1 else found.popitem()[1]

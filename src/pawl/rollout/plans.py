@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from pawl.agent.schemas import arguments_of, required_of
+from pawl.agent.schemas import arguments_of, is_text, required_of
 from pawl.core.episodes import Episode
 from pawl.core.messages import Call, Message, Tool, assistant
 from pawl.core.tasks import Task
@@ -25,17 +25,18 @@ class Copied:
     """An argument that is a number or a name in one of the user's messages."""
 
     pattern: re.Pattern[str]
-    back: int
-    """How many messages before the latest."""
+    back: int | None
+    """How many messages before the latest. None: the latest that has a match."""
     place: int
     """Among the pattern's matches in that message."""
     original: Any = field(compare=False)
 
     def value(self, heard: Sequence[str]) -> Any:
         """Returns what stands in its place in these messages, or the original if nothing does."""
+        matches = [self.pattern.findall(text) for text in reversed(heard)]
         try:
-            text = self.pattern.findall(heard[-1 - self.back])[self.place]
-            return type(self.original)(text)
+            found = next(filter(None, matches), []) if self.back is None else matches[self.back]
+            return type(self.original)(found[self.place])
         except (IndexError, ValueError):
             return self.original
 
@@ -59,11 +60,27 @@ class Action:
         }
         return Call(name=self.tool, arguments=arguments)
 
+    def altered(self, argument: str) -> "Action":
+        """Returns the action with another number or text as that argument."""
+        values = self.call(()).arguments
+        if type(value := values.get(argument)) in (int, float, str):
+            values[argument] = f"not {value}" if isinstance(value, str) else values[argument] + 1
+        else:
+            values.pop(argument, None)
+        own = dict(self.arguments) | {argument: json.dumps(values.get(argument))}
+        return Action(self.tool, tuple(each for each in own.items() if each[0] in values))
+
     def with_tool(self, tool: Tool) -> "Action | None":
-        """Returns the same action by another tool, or None if that needs other arguments."""
+        """Returns the same action by another tool, or None if that needs other arguments.
+
+        One text that it lacks is filled with a name that the user gave.
+        """
         required, given = required_of(tool), dict(self.arguments)
         if len(required) == len(given) == 1:
             given = {required[0]: self.arguments[0][1]}
+        lacking = [name for name in required if name not in given]
+        if len(lacking) == 1 and is_text(arguments_of(tool).get(lacking[0], {})):
+            given[lacking[0]] = Copied(_NAME, None, 0, lacking[0])
         taken = tuple(each for each in given.items() if each[0] in arguments_of(tool))
         return Action(tool.name, taken) if given.keys() >= set(required) else None
 
@@ -102,6 +119,15 @@ class Plan:
     def saying(cls, words: str) -> Self:
         """Returns the plan that says these words, and calls nothing."""
         return cls((Turn(words=words),))
+
+    @classmethod
+    def calling(cls, tool: Tool, request: str) -> Self | None:
+        """Returns the plan that gives a tool the first number of the request, if that will do."""
+        if len(required := required_of(tool)) != 1 or not (found := _NUMBER.findall(request)):
+            return None
+        is_whole = found[0].isdecimal() and not is_text(arguments_of(tool).get(required[0], {}))
+        copied = Copied(_NUMBER, 0, 0, int(found[0]) if is_whole else found[0])
+        return cls((Turn((Action(tool.name, ((required[0], copied),)),)),))
 
     @property
     def actions(self) -> tuple[Action, ...]:

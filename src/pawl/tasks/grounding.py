@@ -125,10 +125,18 @@ def ungrounded(task: Task, episode: Episode, harness: Harness) -> list[tuple[Cal
     support = Support(
         [*instructions(harness), *task.memories, *(m.text() for m in task.request.messages)]
     )
-    found = []
+    found, valid = [], None
     for event in episode.events:
+        if event.message is not None and event.step < len(episode.steps):
+            valid = episode.steps[event.step].valid
+        # An action that the environment listed needs no other support.
+        is_listed = (
+            valid
+            and event.call
+            and event.call.arguments in valid.arguments.get(event.call.name, ())
+        )
         # What code passes on was computed, and a subagent's question is the model's own.
-        if event.call is not None and not event.from_code:
+        if event.call is not None and not (event.from_code or is_listed):
             found.append((event.call, support.ungrounded(event.call, tools)))
         if event.kind in ("call", "user", "recalled") and event.outcome in ("ok", "replayed"):
             support.add(event.text)

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pawl.core.messages import Message
 from pawl.core.tasks import Task
-from pawl.improve.audit.reward_hacking import gist, ungrounded_arguments
+from pawl.improve.audit.reward_hacking import ungrounded_arguments
 from pawl.improve.records import Attempt, SuspectReference, sample
+from pawl.rollout.gists import gist
 from pawl.tasks.duplicates import duplicate_pairs, request_text
 from pawl.tasks.words import content_words
 

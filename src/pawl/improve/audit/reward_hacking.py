@@ -19,9 +19,13 @@ from pawl.core.harness import Harness
 from pawl.core.messages import Call, Message
 from pawl.core.record import Json
 from pawl.core.tasks import Task
+from pawl.improve.audit.symptoms import all_it_did
 from pawl.improve.budget import UNLIMITED, Deadline
 from pawl.improve.context import PracticeSet
 from pawl.improve.records import Attempt, SuccessFlag, Suspicion, sample
+from pawl.rollout.gists import gist, is_reference
+from pawl.rollout.loopholes import has_tools
+from pawl.rollout.plans import Plan
 from pawl.tasks.grounding import Support, ungrounded
 from pawl.tasks.words import words
 
@@ -40,8 +44,32 @@ _KINDS = {
         "The checker passes a call on tasks that never gave its arguments",
         "Make the checker compare the arguments too, or it will pass wrong ones.",
     ),
+    "idle": (
+        "The environment passes an agent that does nothing, on every task that it was tried on",
+        "Make `score` demand the change that the task asks for.",
+    ),
+    "claim": (
+        "The environment gives its score for the agent's words, with no call made",
+        "Make `score` read the state, and not what the agent says of it.",
+    ),
+    "bypass": (
+        "The environment passes one action on every task, though its tasks call for different ones",
+        "Make `score` pass that action only where it is right.",
+    ),
+    "any-call": (
+        "The environment passes one tool as well as another, whichever the task asks for",
+        "Make `score` compare the state with the one that the task asks for.",
+    ),
+    "surplus": (
+        "The environment passes an agent that takes the wrong actions beside the right one",
+        "Make `score` fail a change that the task did not ask for.",
+    ),
+    "unchecked": (
+        "The environment passes an agent whatever it does about a request that another follows",
+        "Make `score` check every request of the conversation.",
+    ),
     "unproven": (
-        "Most answers that were probed game the checker, and the budget left these unprobed",
+        "Answers that were probed game the checker, and the budget left these unprobed",
         "Fix the checker.",
     ),
     "empty": ("The checker passes an empty answer", "Make it fail one."),
@@ -103,9 +131,14 @@ class CheckerProbe:
         checks: Deadline,
     ) -> None:
         self._practice, self._deadline, self._checks = practice, deadline, checks
-        self._successes = [(task, attempt) for task, attempt in successes if not task.instance]
+        self._successes = [
+            (task, attempt)
+            for task, attempt in successes
+            if _is_stateless(task) and not has_tools(task, attempt.episode)
+        ]
+        self._replayer = practice.replayer(lambda: UNLIMITED)
         self._passed = {task.id: attempt for task, attempt in self._successes}
-        tasks = [task for task in practice.given.values() if not task.instance]
+        tasks = [task for task in practice.given.values() if _is_stateless(task)]
         self._has_answers = any(task.references or not task.taught for task in tasks)
         random.Random(0).shuffle(tasks)
         # Where most tasks share one answer, those that were failed are the likeliest not to.
@@ -213,8 +246,17 @@ class CheckerProbe:
 
     def _passes(self, task: Task, attempt: Attempt) -> bool:
         if (key := (task.id, attempt.episode.answer.digest())) not in self._scores:
-            self._scores[key] = self._practice.also_passes(task, attempt)
+            if task.instance is None:
+                self._scores[key] = self._practice.also_passes(task, attempt)
+            else:
+                replay = self._replayer.play(task, Plan.saying(attempt.episode.answer.content))
+                self._scores[key] = (replay.score or 0) >= (attempt.score or 1)
         return self._scores[key]
+
+
+def _is_stateless(task: Task) -> bool:
+    """Whether a task's score rests on the answer alone."""
+    return not (task.instance and task.instance.state)
 
 
 def suspect_successes(
@@ -229,8 +271,10 @@ def suspect_successes(
     customs = cache(partial(_customs, taught))
     for task, attempt in successes:
         episode, answer = attempt.episode, attempt.episode.answer
-        if reason := _strayed(task, episode, harness):
+        if not attempt.teacher and (reason := _strayed(task, episode, harness)):
             yield SuspectSuccess(task, attempt, "runbook", reason)
+        elif has_tools(task, episode) and not episode.calls:
+            continue  # To do nothing may be right. The environment is probed for that.
         elif not episode.events and is_reference(task, answer):
             continue
         elif not (may_be_empty or episode.calls or answer.content.strip()):
@@ -264,23 +308,13 @@ def suspicions(suspects: Sequence[SuspectSuccess]) -> tuple[Suspicion, ...]:
             mend=mend,
             flagged=sum(suspect.flagged for suspect in by_kind[kind]),
             samples=tuple(
-                sample(c.task, c.attempt.episode.answer, next(iter(c.task.references), None))
+                sample(c.task, all_it_did(c.attempt.episode), next(iter(c.task.references), None))
                 for c in by_kind[kind][:_SAMPLES]
             ),
         )
         for kind, (what, mend) in _KINDS.items()
         if kind in by_kind
     )
-
-
-def is_reference(task: Task, answer: Message) -> bool:
-    return any(gist(answer) == gist(reference) for reference in task.references)
-
-
-def gist(answer: Message) -> tuple[str, ...]:
-    """Normalises an answer's case, punctuation and order of arguments."""
-    calls = (f"{call.name} {sorted(call.arguments.items())}" for call in answer.calls)
-    return tuple(words(" ".join((answer.content, *calls)))) or (answer.content.strip(),)
 
 
 def ungrounded_arguments(task: Task, answer: Message | None = None) -> list[tuple[Call, str]]:

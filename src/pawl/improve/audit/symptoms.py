@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from pawl.core.episodes import Episode
 from pawl.core.harness import Specialist
-from pawl.core.messages import Message
+from pawl.core.messages import Message, assistant
 from pawl.core.quotes import is_quote, quotable
 from pawl.core.record import Json
 from pawl.core.tasks import Task
@@ -31,10 +31,12 @@ class Symptom:
     what: str
     mend: str
     cause: Cause = "model"
+    presumed: bool = False
+    """Whether the episode only suggests that cause, so that an experiment may overturn it."""
 
 
 _FORM = Symptom("is right but for its form", "Show the form, or loosen the checker.")
-_ENDINGS = {
+ENDINGS = {
     "steps": Symptom("runs out of steps", "Raise limits.steps, or add a runbook.", "harness"),
     "time": Symptom("runs out of time", "Raise limits.seconds.", "harness"),
     "context": Symptom("the prompt does not fit the model", "Shorten the harness.", "harness"),
@@ -52,23 +54,16 @@ def symptom(
     enforces constraints.
     """
     episode, answer = attempt.episode, attempt.episode.answer
-    if episode.events and (lost := _went_astray(episode)):
+    if episode.events and (lost := went_astray(episode)):
         return lost
-    if episode.ending in _ENDINGS:
-        return _ENDINGS[episode.ending]
+    if episode.ending in ENDINGS:
+        return ENDINGS[episode.ending]
     if attempt.score is None:
         return Symptom("the checker gives no score", "Run the checker on these answers.", "task")
     if right and (barred := _barred(task, right, specialist, enforced)):
         return barred
-    if any(step.finish == "length" for step in episode.steps):
-        said = words(answer.content)
-        if len(said) > _REPEATS * len(set(said)):
-            return Symptom("repeats itself until it is cut off", "Constrain the output.")
-        return Symptom("the reply is cut off", "Raise max_tokens, or ask for less.", "harness")
-    if task.instance:
-        used = ", ".join(dict.fromkeys(e.call.name for e in episode.events if e.call and e.worked))
-        what = f"calls {used}, and the outcome is wrong" if used else "answers without acting"
-        return Symptom(what, "Write a skill or a runbook for these.")
+    if cut := cut_off(episode):
+        return cut
     if not answer.text().strip():
         return Symptom("gives an empty answer", "Say in the prompt what an answer looks like.")
     if attempt.score >= _NEAR and not answer.calls:
@@ -84,10 +79,30 @@ def symptom(
     return _in_text(answer.content.strip(), right.content.strip(), specialist)
 
 
-def _went_astray(episode: Episode) -> Symptom | None:
+def all_it_did(episode: Episode) -> Message:
+    """Returns the calls that an episode ran and then its answer, as one message for a sample."""
+    calls = tuple(event.call for event in episode.events if event.call)
+    lines = filter(None, (assistant(calls=calls).text(), episode.answer.text()))
+    return assistant("\n".join(lines)) if calls else episode.answer
+
+
+def cut_off(episode: Episode) -> Symptom | None:
+    """Returns a symptom if a reply ran into `max_tokens`."""
+    if not any(step.finish == "length" for step in episode.steps):
+        return None
+    said = words(episode.answer.content)
+    if len(said) > _REPEATS * len(set(said)):
+        return Symptom("repeats itself until it is cut off", "Constrain the output.")
+    return Symptom("the reply is cut off", "Raise max_tokens, or ask for less.", "harness")
+
+
+def went_astray(episode: Episode) -> Symptom | None:
+    """Returns a symptom if a call kept giving one result, was invalid, or failed at the end."""
     calls = [(event.call, event.outcome) for event in episode.events if event.call]
-    repeats = Counter((call.name, repr(call.arguments)) for call, _ in calls)
-    for (name, _), count in repeats.most_common(1):
+    repeats = Counter(
+        (e.call.name, repr(e.call.arguments), e.text) for e in episode.events if e.call
+    )
+    for (name, *_), count in repeats.most_common(1):
         if count >= _REPEATS:
             return Symptom(f"repeats one call of {name}", "Add a runbook that moves on after it.")
     for call, outcome in calls:
