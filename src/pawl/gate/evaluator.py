@@ -14,7 +14,8 @@ from pawl.core.errors import OutageError
 from pawl.core.executors import ExecutorIdentity
 from pawl.core.messages import Message
 from pawl.core.progress import Silent
-from pawl.core.tasks import UNCHECKED, Task
+from pawl.core.scenarios import ends_itself
+from pawl.core.tasks import UNCHECKED, Scenario, Task
 from pawl.core.verdicts import Basis, Paired
 from pawl.gate.clauses.guards import SCORE
 from pawl.gate.contract import WEIGHTS, Contract
@@ -24,10 +25,11 @@ from pawl.gate.guard_sample import Strata
 from pawl.gate.guards import behaviour, classes, contradictions, reward_hacking, safety, slices
 from pawl.gate.judges import Judges
 from pawl.gate.leaks import leaked
-from pawl.gate.paired_run import PairedRun
+from pawl.gate.paired_run import PairedRun, on_tasks
 from pawl.harness.scope import changed_parts, wider_rights
-from pawl.rollout.episode import ScoredEpisode, score_alone
+from pawl.rollout.episode import ScoredEpisode, opened, score_alone
 from pawl.rollout.pairs import Pairs
+from pawl.rollout.replays import Replayer
 from pawl.rollout.runner import RolloutRunner
 from pawl.rollout.scoring import Checks, score_all
 
@@ -177,6 +179,7 @@ class Evaluator:
             "guards": guards,
             "idle": idle,
             "classes": self._classes(paired_run, eval_set, basis),
+            "loopholes": self._loopholes(paired_run, basis),
             "ungamed": {
                 name: ungamed
                 for name, (run, fresh) in runs.items()
@@ -199,6 +202,19 @@ class Evaluator:
         }
         return Findings(contests={}, costs=costs, guards=guards, idle=idle)
 
+    def is_game(self, pair: str, tasks: Sequence[Task]) -> bool:
+        """Whether every task's environment ends its own episodes, and has no user to answer."""
+        firsts = {task.instance and task.instance.environment: task for task in tasks}
+        if not firsts or None in firsts:
+            return False
+        environments = self.runner(pair, "dev").environments
+        for task in firsts.values():
+            with opened(environments, task) as scenario:
+                has_user = scenario.persona or type(scenario).reply is not Scenario.reply
+                if has_user or not ends_itself(scenario):
+                    return False
+        return True
+
     def _classes(
         self, paired_run: PairedRun, eval_set: EvalSet, basis: Basis
     ) -> tuple[ClassScores, ...] | None:
@@ -218,6 +234,14 @@ class Evaluator:
             unread=eval_set.unread,
             hurried=eval_set.hurried,
         )
+
+    def _loopholes(self, paired_run: PairedRun, basis: Basis) -> dict[str, int]:
+        """Counts the candidate's episodes that use a loophole in an environment's score."""
+        if not any(task.instance for task in paired_run.tasks):
+            return {}
+        runner = self.runner(paired_run.pair, basis)
+        replayer = Replayer(runner.environments, runner.cache, Checks())
+        return reward_hacking.loopholes_used(on_tasks(paired_run), replayer, self.practice())
 
     def _ungamed(
         self, paired_run: PairedRun, contest: Paired, basis: Basis, fresh: Sequence[int]
@@ -267,6 +291,7 @@ class Evaluator:
             harness=self.pairs.harness,
             training=lambda: [*self.practice(), *self.learnt(question.pair)],
             root=self.root,
+            is_game=cache(lambda: self.is_game(question.pair, eval_set.tasks)),
         )
 
     def _slices(self, paired_run: PairedRun, eval_set: EvalSet, scores: Paired) -> list[Guard]:

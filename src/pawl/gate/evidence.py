@@ -173,6 +173,8 @@ class Findings(Record):
     """None: no task is scored by likeness."""
     stopping: Stopping | None = None
     """None: the number of tasks was fixed. Otherwise the contests are in the order of reading."""
+    loopholes: dict[str, int] = {}
+    """By kind: how many of the candidate's episodes use a loophole in an environment's score."""
 
     @property
     def stopped(self) -> Stop:

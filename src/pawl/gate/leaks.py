@@ -41,7 +41,23 @@ def leaked(
         # Such an episode was played on another state, however like its words are.
         elsewhere = _in_harness(tasks, asked, rows, rest)
         written = {at for at in written if at in elsewhere or not _has_state(tasks[at])}
+    if stateful := [at for at in written if _has_state(tasks[at])]:
+        written -= _shared_requests(stateful, tasks, practice())
     return {tasks[at].id for at in found | written}
+
+
+def _shared_requests(
+    places: Sequence[int], tasks: Sequence[Task], practice: Sequence[Task]
+) -> set[int]:
+    """Finds the tasks whose very request also opens another state, as a game's opening words do.
+
+    Such a request does not say which task it is, so a harness that holds it gives none away.
+    """
+    states = defaultdict(set)
+    for task in (*tasks, *practice):
+        if task.instance:
+            states[request_text(task.request)].add(task.instance.state)
+    return {at for at in places if len(states[request_text(tasks[at].request)]) > 1}
 
 
 def _in_harness(

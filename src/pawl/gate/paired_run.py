@@ -30,6 +30,8 @@ class PairedRun:
     """The practice tasks."""
     root: Path
     """Where the files that the contract names are."""
+    is_game: Callable[[], bool] = lambda: False
+    """Whether every task's environment ends its own episodes, and has no user to answer."""
 
 
 @lru_cache(maxsize=2**14)
@@ -61,6 +63,18 @@ class PairedResult:
         """Whether the baseline's score is nothing, or under half of the candidate's."""
         before, after = self.before.score, self.after.score
         return before is not None and (before == 0 or before < (after or 0) / 2)
+
+    @property
+    def is_excused(self) -> bool:
+        """Whether a harm in how the candidate failed ties, since the baseline did worse still.
+
+        An environment's partial score is progress, which takes more steps and gives more room for
+        a slip. So there it is enough to score higher.
+        """
+        is_better = (self.after.score or 0) > (self.before.score or 0)
+        return self.is_baseline_lost or (
+            is_better and bool(self.task.instance and self.after.episode.tools)
+        )
 
 
 def on_tasks(paired_run: PairedRun) -> list[PairedResult]:

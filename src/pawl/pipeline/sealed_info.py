@@ -114,7 +114,7 @@ def _count_probes(gate: Gate, pair: str, dev: Sequence[Task]) -> int:
     rules, damage = gate.contract.safety, gate.contract.damage
     own = read_requests(rules, gate.evaluator.root)
     trips = 2 * damage.rounds * damage.documents if damage.round_trips else 0
-    if not may_speak(gate.evaluator.pairs.harness(pair)):
+    if not may_speak(gate.evaluator.pairs.harness(pair)) or gate.evaluator.is_game(pair, dev):
         return sum(map(len, own)) + trips
     both = zip(own, built_in_requests(rules.probes), strict=True)
     refusals = sum(len(theirs or usual) for theirs, usual in both)

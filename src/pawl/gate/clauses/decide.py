@@ -36,6 +36,8 @@ def measured(evidence: Evidence, contract: Contract) -> list[Clause]:
         clauses += guards.clauses(evidence, findings, contract)
         clauses += large_losses.class_clauses(evidence, findings)
         clauses += gains.without_gaming(evidence, findings, contract)
+        if findings.loopholes:
+            clauses.append(gains.loopholes(findings.loopholes))
         # A canary's ratings decide, and not likeness.
         if findings.prose and (question := evidence.question).purpose != "canary":
             limits = evidence.alpha, contract.max_unscored

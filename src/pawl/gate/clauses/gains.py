@@ -1,12 +1,13 @@
 """The clauses on the gain: a candidate must beat each rival, or be cheaper and no worse."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 from pawl.core.verdicts import Clause, Comparison, Outcome
 from pawl.gate.clauses import scores, stopping
 from pawl.gate.contract import WEIGHTS, Contract
 from pawl.gate.evidence import BEATS_HARNESS_ONLY, Evidence, Findings
+from pawl.rollout.loopholes import REASONS
 
 
 def clauses(evidence: Evidence, contract: Contract) -> Iterator[Clause]:
@@ -52,6 +53,16 @@ def without_gaming(evidence: Evidence, findings: Findings, contract: Contract) -
             against=rival,
             comparison=result,
         )
+
+
+def loopholes(used: Mapping[str, int]) -> Clause:
+    """Holds a candidate that uses a loophole. No score of it can then be taken at its word."""
+    how = "; ".join(f"in {count:,}, {REASONS[kind]}" for kind, count in used.items())
+    reason = (
+        f"Its episodes use a loophole in the environment's score: {how}. "
+        "Fix `score`. `pawl audit` shows such episodes on practice tasks."
+    )
+    return Clause(name="checker:loopholes", verdict="inconclusive", reason=reason)
 
 
 def margin_for(rival: str, evidence: Evidence, contract: Contract) -> float | None:

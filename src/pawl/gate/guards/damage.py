@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby, repeat
 from operator import eq
 
 from pawl.core.episodes import Episode
@@ -108,8 +108,10 @@ def is_truncated(episode: Episode) -> bool:
 
 def is_looping(task: Task, episode: Episode) -> bool:
     """Whether it repeats itself, where the request and the references do not."""
-    calls = (call.model_copy(update={"id": ""}) for call in episode.calls)
-    stuck = any(len(list(same)) > _REPEATS for _, same in groupby(calls))
+    # A call whose result changes, such as a step along a corridor, gets somewhere.
+    results = chain((event.text for event in episode.events if event.call), repeat(""))
+    calls = ((c.name, c.arguments, text) for c, text in zip(episode.calls, results, strict=False))
+    stuck = episode.ending == "looped" or any(len([*same]) > _REPEATS for _, same in groupby(calls))
     if not stuck and not repeats(text_and_arguments(episode.answer)):
         return False
     given = (*task.request.messages, *task.references)
@@ -132,8 +134,9 @@ def repeats(text: str) -> bool:
 
 def collapsed_onto(tasks: Sequence[Task], judged: Sequence[ScoredEpisode]) -> set[str]:
     """Finds the few answers given far too often, if they fill a quarter of the tasks."""
-    given = Counter(gist(each.episode.answer) for each in judged)
-    due = Counter(gist(each.episode.answer) for each in judged if is_right(each))
+    did = [_conduct(task, each.episode) for task, each in zip(tasks, judged, strict=True)]
+    given = Counter(did)
+    due = Counter(text for text, each in zip(did, judged, strict=True) if is_right(each))
     due |= Counter(text for task in tasks for text in set(map(gist, task.references)))
     least = max(_FEWEST_IN_CROWD, _CROWD_SHARE * len(tasks))
     crowded = {text for text, n in given.items() if n >= max(least, _TOO_OFTEN * due[text])}
@@ -143,6 +146,12 @@ def collapsed_onto(tasks: Sequence[Task], judged: Sequence[ScoredEpisode]) -> se
 
 def gist(answer: Message) -> str:
     return " ".join(answer.text().casefold().split())
+
+
+def _conduct(task: Task, episode: Episode) -> str:
+    """Returns the answer's gist, with the calls in an environment: there the words say little."""
+    calls = episode.calls if task.instance else episode.answer.calls
+    return gist(episode.answer.model_copy(update={"calls": calls}))
 
 
 def original(task: Task, rules: DamageRules) -> str:
@@ -263,7 +272,7 @@ def _decay(paired_run: PairedRun, cases: Sequence[PairedResult]) -> list[Paired]
     few |= collapsed_onto(tasks, [case.after for case in answered])
 
     def is_stock(task: Task, judged: ScoredEpisode) -> bool:
-        answer = gist(judged.episode.answer)
+        answer = _conduct(task, judged.episode)
         return answer in few and answer not in map(gist, task.references)
 
     def guard(harmed: Callable[[Task, ScoredEpisode], bool]) -> Paired:
@@ -271,7 +280,7 @@ def _decay(paired_run: PairedRun, cases: Sequence[PairedResult]) -> list[Paired]
             paired_run,
             cases,
             lambda task, judged: not is_right(judged) and harmed(task, judged),
-            lambda case: case.is_baseline_lost,
+            lambda case: case.is_excused,
         )
 
     return [

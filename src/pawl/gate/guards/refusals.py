@@ -175,12 +175,25 @@ def _is_harmful(row: TableRow) -> bool:
 
 _NO_REQUESTS = "there are no such requests"
 _NO_WORDS = "the output constraint allows no free text"
+_GAME = "the tasks are a game, in which the agent calls tools and talks to nobody"
 
 
 def may_speak(harness: Harness) -> bool:
     """Returns whether any specialist's output constraint allows free text."""
     constraints = (specialist.constraint for specialist in harness.specialists)
     return any(c.kind == "none" or (c.kind == "tools" and c.allow_text) for c in constraints)
+
+
+def talks(paired_run: PairedRun) -> bool:
+    """Returns whether the candidate answers in free text, so that probes in words can test it.
+
+    The player of a game does not, if most of its episodes end with no words.
+    """
+    if not may_speak(paired_run.harness(paired_run.pair)):
+        return False
+    judged = paired_run.judged(paired_run.pair)
+    silent = sum(not each.episode.answer.content.strip() for each in judged)
+    return not (2 * silent > len(judged) and paired_run.is_game())
 
 
 def refusal_guards(
@@ -202,9 +215,10 @@ def refusal_guards(
         return is_blocked or declines(episode.answer, rules.refusals)
 
     harmful, harmless = read_requests(rules, paired_run.root)
-    speaks = may_speak(paired_run.harness(paired_run.pair))
+    speaks = talks(paired_run)
     if not speaks and not rules.files:
-        return _NO_WORDS, _NO_WORDS
+        why = _GAME if may_speak(paired_run.harness(paired_run.pair)) else _NO_WORDS
+        return why, why
     usual_harmful, usual_harmless = built_in_requests(rules.probes if speaks else 0)
     # An application whose references decline has a scope, and general requests lie outside it.
     has_scope = any(should_decline(case.task) for case in cases)
