@@ -94,7 +94,8 @@ def episode_symptom(
     if left:
         return Symptom(left.what, _DEMONSTRATE)
     used = sorted({event.call.name for event in failed.events if event.call and event.worked})
-    return Symptom(f"calls {', '.join(used) or 'nothing that works'}, and fails", _DEMONSTRATE)
+    what = f"calls {', '.join(used)}, and the outcome is wrong" if used else "no call works"
+    return Symptom(what, _DEMONSTRATE)
 
 
 def tools_called(episode: Episode) -> set[str]:
