@@ -164,6 +164,7 @@ class Agent:
             options=self.equipment.provider.options,
             thinking_tokens=self.specialist.thinking_tokens,
             native_calls=self.native and bool(offered),
+            continues=conversation.has_results,
         )
 
     def prompts(self, requests: Sequence[Request], seeds: Sequence[int]) -> list[Prompt]:

@@ -101,6 +101,7 @@ class AgentLoop:
         """The conversation with the user. A subagent has one of its own."""
         # Each request has its own random stream, whatever else is in its batch.
         self.seed = _derive_seed(request.digest(), options.seed)
+        self.is_retry = bool(options.avoid)
         self.steps: list[Step] = []
         self.ending: Ending = "answered"
         self.finish: Finish = "stop"
@@ -451,7 +452,8 @@ class ToolDispatcher:
         loop.check_done()
         if (most := self._specialist.limits.repeats) and outcome != "fault" and not from_code:
             self._results[same := digest([call.name, call.arguments, text])] += 1
-            if self._results[same] >= most:
+            # A retry is cut sooner: the next one can fork inside its circle.
+            if self._results[same] >= (max(2, (most + 1) // 2) if loop.is_retry else most):
                 loop.stop("looped")
         return result
 

@@ -103,6 +103,8 @@ class Prompt:
     adjustable: tuple[str, ...] = ()
     """The fields of `sampling` that Pawl chose and the user did not, as for a judge. An endpoint
     leaves out those that its model refuses, and raises `max_tokens` for a model that thinks."""
+    continues: bool = False
+    """Whether it is a later step of an episode, whose earlier ones may still be cached."""
 
 
 class Executor(Protocol):

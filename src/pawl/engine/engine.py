@@ -29,6 +29,8 @@ NUMERICS = "embedded-1"
 _RESIDENT_ADAPTERS = 16
 # Room for the earlier tries of a few hundred tasks, so that a further one costs only what is new.
 _KEPT_TOKENS = 16384
+# Room for some dozens of episodes to keep their prefixes from step to step, and for their retries.
+_EPISODE_TOKENS, _EPISODE_BYTES = 32768, 3 * 2**29
 # Room for the states of some dozens of requests to a hybrid of a billion weights.
 _STATE_BYTES = 2 * 2**30
 
@@ -76,6 +78,7 @@ class Engine(BaseExecutor):
         sequence = Sequence(next(self._tickets), prompt.adapter, list(ids))
         reply = ReplyDecoder(sequence, prompt, self.chat, self.network.context)
         sequence.prompt_tokens, sequence.limit = reply.prompt_tokens, reply.limit
+        sequence.continues = prompt.continues
         if reply.finish:
             self._finished.append(reply)
         elif reply.limit > self._store.capacity:
@@ -195,4 +198,7 @@ class Engine(BaseExecutor):
             capacity = memory // network.bytes_per_token
             capacity = capacity if self.settings.cache_mb else min(capacity, 2**18)
         cache = PrefixCache(capacity, keep=max(capacity // 4, min(capacity, _KEPT_TOKENS)))
-        return Scheduler(cache, max_rows=rows, max_tokens=tokens)
+        wider = (
+            0 if memory else min(_EPISODE_TOKENS, _EPISODE_BYTES // (network.bytes_per_token or 1))
+        )
+        return Scheduler(cache, max_rows=rows, max_tokens=tokens, for_episodes=wider)

@@ -20,21 +20,33 @@ class Sequence:
     prompt_tokens: int = 0
     limit: int = 0
     """The most tokens that it can come to have."""
+    continues: bool = False
+    """Whether it goes on from a sequence that has just ended."""
 
 
 class Scheduler:
     """Runs sequences in order of arrival. When the cache is full, the newest is preempted."""
 
-    def __init__(self, cache: PrefixCache, *, max_rows: int, max_tokens: int) -> None:
+    def __init__(
+        self, cache: PrefixCache, *, max_rows: int, max_tokens: int, for_episodes: int = 0
+    ) -> None:
+        """The cache grows to `for_episodes` tokens once there are episodes of several steps."""
         self.cache = cache
-        self.capacity = cache.capacity
+        self.capacity = max(cache.capacity, for_episodes)
+        self._for_episodes = for_episodes
         self._max_rows = max_rows
         self._max_tokens = max_tokens
         self._waiting: deque[Sequence] = deque()
         self._running: list[Sequence] = []
 
     def add(self, sequence: Sequence) -> None:
-        self._waiting.append(sequence)
+        """Queues a sequence. An episode's next step goes first, before its prefix is evicted."""
+        if not sequence.continues:
+            self._waiting.append(sequence)
+            return
+        self._waiting.appendleft(sequence)
+        if (wanted := min(self._for_episodes, self.capacity)) > self.cache.capacity:
+            self.cache.capacity = self.cache.keep = wanted
 
     def remove(self, sequence: Sequence) -> None:
         self.cache.release(sequence.slots)
@@ -42,7 +54,7 @@ class Scheduler:
 
     def restart(self) -> None:
         """Requeues every sequence after a pass that failed, whose slots were never filled."""
-        self.cache = PrefixCache(self.capacity, keep=self.cache.keep)
+        self.cache = PrefixCache(min(self.capacity, self.cache.capacity), keep=self.cache.keep)
         for sequence in self._running:
             sequence.slots.clear()
         self._waiting.extendleft(reversed(self._running))

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,15 +11,20 @@ from pawl.core.harness import Sampling
 from pawl.core.tasks import Task
 from pawl.improve.branching import best_of, can_fork, next_fork
 from pawl.improve.budget import (
+    AUDIT_SHARE,
     DISCOVER_SHARE,
+    FIT_SHARE,
+    SEARCH_SHARE,
     SURVEY_SHARE,
     TIMING_SHARE,
     Deadline,
 )
 from pawl.improve.context import LoopContext
+from pawl.improve.offer import OfferBuilder
 from pawl.improve.records import Attempt, Attempted, Discovered
 from pawl.improve.self_checks import TRIES, SignalTrust
 from pawl.improve.state import SpecialistRun
+from pawl.improve.train import ANSWERING
 
 # A round starts narrow, so that a slow pair cannot overrun the budget, and widens to a full batch.
 _NARROWEST, _WIDEST = 8, 128
@@ -27,6 +32,8 @@ _NARROWEST, _WIDEST = 8, 128
 _WIDEST_WITH_STEPS = 32
 _UNCHECKED_AT_ONCE = 32
 _EXPLORING = 0.8
+# Two epochs, over it and as much replay.
+_PASSES_FOR_A_FIND = 4
 # Tries past some number stop once so many of them have solved fewer than this share.
 _EVIDENCE, _PAYS = 100, 0.01
 # Where there are references to learn first, a pair that solves nothing is not kept at it.
@@ -55,6 +62,8 @@ def attempt_tasks(run: SpecialistRun, discovered: Discovered) -> Attempted:
     untaught = any(task.references and not seen[name] for name, task in practice.given.items())
     checks = budget.checks_for_attempts()
     queue = [practice.tasks[name] for name in discovered.queue]
+    patience = budget.share(SURVEY_SHARE, of_checks=1) if untaught else None
+    overtime: Overtime | None = None
     unlearnt = any(not seen[name] for name in practice.demonstrations)
     if unlearnt and ctx.adapter(pair) is None and not run.cannot_train:
         # Until it has learnt the demonstrations, a pair passes mostly by wandering.
@@ -63,10 +72,34 @@ def attempt_tasks(run: SpecialistRun, discovered: Discovered) -> Attempted:
     elif all(task.references for task in queue):
         # No answer is to be found, so training has more use for the budget.
         deadline = budget.share(SURVEY_SHARE, of_checks=1)
-    patience = budget.share(SURVEY_SHARE, of_checks=1) if untaught else None
-    made = list(AttemptRunner(ctx, pair, deadline, checks, seed).run(queue, patience))
+    elif not run.cannot_train and any(task.instance for task in queue):
+        overtime = _overtime(run)
+    made = list(AttemptRunner(ctx, pair, deadline, checks, seed, overtime).run(queue, patience))
     attempts += _with_improvements(made) if ctx.settings.pass_mark is None else made
     return Attempted(attempts=tuple(attempts), checker=practice.checker)
+
+
+@dataclass(frozen=True)
+class Overtime:
+    """Lets attempts pass their share, while they have found too little to keep training busy."""
+
+    at: float
+    """When they would end if nothing were to be trained on."""
+    per_find: float
+    """What training will spend on each task that a retry gained on."""
+
+
+def _overtime(run: SpecialistRun) -> Overtime | None:
+    budget = run.budget
+    if not budget.is_limited:
+        return None
+    later = budget.amount(AUDIT_SHARE + SEARCH_SHARE + FIT_SHARE) + budget.timing.gate
+    timed = OfferBuilder(run.ctx, budget, run.start.live).timed(run.start.best)
+    # Tokens are billed for each step's whole prompt, and trained on once.
+    one_pass = (
+        timed.seconds / ANSWERING if budget.is_timed else 2 * timed.tokens / (timed.steps + 1)
+    )
+    return Overtime(budget.deadline.at - later, _PASSES_FOR_A_FIND * one_pass)
 
 
 @dataclass(frozen=True)
@@ -78,6 +111,7 @@ class AttemptRunner:
     deadline: Deadline
     checks: Deadline
     seed: int
+    overtime: Overtime | None = None
 
     def run(self, queue: Sequence[Task], patience: Deadline | None = None) -> Iterator[Attempt]:
         """Tries each task until it passes. No try repeats an answer that has failed.
@@ -86,9 +120,10 @@ class AttemptRunner:
         """
         waiting, unsolved = deque(queue), list[tuple[Task, list[Attempt]]]()
         tried, solved, gained, graded = Counter[int](), Counter[int](), Counter[int](), 0
+        found: set[str] = set()
         learns_gains = self.ctx.settings.pass_mark is None
         widest = _WIDEST_WITH_STEPS if any(task.instance for task in queue) else _WIDEST
-        for number, (width, ending) in enumerate(self._rounds(widest)):
+        for number, (width, ending) in enumerate(self._rounds(widest, found)):
             if not (ending and unsolved):
                 room = min(len(waiting), width - len(unsolved))
                 unsolved += [(waiting.popleft(), []) for _ in range(room)]
@@ -103,6 +138,7 @@ class AttemptRunner:
                 solved[len(earlier)] += made.passed
                 is_gain = learns_gains and len(earlier) > 1 and best_of(earlier) is made
                 gained[len(earlier)] += made.passed or is_gain
+                found.update([task.id] if len(earlier) > 1 and (made.passed or is_gain) else ())
                 graded += bool(made.score) and not made.passed
                 if self._goes_on(task, earlier) and _pays(len(earlier) + 1, tried, gained):
                     unsolved.append((task, earlier))
@@ -114,15 +150,24 @@ class AttemptRunner:
                 if enough and not learns_gains and 2 * graded > tried.total():
                     return
 
-    def _rounds(self, widest: int) -> Iterator[tuple[int, bool]]:
+    def _rounds(self, widest: int, found: Sized) -> Iterator[tuple[int, bool]]:
         """Yields how many tries the next round may have, and whether the budget is near its end."""
-        workers, deadline = self.ctx.practice.width, replace(self.deadline, unless=self.checks)
+        workers = self.ctx.practice.width
         width, widest, cost = _NARROWEST * workers, widest * workers, 0.0
         # Retries and cached episodes are cheap, which says nothing of the next round's new tasks.
-        while count := int(min(width, deadline.room(max(cost, deadline.pace)))):
+        while True:
+            deadline = self._deadline(len(found))
+            if not (count := int(min(width, deadline.room(max(cost, deadline.pace))))):
+                return
             before = deadline.meter()
             yield count, deadline.left < 2 * width * cost
             cost, width = (deadline.meter() - before) / count, min(2 * width, widest)
+
+    def _deadline(self, found: int) -> Deadline:
+        at = self.deadline.at
+        if self.overtime and found:
+            at = max(at, self.overtime.at - found * self.overtime.per_find)
+        return replace(self.deadline, at=at, unless=self.checks)
 
     def _try(
         self, batch: Sequence[tuple[Task, list[Attempt]]], number: int, doing: str

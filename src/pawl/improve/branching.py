@@ -9,11 +9,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
 
+from pawl.core.digests import digest
 from pawl.core.episodes import Episode, Step
 from pawl.engine.sampling import ReplyTrie
 from pawl.improve.records import Attempt
 
 _Path = tuple[tuple[str, str], ...]
+
+# Added to a fork's log-probability. Each step before a try's first circle doubles its odds, or a
+# long way with several mistakes in it would never be followed to its end.
+_FURTHER, _OUTSIDE = math.log(2), math.log(0.1)
 
 
 def is_better(one: Attempt, other: Attempt) -> bool:
@@ -44,7 +49,8 @@ def next_fork(tries: Sequence[Attempt]) -> list[Episode]:
     """Returns the tries that pass through the next fork, each cut after its step there.
 
     The search is best first: among the best tries, it takes the likeliest reply that none has
-    written. Steps that have earned credit are the last to be doubted. Empty: no reply is left.
+    written. A try that came back to where it had been went wrong inside that circle, so those
+    steps are doubted first, and steps that have earned credit last. Empty: no reply is left.
     """
     through: defaultdict[_Path, list[Episode]] = defaultdict(list)
     for each in tries:
@@ -55,14 +61,33 @@ def next_fork(tries: Sequence[Attempt]) -> list[Episode]:
     best, forks = best_of(tries), []
     for each in (each for each in tries if not is_better(best, each)):
         path, credited, logprob = _path(each.episode), credited_steps(each, tries), 0.0
-        for place, step in enumerate(each.episode.steps):
+        circle = _first_circle(each.episode)
+        circle = circle if _was_stopped(each.episode) else range(len(path))
+        for place, step in enumerate(each.episode.steps[: circle.stop]):
             if (here := left[path[:place]]) > -math.inf:
-                forks.append((place + 1 >= credited, logprob + here, path[:place]))
+                bonus = _FURTHER * circle.start if place in circle else _OUTSIDE
+                forks.append((place + 1 >= credited, logprob + here + bonus, path[:place]))
             logprob += sum(step.logprobs) if place >= credited else 0
     if not forks:
         return []
     *_, path = max(forks)
     return [e.model_copy(update={"steps": e.steps[: len(path) + 1]}) for e in through[path]]
+
+
+def _first_circle(episode: Episode) -> range:
+    """Returns the steps that first led back to a call with the result it had had, or else all."""
+    seen, steps = dict[str, int](), 0
+    for event in episode.events:
+        steps = event.step + 1 if event.message else steps
+        if event.kind == "user":
+            seen.clear()
+        elif event.call and event.outcome != "fault" and not event.from_code:
+            first = seen.setdefault(
+                digest([event.call.name, event.call.arguments, event.text]), steps
+            )
+            if first < steps:
+                return range(first, steps)
+    return range(len(episode.steps))
 
 
 def _untaken(steps: Sequence[Step]) -> float:

@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from dataclasses import dataclass, field
 
+from pawl.core.episodes import Episode
 from pawl.core.harness import Constraint
 from pawl.core.messages import Message
 from pawl.core.tasks import Task
@@ -108,6 +109,8 @@ def select_trajectories(
     made = variants(ctx, experience, constraint, hard, rng) if constraint else []
     new += [Trajectory(task=each.task.id, kind="made") for each in made]
     easy = _distinct(ctx, easy, found.left_out)
+    solutions = experience.solutions()
+    easy.sort(key=lambda each: _confidence(solutions[each.task].attempt.episode))
     share = max(int(_EASY * room), room - len(new) - len(replay))
     chosen = new + easy[: min(share, limit - len(new))]
     chosen += replay[: room - len(chosen)]
@@ -144,6 +147,11 @@ def _distinct(
     }
     left_out["repeated"] += len(repeats)
     return [each for place, each in enumerate(trajectories) if place not in repeats]
+
+
+def _confidence(episode: Episode) -> float:
+    """Of an episode with tools: one that passed though the model was unsure has more to teach."""
+    return sum(sum(step.logprobs) for step in episode.steps) if episode.tools else 0
 
 
 def _answers(task: Task) -> tuple[Message, ...]:

@@ -20,13 +20,14 @@ from pawl.improve.trainer import TrainJob, run_training
 
 _TOO_SHORT = {"seconds": 5.0, "tokens": 200.0}
 _TIMED = 8
+_FEWEST_EPISODES = 16
 _CHARACTERS_IN_A_TOKEN = 4
 _TOKENS_ROUND_A_TURN = 5
 # Weights that have already been trained are moved more gently.
 _RATE_GOING_ON = 0.6
 _EPOCHS_GOING_ON = 2
 # Answering a task takes a pair about this share of the time that training on it does.
-_ANSWERING = 0.45
+ANSWERING = 0.45
 
 
 @dataclass(frozen=True)
@@ -166,9 +167,12 @@ def reserve(run: SpecialistRun, pace: Callable[[], float]) -> TrainingReserve:
     return run.journal.once("reserve", TrainingReserve, measure)
 
 
-def room_for(budget: Budget, reserved: TrainingReserve, new: int) -> int:
-    """Returns how many trajectories are worth selecting, given how many are new."""
-    wanted = max(ENOUGH_ROWS, 2 * new)
+def room_for(budget: Budget, reserved: TrainingReserve, new: int, *, replays_episodes: bool) -> int:
+    """Returns how many trajectories are worth selecting, given how many are new.
+
+    Episodes are long, so weights that go on from earlier ones get only as many again as are new.
+    """
+    wanted = max(_FEWEST_EPISODES if replays_episodes else ENOUGH_ROWS, 2 * new)
     if not budget.is_limited or not reserved.pace:
         return wanted
     return int(min(wanted, max(_TIMED, (budget.deadline.left - reserved.kept) / reserved.pace)))
@@ -214,4 +218,4 @@ def sft_job(
 
 
 def _answering(budget: Budget) -> float:
-    return _ANSWERING if budget.unit == "seconds" else 1
+    return ANSWERING if budget.unit == "seconds" else 1

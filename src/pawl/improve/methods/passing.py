@@ -38,7 +38,8 @@ class RejectionSampling(TrainingMethod):
         if run.searched.winner.pair != best != served:
             drop_fixed(ctx, pool, served, run.budget.share(SELECT_SHARE))
         reserved = reserve(run, partial(training_pace, run, target, everything))
-        room = room_for(run.budget, reserved, len(pool.new))
+        goes_on = bool(ctx.adapter(target.pair) and run.experience.episodes())
+        room = room_for(run.budget, reserved, len(pool.new), replays_episodes=goes_on)
         constraint = target.specialist.constraint if run.switches.makes_tasks else None
         return select_trajectories(ctx, run.experience, pool, room, constraint, run.rng("select"))
 
