@@ -6,10 +6,10 @@ import random
 
 import pytest
 
-from pawl.core.episodes import Episode, Step
+from pawl.core.episodes import Episode, Event, Step
 from pawl.core.executors import Prompt, TrainingExample
 from pawl.core.harness import Sampling
-from pawl.core.messages import assistant, user
+from pawl.core.messages import Call, assistant, user
 from pawl.improve.branching import best_of, can_fork, credited_steps, next_fork
 from pawl.improve.methods.advantages import DISCOUNT, GroupSample, step_advantages, with_advantages
 from pawl.improve.records import Attempt
@@ -44,6 +44,25 @@ def test_a_gain_is_built_on_and_the_steps_before_it_are_kept():
     tries = [attempt([A, B, C]), attempt([A, step("x", 0.3, 0.001), sure], 0.5)]
     assert credited_steps(tries[1], tries) == 2 and credited_steps(tries[0], tries) == 0
     assert texts(next_fork(tries)) == ["axy"]
+
+
+def looping(steps, results):
+    """A try that was stopped, whose calls gave these results."""
+    events = []
+    for place, result in enumerate(results):
+        call = Call(name="look", arguments={})
+        events += [Event(kind="reply", message=assistant(calls=(call,)), step=place)]
+        events += [Event(kind="call", call=call, text=result)]
+    made = attempt(steps, ending="looped")
+    return made.model_copy(update={"episode": made.episode.model_copy(update={"events": events})})
+
+
+def test_a_try_that_went_in_a_circle_is_forked_inside_its_first_one():
+    unsure = step("u", 0.5, 0.45)
+    first = looping([unsure, A, C, unsure, unsure], ["hall", "cellar", "hall", "cellar", "hall"])
+    assert texts(next_fork([first])) == ["uac"]
+    further = looping([unsure, A, step("x", 0.2, 0), A, C, A], [*"hcdefe"])
+    assert texts(next_fork([first, further])) == ["uaxac"]
 
 
 def test_to_stall_is_no_gain_over_a_wrong_move_but_is_over_stalling_sooner():

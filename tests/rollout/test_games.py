@@ -8,7 +8,7 @@ from pawl.core.harness import Constraint, TurnLimits
 from pawl.core.messages import Call, assistant
 from pawl.core.tasks import Scenario
 from pawl.rollout.demonstrations import play_replies, play_solution
-from tests.rollout.acting import World, agent, allows, last, outcomes, play
+from tests.rollout.acting import Player, World, agent, allows, last, outcomes, play, runner
 
 UP, DOWN = "move\nway: up", "move\nway: down"
 TOOLS = Constraint(kind="tools", allow_text=True, parallel_calls=True)
@@ -133,6 +133,18 @@ def test_a_loop_is_stopped_and_a_game_keeps_what_was_won():
     assert (played.episode.ending, played.score, len(asked)) == ("looped", 0.5, 5)
     played, asked = run([UP, DOWN] * 9, limits=TurnLimits(steps=9))
     assert (played.episode.ending, played.score, len(asked)) == ("steps", 0.5, 9)
+
+
+def test_a_retry_is_stopped_at_its_first_circle():
+    world, player = World(Lift), Player([UP, DOWN] * 9)
+    made = runner(player, world=world, limits=TurnLimits(repeats=3))
+    [first] = made.run("pair", [world.task()], "")
+    fork = first.episode.model_copy(update={"steps": first.episode.steps[:2]})
+    [again] = made.run("pair", [world.task()], "", avoid=[[fork]])
+    assert [(len(e.episode.steps), e.episode.ending) for e in (first, again)] == [
+        (5, "looped"),
+        (3, "looped"),
+    ]
 
 
 def test_neither_a_fault_nor_a_new_result_is_a_loop():

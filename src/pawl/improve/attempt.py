@@ -206,7 +206,7 @@ class AttemptRunner:
 
 def _to_avoid(earlier: Sequence[Attempt]) -> list[Episode]:
     if can_fork(earlier):
-        return next_fork(earlier) if earlier else []
+        return next_fork(earlier)
     return [each.episode for each in earlier if len(each.episode.steps) == 1]
 
 

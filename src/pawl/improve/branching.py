@@ -52,6 +52,8 @@ def next_fork(tries: Sequence[Attempt]) -> list[Episode]:
     written. A try that came back to where it had been went wrong inside that circle, so those
     steps are doubted first, and steps that have earned credit last. Empty: no reply is left.
     """
+    if all(len(each.episode.steps) == 1 for each in tries):  # The executor finds the token.
+        return [] if _is_closed([t.episode.steps[0] for t in tries]) else [t.episode for t in tries]
     through: defaultdict[_Path, list[Episode]] = defaultdict(list)
     for each in tries:
         path = _path(each.episode)
@@ -92,9 +94,11 @@ def _first_circle(episode: Episode) -> range:
 
 def _untaken(steps: Sequence[Step]) -> float:
     """Returns the log-probability of the likeliest reply that is none of these."""
-    if any(step.finish in ("exhausted", "context") for step in steps):
-        return -math.inf
-    return ReplyTrie(steps, steps[0].adapter, temperature=0).root.left
+    return -math.inf if _is_closed(steps) else ReplyTrie(steps, steps[0].adapter, 0).root.left
+
+
+def _is_closed(steps: Sequence[Step]) -> bool:
+    return any(step.finish in ("exhausted", "context") for step in steps)
 
 
 def _was_stopped(episode: Episode) -> bool:

@@ -28,7 +28,7 @@ def teach_solutions(
             f"--teach needs solutions, and {name} has no solution(self)",
             mend='Add one that returns the calls that solve the task, as [{"name", "arguments"}].',
         )
-    played = []
+    played: list[ScoredEpisode] = []
     for task in practice[:count]:
         progress.update("Playing the solutions", len(played) / min(count, len(practice)))
         played.append(_checked(name, task, play_solution(environment, task)))
