@@ -20,6 +20,7 @@ def test_every_query_sees_exactly_its_own_past_under_pressure(seed):
     for ticket in range(30):
         tokens = [*stem[: chance.randrange(40)], chance.randrange(2)]
         sequence = Sequence(ticket, chance.choice([None, "a", "b"]), tokens)
+        sequence.continues = chance.random() < 0.2
         ends[sequence] = len(tokens) + chance.randrange(1, 30)
         scheduler.add(sequence)
     memory = {}
@@ -47,3 +48,22 @@ def test_every_query_sees_exactly_its_own_past_under_pressure(seed):
                 del ends[sequence]
     assert not ends
     assert cache.available == cache.capacity
+
+
+@pytest.mark.parametrize(("capacity", "for_episodes"), [(400, 0), (100, 2000)])
+def test_episodes_compute_each_token_once_though_not_all_fit_the_cache(capacity, for_episodes):
+    cache = PrefixCache(capacity)
+    scheduler = Scheduler(cache, max_rows=64, max_tokens=50, for_episodes=for_episodes)
+    for ticket in range(20):
+        scheduler.add(Sequence(ticket, None, [ticket] * 60))
+    computed = ended = 0
+    while ended < 20:
+        batch, ready = scheduler.schedule()
+        computed += batch.size
+        for step in ready:
+            scheduler.remove(step)
+            if len(step.tokens) < 75:
+                scheduler.add(Sequence(step.ticket, None, step.tokens + [99] * 5, continues=True))
+            ended += len(step.tokens) == 75
+    assert computed == 20 * 75
+    assert scheduler.cache.capacity == max(capacity, for_episodes)

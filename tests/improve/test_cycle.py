@@ -214,11 +214,10 @@ def test_with_nothing_to_train_the_search_gets_the_budget(begin):
     )
 
 
-def test_graded_scores_end_the_tries_and_name_the_settings_that_use_them(start, script, notes):
+def test_graded_scores_under_a_pass_mark_end_the_tries_and_name_that_setting(start, script, notes):
     script.reply = lambda prompt: f"it is number {prompt.messages[-1].content}"
-    workspace = start(
-        [(str(n), f"it is the number {n}") for n in range(200)], teach=0, checker="similarity"
-    )
+    rows = [(str(n), f"it is the number {n}") for n in range(200)]
+    workspace = start(rows, teach=0, checker="similarity", settings=SETTINGS + "pass_mark = 1")
     workspace.improve(skip="search,gate")
     assert len(stage(workspace, "attempt", Attempted)[0].attempts) < 32
     assert "lower pass_mark" in notes.text

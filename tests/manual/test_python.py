@@ -1,6 +1,7 @@
 """Each Python example is run as the page says that it is used."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -43,17 +44,25 @@ def test_the_checker(reader, script):
         assert workspace.eval("trips.csv").score == 0.5
 
 
+@pytest.mark.slow
 def test_the_environment(reader, script):
     Path("till.py").write_text(block("environments.md", "class Till").text)
 
     def pay(prompt):
-        said = prompt.messages[-1].content.split()
-        call = said[0] == "Pay" and {"name": "pay", "arguments": {"cents": int(said[2])}}
-        return json.dumps(call) if call else "Done."
+        """Knows the way once it is trained."""
+        said = [m.content for m in prompt.messages if m.role == "user"]
+        bill, *cents = re.findall(r"\d+", " ".join(said[-3:])) or [""]
+        if not prompt.adapter or len(said) > 2:
+            return "Done."
+        return f"pay\nbill: {bill}\ncents: {cents[0]}" if cents else f"look_up\nbill: {bill}"
 
     script.reply = pay
-    with Workspace.init("app", env="till.py:Till", draw=20) as workspace:
-        assert workspace.eval(tasks=6).score == 1
+    said = reader.follow(block("environments.md", "pawl init till"))
+    assert (
+        "Released" in said[1].err
+        and "100" in said[2].out
+        and "look_up" in said[3].out + said[3].err
+    )
 
 
 def test_the_environment_with_solutions(reader, script):

@@ -184,8 +184,8 @@ def _own_attempts(tried: Attempted) -> str:
     elif 2 * len(near) > len(tried.attempts):
         graded = (
             f" Most tries earn partial credit ({fmean(near):.0%} on average, {max(near):.0%} at "
-            "best), which is not trained on. To learn from them, set a lower pass_mark or "
-            'method = "grpo" under [improve] in pawl.toml.'
+            "best), and none is trained on. If such answers will do, set a lower pass_mark under "
+            "[improve] in pawl.toml."
         )
     return (
         f"Attempt: {len(tried.attempts):,} tries at {len(passes):,} tasks. "

@@ -67,7 +67,7 @@ def symptom(
     if not answer.text().strip():
         return Symptom("gives an empty answer", "Say in the prompt what an answer looks like.")
     if attempt.score >= _NEAR and not answer.calls:
-        mend = 'If such answers will do, lower pass_mark under [improve], or set method = "grpo".'
+        mend = "If such answers will do, set a lower pass_mark under [improve]."
         return Symptom("is mostly right, but scores under the pass mark", mend)
     if right is None:
         did = f"calls {_names(answer)}" if answer.calls else "answers wrongly"

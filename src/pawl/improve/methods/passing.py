@@ -14,6 +14,7 @@ from pawl.improve.train import SFTJob, examples_of, reserve, room_for, sft_job, 
 from pawl.improve.training_harness import for_episodes, for_training
 
 _NOTHING_TO_LEARN = "no attempt passed, and no reference is taught."
+_ALL_FLAGGED = "the audit flagged every attempt that passed."
 _NOTHING_NEW = "every task that was attempted passed at once."
 
 
@@ -49,7 +50,8 @@ class RejectionSampling(TrainingMethod):
     def train(self, selected: Selected) -> SFTJob | Training:
         run, target, chosen = self.run, self.target, selected.trajectories
         if not (examples := examples_of(run.ctx, target.specialist, run.experience, chosen)):
-            return Training(skipped=_NOTHING_NEW if self._all_passed else _NOTHING_TO_LEARN)
+            why = _NOTHING_NEW if self._all_passed else _NOTHING_TO_LEARN
+            return Training(skipped=_ALL_FLAGGED if selected.left_out.get("flagged") else why)
         reserved = reserve(run, partial(training_pace, run, target, chosen))
         each = reserved.pace * len(chosen) / len(examples)
         return sft_job(run, target, examples, reserved.kept, each)
