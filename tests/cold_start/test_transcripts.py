@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from pawl.core.episodes import Step
 from pawl.core.errors import InputError
 from pawl.project.sets import load_set
 from tests.cold_start import till
@@ -146,3 +147,24 @@ def test_erasure_reaches_a_tool_s_result_and_the_weights_that_learnt_it(desk, sc
     assert (erased.tasks, erased.left, len(erased.trained_on)) == (1, (), 1)
     assert work.status().tasks["practice"] == 23 and work.verify() == []
     assert work.erase(data=written(tmp_path, till.transcript(101))).tasks == 1
+
+
+@pytest.mark.slow
+def test_erasure_names_the_weights_in_which_grpo_imitated_a_transcript(desk, script, tmp_path):
+    def reply(prompt):
+        text = till.solve(prompt) if prompt.adapter or prompt.seed % 3 else "No."
+        return Step(text=text, token_ids=(1,), logprobs=(-1.0,), adapter=prompt.adapter)
+
+    work, script.reply = desk(settings='method = "grpo"'), reply
+    work.add_tasks(file := written(tmp_path, till.transcript(100)))
+    work.improve(skip="search,gate")
+    assert "Pay bill 100." in repr(script.taught)
+    assert work.erase(data=file).trained_on
+
+
+@pytest.mark.slow
+def test_grpo_says_that_transcripts_alone_do_not_start_it(desk, script, tmp_path, notes):
+    work, script.reply = desk(settings='method = "grpo"'), lambda prompt: "No."
+    work.add_tasks(written(tmp_path, till.transcript(100)))
+    work.improve(skip="search,gate")
+    assert not script.taught and 'Begin with method = "passing"' in notes.text

@@ -1,13 +1,19 @@
 """The loop learns from solutions and from partial scores."""
 
 import math
+import shutil
 
 import pytest
 
 from pawl import Workspace
+from pawl.cli.audit_text import _weights
 from pawl.core.episodes import Step
 from pawl.core.errors import InputError
 from pawl.core.executors import episodes_in
+from pawl.engine.files import locate
+from pawl.improve.audit.environments import EnvironmentProbe
+from pawl.improve.audit.reward_hacking import SuspectSuccess
+from tests.executors.test_rebase import Newer
 from tests.scripted import harness_of
 
 pytestmark = pytest.mark.slow
@@ -115,3 +121,62 @@ def test_teach_refuses_a_solution_that_is_missing_or_wrong(safe, tmp_path, old, 
     with pytest.raises(InputError, match=cause):
         safe(SAFE.replace(old, new), teach=3)
     assert not (tmp_path / "w").exists()
+
+
+def test_teach_says_when_scenarios_share_their_state(safe):
+    shared = SAFE.replace('self.seed, self.typed = seed, ""', "self.seed = seed")
+    shared = shared.replace("(Scenario):", "(Scenario):\n    typed = []")
+    with pytest.raises(InputError, match="keeps state from one episode to the next"):
+        safe(
+            shared.replace("return sum(", "return 0 if self.typed[2:] else sum(").replace(
+                "def is_terminal", "def other"
+            ),
+            teach=3,
+        )
+
+
+def test_solutions_that_an_edit_has_made_wrong_are_left_out_aloud(safe, script, notes, tmp_path):
+    safe(teach=9).close()
+    assert "`pawl tasks add --draw N`" in notes.text and "--sealed" not in notes.text
+    (tmp_path / "safe.py").write_text(SAFE.replace("in CODE]", 'in "zz"]'))
+    with Workspace(tmp_path / "w", progress=notes) as workspace:
+        workspace.improve(skip="search,gate")
+    assert "9 of the taught solutions no longer score" in notes.text
+    assert "z" not in learnt(script.taught[0])[0]
+
+
+@pytest.mark.parametrize(("code", "teach"), [("ba", 9), ("bz", 0)])
+def test_a_rebase_trains_on_demonstrations_and_partial_gains(
+    safe, script, empty_model, tmp_path, run_on, code, teach
+):
+    workspace = safe(SAFE.replace('"ba"', f'"{code}"'), "tries = 2", teach=teach)
+    untrained = script.reply
+
+    def reply(prompt):
+        is_first = prompt.messages[-1].content.startswith("Open")
+        step = untrained(prompt)
+        text = step.text.replace('"a"', '"b"').replace("key: a", "key: b")
+        return step.model_copy(update={"text": text}) if prompt.adapter and is_first else step
+
+    script.reply = reply
+    assert workspace.improve(skip="search")[0].released
+    told = "\n".join(_weights(workspace.why().weights[0]))
+    assert ("9 labelled examples" if teach else "8 rollouts that beat a first try") in told
+    shutil.copytree(empty_model, folder := tmp_path / "newer")
+    (folder / "config.json").write_text('{"newer": true}')
+    newer = Newer()
+    newer.reply = reply
+    run_on(newer, newer.trainer, base=locate(str(folder)).digest)
+    workspace.rebase(folder)
+    assert sorted(e.reply for e in newer.taught[0]) == sorted(e.reply for e in script.taught[0])
+
+
+def test_a_flag_on_a_partial_gain_is_exported_with_it(safe, script, monkeypatch):
+    def suspects(probe, learnt):
+        return [SuspectSuccess(task, attempt, "claim", "why") for task, attempt in learnt]
+
+    monkeypatch.setattr(EnvironmentProbe, "suspects", suspects)
+    workspace = safe(SAFE.replace('"ba"', '"bz"'), "tries = 2")
+    workspace.improve(skip="search,gate")
+    flags = [each["flag"] for each in workspace.episodes() if each["score"]]
+    assert flags == [{"kind": "claim", "reason": "why"}] * 8 and not script.taught

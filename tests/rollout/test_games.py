@@ -207,3 +207,27 @@ def test_a_wrong_solution_is_named_with_its_line(given, cause):
     with pytest.raises(InputError, match=cause) as caught:
         play_solution(world := World(Wrong), world.task())
     assert caught.value.line == Wrong.solution.__code__.co_firstlineno
+
+
+@pytest.mark.parametrize("said", ["Right.", None])
+def test_words_that_end_the_game_are_the_last_words_that_are_scored(said):
+    class Guess(Scenario):
+        request, over = "Guess my number.", False
+
+        def reply(self, answer):
+            self.over = answer == "7"
+            return said if self.over else "Higher."
+
+        def is_terminal(self):
+            return self.over
+
+        def solution(self):
+            return ["5", "7"]
+
+        def score(self, answer):
+            return answer == "7"
+
+    world = World(Guess)
+    for played in (run(["5", "7"], Guess)[0], play_solution(world, world.task())):
+        assert (played.score, played.episode.ending) == (1, "answered")
+        assert [m.content for m in played.episode.transcript] == ["5", "Higher.", "7"]

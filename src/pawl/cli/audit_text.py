@@ -32,6 +32,7 @@ _KINDS = {
     "made": "synthetic tasks",
     "hard": "rollouts that passed where others failed",
     "easy": "rollouts that passed at once",
+    "improved": "rollouts that beat a first try",
 }
 
 

@@ -118,7 +118,7 @@ class Scenario:
 
     `Shop(seed, difficulty)` must build the same task and the same fresh state every time. It is
     built anew for each episode, and many are open at once. Its tools, `call_tool`, `reply`,
-    `score`, `actions`, `solution` and `close` may be async.
+    `score`, `is_terminal`, `valid_actions`, `solution` and `close` may be async.
     """
 
     request: str | Sequence[Mapping[str, Any]] = ""

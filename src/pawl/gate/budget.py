@@ -113,6 +113,7 @@ def fewest_tasks(alpha: float, contract: Contract) -> int:
 
 
 _ADD = "`pawl tasks add FILE` seals a share of new rows, and with --sealed all of them."
+_DRAW = "`pawl tasks add --draw N` draws more from the environment, and seals a share."
 # Gains above this are rare enough that a user should hear how to prove smaller ones.
 _LARGE = 0.15
 
@@ -138,6 +139,8 @@ def power_of(batches: Sequence[Batch], charged: Sequence[Charge], contract: Cont
     look = next_look(batches, charged, contract)
     first = contract.alpha * next_spend(0, [], contract)
     gain = smallest_gain(look.units, look.alpha) if look else None
+    drawn = {task.instance is not None for batch in batches for task in batch.tasks}
+    add = _DRAW if drawn == {True} else _ADD
     if look is None or gain is None:
         fewest, units = fewest_tasks(first, contract), sum(batch.units for batch in batches)
         cause = "The sealed tasks' error budget is spent"
@@ -146,14 +149,14 @@ def power_of(batches: Sequence[Batch], charged: Sequence[Charge], contract: Cont
                 f"The sealed set is too small to release anything: {units:,} tasks of {fewest:,}, "
                 "where near duplicates count once"
             )
-        text = f"{cause}. {_ADD} A person can still release with `pawl release --override`."
+        text = f"{cause}. {add} A person can still release with `pawl release --override`."
     else:
         text = (
             f"The gate's next run can prove a gain of {100 * gain:.0f} points, on "
             f"{look.units:,} sealed tasks at an alpha of {look.alpha:.2g}."
         )
         if gain > _LARGE:
-            text += f" To prove smaller gains, bring more: {_ADD}"
+            text += f" To prove smaller gains, bring more: {add}"
             whole = smallest_gain(look.units, look.alpha / look.spend)
             if whole is not None and round(100 * whole) < round(100 * gain):
                 text += (

@@ -73,6 +73,11 @@ class PracticeSet:
         for environment, task in drawn:
             if task.demonstrated and (played := play_solution(environment, task)).score:
                 found[task.id] = played.episode
+        if lost := sum(task.demonstrated for _, task in drawn) - len(found):
+            self._runner.progress.note(
+                f"Warning: {lost:,} of the taught solutions no longer score, and are not learnt. "
+                "Make solution() agree with score()."
+            )
         if transcripts := [task for task in self.tasks.values() if task.transcript]:
             lists = tool_lists(environments, list(self.given.values()))
             found |= {task.id: from_transcript(task, _fitting(task, lists)) for task in transcripts}

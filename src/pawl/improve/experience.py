@@ -117,9 +117,11 @@ class Experience:
                 found[task] = first
         return found
 
-    def improvements(self, generation: int, *, flagged: bool = False) -> dict[str, Attempt]:
-        """Returns a generation's tries that beat the first at their task, and did not pass."""
-        tried = (each.attempts for each in self.tries.values() if each.generation == generation)
+    def improvements(
+        self, generation: int | None = None, *, flagged: bool = False
+    ) -> dict[str, Attempt]:
+        """Returns the tries, of one generation or of all, that beat the first and did not pass."""
+        tried = (t.attempts for t in self.tries.values() if generation in (None, t.generation))
         better = (attempt for attempts in tried for attempt in attempts if attempt.improved)
         solved = self.solutions()
         return {

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from pawl.core.executors import TrainResult
 from pawl.core.record import Record
-from pawl.improve.records import Attempt, SearchResult, SuccessFlag
+from pawl.improve.records import Attempt, SearchResult, SuccessFlag, Trajectory
 from pawl.store.events import GenerationEvent, StageEvent
 from pawl.store.store import Store
 
@@ -105,6 +105,8 @@ class GrpoRound(Record):
     pair: str
     """The pair that it ended on."""
     result: TrainResult | None = None
+    imitated: tuple[Trajectory, ...] = ()
+    """The demonstrations and earlier successes that it trained on too."""
 
 
 def journals(store: Store) -> list[Journal]:

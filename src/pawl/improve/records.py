@@ -75,6 +75,11 @@ class Attempt(Record):
     """Whether the teacher made it, and not the pair."""
 
     @property
+    def is_learnable(self) -> bool:
+        """Whether it may be trained on, and so is audited."""
+        return self.passed or self.improved
+
+    @property
     def task(self) -> str:
         return self.episode.task
 

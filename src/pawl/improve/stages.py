@@ -178,7 +178,8 @@ def _tell_if_none_passed(run: SpecialistRun, attempts: Sequence[Attempt]) -> Non
     known = {*experience.solutions(), *ctx.practice.demonstrations}
     known |= {task.id for task in ctx.practice.taught}
     unlearnt = known - experience.trained_on(ctx.adapter(run.start.best)).keys()
-    can_learn = unlearnt or any(attempt.improved for attempt in own)
+    # GRPO imitates only in a round whose own tries have something to teach.
+    can_learn = (unlearnt and ctx.settings.method != "grpo") or any(a.improved for a in own)
     ctx.progress.note(notes.none_passed(own, () if can_learn else [*ctx.ways_out()]))
 
 

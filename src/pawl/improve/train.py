@@ -14,7 +14,7 @@ from pawl.improve.context import FEWEST_ON_DEV, LoopContext
 from pawl.improve.experience import Experience
 from pawl.improve.offer import OfferBuilder
 from pawl.improve.records import Training, Trajectory
-from pawl.improve.settings import ENOUGH_ROWS
+from pawl.improve.settings import ENOUGH_ROWS, ImproveSettings
 from pawl.improve.state import SpecialistRun
 from pawl.improve.trainer import TrainJob, run_training
 
@@ -199,10 +199,7 @@ def sft_job(
     amount = run.journal.once("amount", _TrainingAmount, measure).left
     if amount is not None and amount < _TOO_SHORT[budget.unit]:
         return Training(skipped="the budget leaves no room for it.")
-    config = settings.train_config(len(examples), run.seed)
-    steps = len(examples) / len(episodes_in(examples))
-    if not settings.batch_size:  # An episode is so many replies already.
-        config = config.model_copy(update={"batch_size": math.ceil(config.batch_size / steps)})
+    config = config_for(settings, examples, run.seed)
     if start is not None:
         epochs = settings.epochs or min(config.epochs, _EPOCHS_GOING_ON)
         rate = _RATE_GOING_ON * config.learning_rate
@@ -211,10 +208,25 @@ def sft_job(
     if amount is not None and budget.unit == "tokens":
         config = config.model_copy(update={"tokens": int(amount)})
     elif amount is not None:
-        step = pace * steps * config.batch_size
+        step = pace * _steps_in_an_episode(examples) * config.batch_size
         # The trainer finishes the step that it has begun.
         seconds = max(0, budget.deadline.at - budget.now() - kept - min(amount, step) / 2)
     return SFTJob(target, TrainJob(examples, config, start, seconds))
+
+
+def config_for(
+    settings: ImproveSettings, examples: Sequence[TrainingExample], seed: int
+) -> TrainConfig:
+    """Returns the hyperparameters. A default batch has fewer episodes the longer they are."""
+    config = settings.train_config(len(examples), seed)
+    if settings.batch_size or not examples:
+        return config
+    size = math.ceil(config.batch_size / _steps_in_an_episode(examples))
+    return config.model_copy(update={"batch_size": size})
+
+
+def _steps_in_an_episode(examples: Sequence[TrainingExample]) -> float:
+    return len(examples) / len(episodes_in(examples))
 
 
 def _answering(budget: Budget) -> float:

@@ -28,7 +28,7 @@ from pawl.improve.experience import Experience
 from pawl.improve.gate_cost import GateCost, PairCost
 from pawl.improve.journal import journals_of
 from pawl.improve.records import Trajectory
-from pawl.improve.train import examples_of
+from pawl.improve.train import config_for, examples_of
 from pawl.improve.trainer import TrainJob, run_training
 from pawl.pipeline.contexts import make_contexts
 from pawl.pipeline.gate import open_gate
@@ -131,7 +131,7 @@ class _Rebase:
 
     def _config(self, examples: list[TrainingExample]) -> TrainConfig:
         config = self.runtime.config
-        return config.improve.train_config(len(examples), config.seed)
+        return config_for(config.improve, examples, config.seed)
 
     def _pace(self, pair: str) -> float:
         runner = self.runtime.runner("episodes", self.meter.progress, like=pair)
@@ -204,13 +204,16 @@ def kept_examples(
         )
         kept = list(tasks)
     # What has since been erased, flagged or scored by another checker is left out.
-    trajectories = [
-        Trajectory(task=name, kind="hard", episode=solved[name].attempt.episode.digest())
-        if name in solved
-        else Trajectory(task=name, kind="taught")
-        for name in dict.fromkeys(kept)
-        if name in solved or (name in tasks and tasks[name].references)
-    ]
+    shown, improved, trajectories = ctx.practice.demonstrations, experience.improvements(), []
+    for name in dict.fromkeys(kept):
+        if name in shown or (name in tasks and tasks[name].references):
+            trajectories.append(Trajectory(task=name, kind="taught"))
+        elif name in solved:
+            episode = solved[name].attempt.episode.digest()
+            trajectories.append(Trajectory(task=name, kind="hard", episode=episode))
+        elif name in improved:
+            episode = improved[name].episode.digest()
+            trajectories.append(Trajectory(task=name, kind="improved", episode=episode))
     examples = examples_of(ctx, ctx.specialist(pair), experience, trajectories)
     return examples, [tasks[each.task] for each in trajectories]
 

@@ -313,6 +313,7 @@ def _keep_synthetic_tasks(store: Store, run: SpecialistRun) -> None:
     training, selected = journal.recall("train", Training), journal.recall("select", Selected)
     if training and training.result and selected:
         sampled = [each.task for done in rounds(journal) for each in done.attempts]
+        sampled += [each.task for done in rounds(journal) for each in done.imitated]
         names = dict.fromkeys([*(each.task for each in selected.trajectories), *sampled])
         tasks = store.put_tasks(each.task for each in map(run.experience.made.get, names) if each)
         event = LearntEvent(adapter=training.result.adapter, start=training.start, tasks=tasks)

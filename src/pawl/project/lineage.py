@@ -58,7 +58,7 @@ def last_audit(store: Store, pair: str | None) -> Audit | None:
 
 
 def flagged_attempts(journal: Journal) -> Iterator[tuple[Attempt, SuccessFlag | None]]:
-    """Yields each of a generation's attempts, with the audit's flag on it if it passed."""
+    """Yields each of a generation's attempts, with any flag that the audit put on it."""
     attempted = journal.recall("attempt", Attempted) or Attempted()
     yield from _flagged(attempted.attempts, (journal.recall("audit", Audited) or Audited()).flags)
     for each in rounds(journal):
@@ -69,7 +69,7 @@ def _flagged(
     tries: tuple[Attempt, ...], flags: tuple[SuccessFlag, ...]
 ) -> Iterator[tuple[Attempt, SuccessFlag | None]]:
     against = {flag.episode: flag for flag in flags}
-    return ((a, against.get(a.episode.digest()) if a.passed else None) for a in tries)
+    return ((a, against.get(a.episode.digest()) if a.is_learnable else None) for a in tries)
 
 
 class TaskIndex:
@@ -150,8 +150,9 @@ def lineage(store: Store, adapter: str | None) -> Iterator[Weights]:
 
 
 def _rewarded(journal: Journal) -> Iterator[Trajectory]:
-    """Yields the samples that GRPO reinforced: those that scored above their task's mean."""
+    """Yields the samples that GRPO reinforced, above their task's mean, and what it imitated."""
     for each in rounds(journal):
+        yield from each.imitated
         flagged, scores = {flag.episode for flag in each.flags}, defaultdict(list)
         for attempt in (a for a in each.attempts if a.score is not None):
             name = attempt.episode.digest()

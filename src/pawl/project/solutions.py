@@ -31,7 +31,14 @@ def teach_solutions(
     played: list[ScoredEpisode] = []
     for task in practice[:count]:
         progress.update("Playing the solutions", len(played) / min(count, len(practice)))
-        played.append(_checked(name, task, play_solution(environment, task)))
+        each = play_solution(environment, task)
+        if played and each.score == 0 and play_solution(environment, practice[0]).score == 0:
+            raise InputError(
+                f"{name} keeps state from one episode to the next: a solution that scored fails "
+                "when it is played again",
+                mend="Make each list, dict or database in __init__, not on the class or module.",
+            )
+        played.append(_checked(name, task, each))
     score = fmean(each.score or 0 for each in played)
     steps = fmean(len(each.episode.steps) for each in played)
     progress.note(f"Taught {len(played):,} solutions. They score {score:.0%} in {steps:.1f} steps.")

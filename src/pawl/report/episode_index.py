@@ -393,8 +393,10 @@ def _rows(
             continue  # It was erased.
         tries[attempt.task] = tries.get(attempt.task, 0) + 1
         outcome = "unscored" if attempt.score is None else "failed"
-        if attempt.passed:
-            outcome = "flagged" if name in flags else "passed"
+        if attempt.is_learnable and name in flags:
+            outcome = "flagged"
+        elif attempt.passed:
+            outcome = "passed"
         cluster = clusters.get(attempt.task) if outcome == "failed" else None
         row = (
             name,
@@ -409,7 +411,7 @@ def _rows(
             in_words(task.request.user_text())[:SHOWN],
             in_words(episode.answer.text())[:SHOWN],
         )
-        advice = cluster.mend if cluster else flags.get(name, "") if attempt.passed else ""
+        advice = cluster.mend if cluster else flags[name] if outcome == "flagged" else ""
         yield row, canonical([without_token_ids(episode).to_json(), advice, attempt.signal])
 
 

@@ -51,10 +51,10 @@ def play_replies(
             policy = _policy(scenario)
             tools = policy.tools
             events += _play(scenario, policy, list(replies), retries)
-            if policy.is_done:
-                ending = "done"
+            if events and (last := events[-1].message):
+                answer = last
             else:
-                answer = events[-1].message or answer
+                ending = "done"
             at_end(scenario)
             score = score_of(scenario, answer)
     except OutageError as error:
@@ -123,7 +123,7 @@ def _play(
             return
         with users_code("to reply"):
             said = awaited(scenario.reply(reply.content))
-        if not said:
+        if not said or policy.is_done:
             return
         turns += 1
         yield Event(kind="user", text=valid_text(str(said)))

@@ -91,7 +91,7 @@ class Rollout:
                 routed = yield from session.prepare(task.request, routed)
                 answer = yield from session.start(routed)
                 if scenario is not None:
-                    answer = yield from _converse(session, scenario, task, answer)
+                    answer = yield from _converse(session, policy, scenario, task, answer)
                     # A game's score is in its state, so what was won before a limit is kept.
                     if session.loop.ending == "answered" or ends_itself(scenario):
                         score = score_of(scenario, answer)
@@ -161,7 +161,9 @@ def _with_memories(options: EpisodeOptions, task: Task) -> EpisodeOptions:
     return replace(options, snapshot=options.snapshot.model_copy(update={"memories": memories}))
 
 
-def _converse(session: Session, scenario: Scenario, task: Task, answer: Message) -> Work[Message]:
+def _converse(
+    session: Session, policy: ToolPolicy, scenario: Scenario, task: Task, answer: Message
+) -> Work[Message]:
     """Plays the user's side of a scenario, by its script or by a model, until it ends."""
     told = Message(role="system", content=f"{scenario.persona}\n\n{_USER.format(_DONE)}")
     # To the model that plays the user, the roles are the other way round.
@@ -185,7 +187,7 @@ def _converse(session: Session, scenario: Scenario, task: Task, answer: Message)
         else:
             with users_code("to reply"):
                 said = awaited(scenario.reply(answer.content))
-        if not said:
+        if not said or policy.is_done:  # A further turn would leave no last words to score.
             break
         answer = yield from session.reply(valid_text(str(said)))
     return answer

@@ -105,7 +105,7 @@ def audit_attempts(
 
     doubted = suspect_references(practice.taught, failed) if deadline.left else []
 
-    successes = [(practice.tasks[a.task], a) for a in attempts if a.passed or a.improved]
+    successes = [(practice.tasks[a.task], a) for a in attempts if a.is_learnable]
     replays = EnvironmentProbe(ctx, pair, attempts, deadline, checks)
     # GRPO learns from every score, and not only from the best.
     rewarded = [(practice.tasks[a.task], a) for a in attempts if a.score]

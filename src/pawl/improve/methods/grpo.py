@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from pawl.core.episodes import Episode
 from pawl.core.errors import TrainingError
 from pawl.core.executors import TrainingExample, TrainResult
 from pawl.core.tasks import UNCHECKED, Task
@@ -20,7 +21,15 @@ from pawl.improve.budget import Deadline
 from pawl.improve.journal import GrpoRound, rounds
 from pawl.improve.methods.advantages import GroupSample, with_advantages
 from pawl.improve.methods.base import TrainingMethod
-from pawl.improve.records import Attempt, Attempted, Discovered, Selected, SuccessFlag, Training
+from pawl.improve.records import (
+    Attempt,
+    Attempted,
+    Discovered,
+    Selected,
+    SuccessFlag,
+    Training,
+    Trajectory,
+)
 from pawl.improve.self_checks import SignalTrust, sample_groups
 from pawl.improve.state import SpecialistRun
 from pawl.improve.train import guessed_pace, reserve
@@ -146,9 +155,11 @@ class _GrpoLoop:
             attempts += ctx.signals.attempt(pair, unchecked, signal, seed)
         by_task = itertools.groupby(attempts, lambda attempt: attempt.task)
         by_group = [self._examples(pair, tasks[name], list(group)) for name, group in by_task]
-        result = None
+        result, imitated = None, list[Episode]()
         if examples := [example for group in by_group for example in group]:
-            examples += self._replay(pair, _REPLAYED * len(queued), seed)
+            known = self.experience.episodes()
+            imitated = random.Random(seed).sample(known, min(_REPLAYED * len(queued), len(known)))
+            examples += self._replay(pair, imitated)
             result = self._step(pair, examples, seed, doing)
             pair = ctx.vary(pair, ctx.specialist(pair), result.adapter)
         return GrpoRound(
@@ -160,6 +171,7 @@ class _GrpoLoop:
             cost=self.deadline.meter() - began,
             pair=pair,
             result=result,
+            imitated=tuple(map(_trajectory, imitated)),
         )
 
     def _examples(self, pair: str, task: Task, group: Sequence[Attempt]) -> list[TrainingExample]:
@@ -175,12 +187,8 @@ class _GrpoLoop:
             ]
         )
 
-    def _replay(self, pair: str, count: int, seed: int) -> list[TrainingExample]:
-        agent, known = self.ctx.agent(self.ctx.specialist(pair)), self.experience.episodes()
-        chosen, tasks = (
-            random.Random(seed).sample(known, min(count, len(known))),
-            self.ctx.practice.tasks,
-        )
+    def _replay(self, pair: str, chosen: Sequence[Episode]) -> list[TrainingExample]:
+        agent, tasks = self.ctx.agent(self.ctx.specialist(pair)), self.ctx.practice.tasks
         return [x for e in chosen for x in agent.training_examples_from(tasks[e.task].request, e)]
 
     def _step(
@@ -197,6 +205,12 @@ class _GrpoLoop:
         config = settings.train_config(len(examples), seed).model_copy(update=changes)
         job = TrainJob(examples, config, ctx.adapter(pair))
         return run_training(ctx.trainer, job, ctx.progress, f"{doing}, training")
+
+
+def _trajectory(episode: Episode) -> Trajectory:
+    if not episode.pair:  # No pair made a demonstration.
+        return Trajectory(task=episode.task, kind="taught")
+    return Trajectory(task=episode.task, kind="hard", episode=episode.digest(), pair=episode.pair)
 
 
 def _why_nothing(done: Sequence[GrpoRound]) -> str:
