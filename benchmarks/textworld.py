@@ -1,7 +1,7 @@
 """An agent on TextWorldExpress, from 10 gold games of each kind and then from scores alone.
 
     python -m benchmarks.textworld WORK
-    python -m benchmarks.textworld WORK --games two --seed 1
+    python -m benchmarks.textworld WORK --games two --seed 1 --budgets 6m 8m 8m 8m
 
 The first generation learns the gold games, and is the baseline of cloning. The gate judges the last
 one. Only then is each scored on 50 test games of each kind. The command resumes.
@@ -21,7 +21,7 @@ from pawl.cli.terminal import progress
 FILE = Path(__file__).parents[1] / "examples" / "textworld" / "games.py"
 GAMES = {
     "four": ("Games", ("arithmetic", "sorting", "mapreader", "twc")),
-    "two": ("TwoGames", ("arithmetic", "sorting")),
+    "two": ("TwoGames", ("mapreader", "twc")),
 }
 TAUGHT, TESTED = 10, 50
 
@@ -45,17 +45,16 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--games", choices=GAMES, default="four")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--generations", type=int, default=4)
-    parser.add_argument("--budget", default="11m", help="for each generation")
+    parser.add_argument("--budgets", nargs="+", default=["11m", "13m", "13m", "13m"])
     given = parser.parse_args()
     name, games = GAMES[given.games]
     if not (given.work / "pawl.toml").exists():
         options = {"env": f"{FILE}:{name}", "teach": TAUGHT * len(games), "seed": given.seed}
         Workspace.init(given.work, progress=progress, **options).close()
     with Workspace(given.work, progress=progress) as workspace:
-        while len(workspace.log()) <= given.generations:
-            workspace.improve(budget=given.budget, skip="gate")
-        last = f"g{given.generations}"
+        for budget in given.budgets[len(workspace.log()) - 1 :]:
+            workspace.improve(budget=budget, skip="gate")
+        last = f"g{len(given.budgets)}"
         verdict = workspace.release(last)
         rows = [
             row.model_dump(include={"generation", "seconds", "tokens", "checks"})
@@ -63,7 +62,7 @@ def main() -> None:
             for row in workspace.log()
         ]
         run = {
-            "budget": given.budget,
+            "budgets": given.budgets,
             "verdict": verdict.verdict,
             "released": workspace.resolve("live") == workspace.resolve(last),
             "clauses": {c.name: f"{c.verdict}: {c.reason}" for c in verdict.clauses},

@@ -113,9 +113,9 @@ class Games(Scenario):
 
 
 class TwoGames(Games):
-    """Two games with short episodes, for quick trials."""
+    """The two games in which cloning leaves the most to learn."""
 
-    tasks = tasks_of("arithmetic", "sorting")
+    tasks = tasks_of("mapreader", "twc")
 
 
 def _call(name, **arguments):

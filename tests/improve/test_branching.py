@@ -65,6 +65,16 @@ def test_a_try_that_went_in_a_circle_is_forked_inside_its_first_one():
     assert texts(next_fork([first, further])) == ["uaxac"]
 
 
+def test_last_words_are_reworded_only_where_nothing_else_is_in_doubt():
+    def reporting(action):
+        made = looping([action, step("w", 0.6, 0.3)], ["paid"])
+        ended = {"ending": "answered", "answer": assistant("Done.")}
+        return made.model_copy(update={"episode": made.episode.model_copy(update=ended)})
+
+    assert texts(next_fork([reporting(step("a", 0.95, 0.05))])) == ["a"]
+    assert texts(next_fork([reporting(step("a", 0.999, 0.001))])) == ["aw"]
+
+
 def test_to_stall_is_no_gain_over_a_wrong_move_but_is_over_stalling_sooner():
     wrong, stalled, idle = attempt([A]), attempt([B], 0.5, "looped"), attempt([C], 0, "looped")
     assert best_of([wrong, stalled]) is wrong

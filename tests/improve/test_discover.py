@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pawl.core.harness import Constraint
 from pawl.core.messages import Call, Request, assistant, user
-from pawl.core.tasks import Task
+from pawl.core.tasks import Instance, Task
 from pawl.improve import synthetic
 from pawl.improve.discover import sample_frontier
 from pawl.improve.experience import Experience
@@ -106,10 +106,10 @@ def test_filters_turn_away_repeats_crowds_and_families_that_meet_dev():
         made("dim lamp", "joined"),
         made("dim lamp 2", "joined"),
     ]
-    dev = [task("dim the lamp").request]
+    dev = [task("dim the lamp")]
     kept = synthetic.filter_tasks(offered, [task("open door")], dev, {})
     assert kept.made == offered[1:9]
-    assert not synthetic.filter_tasks(offered, [], dev, {"values 0": {dev[0].digest()}}).made
+    assert not synthetic.filter_tasks(offered, [], dev, {"values 0": {dev[0].id}}).made
     assert kept.rejected == {
         "not new": 3,
         "too like the others": 2,
@@ -127,7 +127,7 @@ def test_filters_turn_away_repeats_crowds_and_families_that_meet_dev():
     ],
 )
 def test_a_family_ends_once_it_has_hit_clearly_too_many_distinct_dev_tasks(earlier, now, goes_on):
-    dev = [task(f"open door {n}").request for n in range(220)]
+    dev = [task(f"open door {n}") for n in range(220)]
 
     def offer(places):
         said = [*(f"Open door {n}." for n in places), "shut window"]
@@ -160,3 +160,16 @@ def test_tasks_like_those_solved_only_on_a_later_try_are_chosen_most():
         for t in sample_frontier(fresh, 300, experience, random.Random(0))[:100]
     )
     assert chosen["hard"] > chosen["unsolved"] > chosen["easy"] > 0
+
+
+def test_tasks_with_state_repeat_one_another_by_that_and_not_by_their_request():
+    def drawn(seed, state):
+        instance = Instance(environment="e", seed=seed, state=state)
+        return task("Refund my lamp.").model_copy(update={"instance": instance})
+
+    dev = [drawn(1, "dev"), *(task(f"Cancel order {n}.") for n in range(200))]
+    states = ["new", "practice", "dev", "new", "other"]
+    made = [SyntheticTask(task=drawn(4 * n, s), origin="generator") for n, s in enumerate(states)]
+    kept = synthetic.filter_tasks(made, [drawn(400, "practice")], dev, {})
+    assert kept.made == [made[0], made[4]]
+    assert kept.met_on_dev == {"generator 0": (dev[0].id,)}

@@ -19,6 +19,8 @@ _Path = tuple[tuple[str, str], ...]
 # Added to a fork's log-probability. Each step before a try's first circle doubles its odds, or a
 # long way with several mistakes in it would never be followed to its end.
 _FURTHER, _OUTSIDE = math.log(2), math.log(0.1)
+# For each try so far. Last words can be put in many ways, which seldom changes the score.
+_REWORDED = math.log(0.05)
 
 
 def is_better(one: Attempt, other: Attempt) -> bool:
@@ -68,12 +70,18 @@ def next_fork(tries: Sequence[Attempt]) -> list[Episode]:
         for place, step in enumerate(each.episode.steps[: circle.stop]):
             if (here := left[path[:place]]) > -math.inf:
                 bonus = _FURTHER * circle.start if place in circle else _OUTSIDE
+                bonus += _REWORDED * len(through[path[:place]]) * _only_reports(each.episode, place)
                 forks.append((place + 1 >= credited, logprob + here + bonus, path[:place]))
             logprob += sum(step.logprobs) if place >= credited else 0
     if not forks:
         return []
     *_, path = max(forks)
     return [e.model_copy(update={"steps": e.steps[: len(path) + 1]}) for e in through[path]]
+
+
+def _only_reports(episode: Episode, place: int) -> bool:
+    """Tells whether a step is the last words of an episode that has made calls."""
+    return bool(episode.calls and episode.answer.content) and place == len(episode.steps) - 1
 
 
 def _first_circle(episode: Episode) -> range:

@@ -164,6 +164,13 @@ class DevSet:
         """Lists the dev requests, only so that nothing that the loop makes repeats one."""
         return [task.request for task in self._tasks]
 
+    @cached_property
+    def unanswered(self) -> list[Task]:
+        """Lists the dev tasks with nothing of their answers, for the same purpose."""
+        return [
+            Task(request=t.request, instance=t.instance, memories=t.memories) for t in self._tasks
+        ]
+
     def ahead(self, pairs: Sequence[str], count: int) -> None:
         """Runs these pairs side by side, if there is a cluster, before each is measured."""
         self._runner.ahead(pairs, self._tasks[:count], f"Trying {len(pairs)} candidates")

@@ -68,7 +68,9 @@ def discover_tasks(
     for each in _written(ctx, experience, pair, deadline, rng):
         made += [each] if each else []
         rejected["not well defined"] += each is None
-    kept = synthetic.filter_tasks(made, experience.known(), ctx.dev.requests, experience.met_on_dev)
+    kept = synthetic.filter_tasks(
+        made, experience.known(), ctx.dev.unanswered, experience.met_on_dev
+    )
     tasks = [each.task for each in kept.made]
     answered = [task for task in tasks if task.taught and task.references]
     unanswered = [task for task in tasks if not (task.taught and task.references)]
@@ -109,7 +111,7 @@ def variants(
     augmenter = Augmenter(list(worked.values()), constraint, ctx.settings.transforms, rng)
     made = list(filter(None, (augmenter.vary(worked[t]) for t in tasks if t in worked)))
     return synthetic.filter_tasks(
-        made, experience.known(), ctx.dev.requests, experience.met_on_dev
+        made, experience.known(), ctx.dev.unanswered, experience.met_on_dev
     ).made
 
 

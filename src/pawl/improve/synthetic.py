@@ -16,13 +16,14 @@ from typing import Any
 from pawl.agent.retrieval import TextIndex
 from pawl.agent.tool_calls import read_json
 from pawl.core.harness import Constraint
-from pawl.core.messages import Call, Message, Request, assistant, user
+from pawl.core.messages import Call, Message, assistant, user
 from pawl.core.quotes import spell_json
 from pawl.core.tasks import Task
 from pawl.improve.context import Writer
 from pawl.improve.records import SyntheticTask
 from pawl.improve.settings import Transform
 from pawl.tasks.duplicates import duplicate_pairs, request_text
+from pawl.tasks.groups import scenario_key
 from pawl.tasks.words import content_words, ngrams, words
 
 _SHARES: dict[Transform, float] = {"values": 0.9, "distractor": 0.03, "joined": 0.07}
@@ -209,7 +210,7 @@ class FilterResult:
 def filter_tasks(
     made: Sequence[SyntheticTask],
     practice: Sequence[Task],
-    dev: Sequence[Request],
+    dev: Sequence[Task],
     met: Mapping[str, set[str]],
 ) -> FilterResult:
     """Keeps the synthetic tasks that are new, varied and unlikely to repeat a sealed task.
@@ -320,23 +321,31 @@ def _kind(task: Task) -> object:
 
 
 def _repeats(
-    made: Sequence[SyntheticTask], practice: Sequence[Task], dev: Sequence[Request]
+    made: Sequence[SyntheticTask], practice: Sequence[Task], dev: Sequence[Task]
 ) -> tuple[set[int], dict[str, set[str]]]:
-    """Returns the places of near duplicates, and the dev requests that each family hits."""
+    """Returns the places of near duplicates, and the dev tasks that each family hits."""
     if not made:
         return set(), {}
-    known = [request_text(request) for request in (*dev, *(task.request for task in practice))]
-    if len(set(known)) < len(known) / 2:
-        # These tasks differ in their environment's state, and not in what is said.
-        seen = {task.id: -1 for task in practice}
-        return {n for n, each in enumerate(made) if seen.setdefault(each.task.id, n) != n}, {}
-    repeats, met = set(), defaultdict(set)
-    for pair in duplicate_pairs([*known, *(request_text(each.task.request) for each in made)]):
-        if (first := min(pair)) < (last := max(pair)) >= len(known):
-            repeats.add(last - len(known))
+    tasks = [*dev, *practice, *(each.task for each in made)]
+    known, repeats, met = len(dev) + len(practice), set(), defaultdict(set)
+    for pair in _alike(tasks):
+        if (first := min(pair)) < (last := max(pair)) >= known:
+            repeats.add(last - known)
             if first < len(dev):
-                met[_family(made[last - len(known)])].add(dev[first].digest())
+                met[_family(made[last - known])].add(dev[first].id)
     return repeats, dict(met)
+
+
+def _alike(tasks: Sequence[Task]) -> Iterator[tuple[int, int]]:
+    """Yields the places of tasks that repeat one another: by their state if they have one."""
+    firsts, worded = dict[str, int](), []
+    for place, task in enumerate(tasks):
+        if task.instance and task.instance.state:
+            yield firsts.setdefault(scenario_key(task), place), place
+        else:
+            worded.append(place)
+    for one, other in duplicate_pairs([request_text(tasks[n].request) for n in worded]):
+        yield worded[one], worded[other]
 
 
 def _family(made: SyntheticTask) -> str:
