@@ -1,7 +1,7 @@
 """An agent on TextWorldExpress, from 10 gold games of each kind and then from scores alone.
 
     python -m benchmarks.textworld WORK
-    python -m benchmarks.textworld WORK --games two --seed 1 --budgets 6m 8m 8m 8m
+    python -m benchmarks.textworld WORK --games two --seed 1 --budgets 6m 5m 5m 5m
 
 The first generation learns the gold games, and is the baseline of cloning. The gate judges the last
 one. Only then is each scored on 50 test games of each kind. The command resumes.
@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--games", choices=GAMES, default="four")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--budgets", nargs="+", default=["11m", "13m", "13m", "13m"])
+    parser.add_argument("--budgets", nargs="+", default=["10m", "9m", "9m", "9m"])
     given = parser.parse_args()
     name, games = GAMES[given.games]
     if not (given.work / "pawl.toml").exists():

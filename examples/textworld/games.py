@@ -63,7 +63,7 @@ class Games(Scenario):
         self.simulator, self.notes = _simulator(self.game), Notes()
         room = self._see(self.simulator.generateNewGameJSON(self.seed, self.fold, False))
         self.request = f"{self.simulator.getTaskDescription()}\n{room}"
-        self.tools = [self.act, calculate, self.notes.sort_items, self.notes.next_room, look_up]
+        self.tools = [self.act, calculate, self.notes.sort_items, self.notes.find_way, look_up]
 
     def act(self, action: str) -> str:
         """Do something in the game, such as: take apple."""
@@ -96,7 +96,7 @@ class Games(Scenario):
             if action in ("look around", "task"):  # The request has both.
                 continue
             if action.startswith("move "):
-                calls.append(_call("next_room", goal=goals[0]))
+                calls.append(_call("find_way", goal=goals[0]))
             calls.append(_call("act", action=action))
             seen = self.act(action)
             if action == "take coin":

@@ -54,8 +54,8 @@ class Notes:
         found.sort(key=lambda each: int(each[1]) * UNITS[each[2]])
         return ", ".join(item for item, _, _ in found) or "There are none."
 
-    def next_room(self, goal: str) -> str:
-        """Name the next room on the way to a room, once the map has been read."""
+    def find_way(self, goal: str) -> str:
+        """Say which way leads to a room, once the map has been read."""
         if not self.doors:
             raise LookupError("read a map first")
         if (goal := goal.strip()) == self.room:
@@ -64,7 +64,8 @@ class Notes:
         while waiting:
             room = waiting.popleft()
             if self.room in self.doors.get(room, ()):
-                return f"Go to the {room}."
+                way = re.search(rf"To the (\w+) you see the {room}\.", self.description)
+                return f"Go {way[1].lower()}, to the {room}."
             waiting += (new := [each for each in self.doors.get(room, ()) if each not in seen])
             seen.update(new)
         raise LookupError("the map has no way there")

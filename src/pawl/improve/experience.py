@@ -153,12 +153,12 @@ class Experience:
         return self.practice.taught + solved
 
     def trained_on(self, adapter: str | None) -> Counter[str]:
-        """Counts how often each task was selected for this adapter and its ancestors."""
+        """Counts how often each task was learnt whole by this adapter and its ancestors."""
         seen: Counter[str] = Counter()
         lessons = dict(self._lessons)
         while adapter in lessons:
             adapter, selected = lessons.pop(adapter)
-            seen.update(trajectory.task for trajectory in selected.trajectories)
+            seen.update(each.task for each in selected.trajectories if each.kind != "improved")
         return seen
 
     def is_resting(self, proposal: str, generation: int) -> bool:

@@ -73,6 +73,9 @@ class Searcher:
     def fit(self, known: Mapping[str, str], trained: str) -> SearchResult:
         """Ranks the `known` pairs with changes to the harness that may suit the trained one."""
         deadline = self.budget.share(FIT_SHARE, of_checks=1)
+        if self.experience.episodes():  # Its share buys too few of them to judge new weights by.
+            spare = self.budget.until_gate()
+            deadline = max(deadline, spare.within(spare.left / 2), key=lambda each: each.at)
         proposed = self._proposed(trained, [proposers.for_trained_weights], deadline, Audited())
         return self._compare(known, proposed, deadline)
 
