@@ -3,8 +3,8 @@
     python -m benchmarks.shop_learning WORK --seed 0
 
 The first generation learns the demonstrations. From there one copy of the workspace practises at a
-rising difficulty, and another on its fixed pool (`--skip discover`), for as many tokens. The gate
-judges the first, whose refund window then shrinks from 30 days to 14. The command resumes.
+rising difficulty, one on its fixed pool (`--skip discover`) and one with GRPO, for as many tokens.
+The gate judges the first, whose refund window then shrinks from 30 days to 14. The command resumes.
 """
 
 import argparse
@@ -90,9 +90,14 @@ def main() -> None:
             begin(work / "start", given.seed)
         improved(work / "start", 1, tokens)
         note("demonstrations", scored(work / "start", "g1"))
-    for arm, skip in (("rising", "gate"), ("fixed", "gate,discover")):
+    for arm, skip in (("rising", "gate"), ("fixed", "gate,discover"), ("grpo", "gate")):
         if arm not in run:
-            log = improved(folder := copy("start", arm), last, tokens, skip)
+            config = (folder := copy("start", arm)) / "w" / "pawl.toml"
+            if arm == "grpo":
+                config.write_text(
+                    config.read_text().replace('# method = "passing"', 'method = "grpo"')
+                )
+            log = improved(folder, last, tokens, skip)
             note(arm, scored(folder, f"g{last}") | {"log": log[2:]})
     if "gate" not in run:
         note("gate", judged(work / "rising", f"g{last}"))
