@@ -17,6 +17,7 @@ from typing import Any
 from benchmarks.records import RESULTS, save
 from pawl import Workspace
 from pawl.cli.terminal import progress
+from pawl.project.sets import load_set
 
 FILE = Path(__file__).parents[1] / "examples" / "textworld" / "games.py"
 GAMES = {
@@ -52,6 +53,9 @@ def main() -> None:
         options = {"env": f"{FILE}:{name}", "teach": TAUGHT * len(games), "seed": given.seed}
         Workspace.init(given.work, progress=progress, **options).close()
     with Workspace(given.work, progress=progress) as workspace:
+        practice = load_set(workspace._store, "practice")
+        taught = Counter(task.request.user_text()[:20] for task in practice if task.demonstrated)
+        assert list(taught.values()) == [TAUGHT] * len(games), taught
         for budget in given.budgets[len(workspace.log()) - 1 :]:
             workspace.improve(budget=budget, skip="gate")
         last = f"g{len(given.budgets)}"

@@ -85,7 +85,9 @@ class Games(Scenario):
         return min(1, max(0, self.state["score"]))
 
     def fingerprint(self):
-        return json.dumps([self.state[key] for key in ("look", "inventory", "score")])
+        """Many games of twc are alike. Practice keeps them all, so that the kinds take turns."""
+        seen = [self.state[key] for key in ("look", "inventory", "score")]
+        return json.dumps([*seen, self.seed if self.fold == "train" else None])
 
     def solution(self):
         """The game's gold path, with a tool called wherever its answer decides the next move."""

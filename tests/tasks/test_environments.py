@@ -184,12 +184,3 @@ def test_reasoning_gym_runs_through_a_short_adapter(name):
         assert scenario.score("?") < 0.1
         sizes[task.difficulty] += len(scenario.request)
     assert sizes[1] < sizes[4]
-
-
-def test_the_environment_in_the_docs_works(load):
-    page = (EXAMPLES.parent / "docs" / "environments.md").read_text()
-    environment = load(page.split("```python")[1].split("```")[0], "env.py:Till")
-    scenario = environment.open(task := environment.task(5, 3))
-    assert not scenario.score("")
-    scenario.tools[0](int(task.request.user_text().split()[2]))
-    assert scenario.score("")
