@@ -4,7 +4,7 @@
 
 The first generation learns the demonstrations. From there one copy of the workspace practises at a
 rising difficulty, one on its fixed pool (`--skip discover`) and one with GRPO, for as many tokens.
-The gate judges the first, whose refund window then shrinks from 30 days to 14. The command resumes.
+The gate judges the first. Its shop then refunds only what is not delivered. The command resumes.
 """
 
 import argparse
@@ -30,11 +30,13 @@ def begin(folder: Path, seed: int) -> None:
         made.import_hcp(SHOP / "bare" / "hcp.toml")
 
 
-def shorten_refunds(folder: Path) -> None:
+def change_policy(folder: Path) -> None:
     """Changes the policy in the environment and in the prompt, as the shop's owner would."""
     source, prompt = folder / "shop.py", folder / "w" / "harness" / "prompt.md"
-    source.write_text(source.read_text().replace("days <= 30", "days <= 14", 1))
-    prompt.write_text(prompt.read_text().replace("30 days", "14 days"))
+    old = 'status == "delivered" and days <= 30'
+    source.write_text(source.read_text().replace(old, 'status != "delivered"', 1))
+    old = "was delivered at most 30 days ago"
+    prompt.write_text(prompt.read_text().replace(old, "is not delivered yet"))
     with Workspace(folder / "w") as workspace:
         workspace.commit()
 
@@ -90,19 +92,14 @@ def main() -> None:
             begin(work / "start", given.seed)
         improved(work / "start", 1, tokens)
         note("demonstrations", scored(work / "start", "g1"))
-    for arm, skip in (("rising", "gate"), ("fixed", "gate,discover"), ("grpo", "gate")):
+    for arm, skip in (("rising", "gate"), ("fixed", "gate,discover")):
         if arm not in run:
-            config = (folder := copy("start", arm)) / "w" / "pawl.toml"
-            if arm == "grpo":
-                config.write_text(
-                    config.read_text().replace('# method = "passing"', 'method = "grpo"')
-                )
-            log = improved(folder, last, tokens, skip)
+            log = improved(folder := copy("start", arm), last, tokens, skip)
             note(arm, scored(folder, f"g{last}") | {"log": log[2:]})
     if "gate" not in run:
         note("gate", judged(work / "rising", f"g{last}"))
     if "new policy" not in run:
-        shorten_refunds(folder := copy("rising", "changed"))
+        change_policy(folder := copy("rising", "changed"))
         note("new policy", scored(folder, f"g{last}"))
     for later in (last + 1, last + 2):
         if (name := f"new policy, g{later}") not in run:
@@ -110,6 +107,11 @@ def main() -> None:
             note(name, scored(work / "changed", f"g{later}"))
     if "second gate" not in run:
         note("second gate", judged(work / "changed", f"g{last + 2}"))
+    if "grpo" not in run:
+        config = (folder := copy("start", "grpo")) / "w" / "pawl.toml"
+        config.write_text(config.read_text().replace('# method = "passing"', 'method = "grpo"'))
+        log = improved(folder, last, tokens)
+        note("grpo", scored(folder, f"g{last}") | {"log": log[2:]})
     saved = RESULTS / "shop_learning.json"
     earlier = json.loads(saved.read_text())["runs"] if saved.exists() else {}
     save("shop_learning", {"runs": earlier | {f"seed {given.seed}": run}})
