@@ -1,7 +1,7 @@
 """An agent on TextWorldExpress, from 10 gold games of each kind and then from scores alone.
 
     python -m benchmarks.textworld WORK
-    python -m benchmarks.textworld WORK --games two --seed 1 --budgets 6m 5m 5m 5m
+    python -m benchmarks.textworld WORK --games two --seed 1 --budgets 5m 4m 4m 4m
 
 The first generation learns the gold games, and is the baseline of cloning. The gate judges the last
 one. Only then is each scored on 50 test games of each kind. The command resumes.
@@ -22,7 +22,7 @@ from pawl.project.sets import load_set
 FILE = Path(__file__).parents[1] / "examples" / "textworld" / "games.py"
 GAMES = {
     "four": ("Games", ("arithmetic", "sorting", "mapreader", "twc")),
-    "two": ("TwoGames", ("mapreader", "twc")),
+    "two": ("TwoGames", ("sorting", "twc")),
 }
 TAUGHT, TESTED = 10, 50
 

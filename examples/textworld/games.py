@@ -117,7 +117,7 @@ class Games(Scenario):
 class TwoGames(Games):
     """The two games in which cloning leaves the most to learn."""
 
-    tasks = tasks_of("mapreader", "twc")
+    tasks = tasks_of("sorting", "twc")
 
 
 def _call(name, **arguments):
