@@ -44,10 +44,11 @@ def run(tmp_path):
 def test_a_budget_in_time_is_kept_and_leaves_room_to_train_and_to_gate(run, case):
     outcome, budget = run(case), case.asked["budget"]
     assert 0.8 * budget < outcome.seconds < 1.05 * budget
+    first_replays = {"audit": 64 * case.opening}  # They run even when the time is up.
     assert {
         s: outcome.by_stage[s]
         for s, share in SHARES.items()
-        if outcome.by_stage.get(s, 0) > share * budget
+        if outcome.by_stage.get(s, 0) > max(share * budget, first_replays.get(s, 0))
     } == {}
     assert outcome.by_stage["attempt"] < 0.35 * budget
     assert outcome.by_stage["train"] > 0.15 * budget and outcome.verdicts == ["pass"]

@@ -59,7 +59,7 @@ def discover_tasks(
     made, frontier = list(_varied(ctx, experience, pair, rng)), 0
     if generator := ctx.generator:
         frontier, probes = find_frontier(ctx, generator, pair, experience.difficulty, deadline)
-        # The probes' episodes are cached, so those that failed can be retried at no further cost.
+        # The probes' episodes are cached, so they are first tries that cost nothing more.
         made += [SyntheticTask(task=task, origin="generator") for task in probes]
         hardest = next((level for level in generator.difficulties if level > frontier), frontier)
         fresh = [task for task in fresh if task.difficulty <= hardest]
@@ -134,23 +134,22 @@ def sample_frontier(
 def find_frontier(
     ctx: LoopContext, generator: TaskGenerator, pair: str, last: int, deadline: Deadline
 ) -> tuple[int, list[Task]]:
-    """Returns the easiest difficulty from `last` on that is not mastered, and the failed probes."""
-    levels, failed = list(generator.difficulties), list[Task]()
+    """Returns the easiest difficulty from `last` on that is not mastered, and the tasks tried."""
+    levels, tried = list(generator.difficulties), list[Task]()
     for level in levels[levels.index(last) if last in levels else 0 : -1]:
         if deadline.room() < _FEWEST_PROBES:
-            return level, failed
+            return level, tried
         rng, attempts = random.Random(f"{pair} {level}"), list[Attempt]()
         probes = [_draw(generator, level, rng) for _ in range(_PROBES)]
         ctx.practice.adopt(probes)
         for some in deadline.batches(probes, _PROBES):
-            tried = ctx.practice.attempt(pair, some, f"Trying tasks of difficulty {level}")
-            attempts += tried
-            failed += [task for task, each in zip(some, tried, strict=True) if not each.passed]
+            attempts += ctx.practice.attempt(pair, some, f"Trying tasks of difficulty {level}")
+            tried += some
             if sum(not attempt.passed for attempt in attempts) > (1 - _MASTERED) * _PROBES:
-                return level, failed
+                return level, tried
         if len(attempts) < _FEWEST_PROBES or fmean(a.passed for a in attempts) < _MASTERED:
-            return level, failed
-    return levels[-1], failed
+            return level, tried
+    return levels[-1], tried
 
 
 def generate(generator: TaskGenerator, frontier: int, rng: random.Random) -> SyntheticTask:
