@@ -60,5 +60,5 @@ def test_episodes_found_by_sampling_give_examples_and_a_lesson_for_each_step(
     assert "3 worked episodes" in raced
     assert "a runbook drawn from successes" not in raced, "It would allow every failure."
     assert made and all(each.task.instance.seed % 4 == 0 for each in made)
-    assert all("unlock" in lesson.prompt.messages[0].content for lesson in script.taught[0])
+    assert {lesson.prompt.messages[0].content for lesson in script.taught[0]} == {"Use your tools."}
     assert [lesson.reply for lesson in script.taught[0][:3]] == ["unlock", "push", "Done."]
