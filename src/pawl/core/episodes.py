@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from pawl.core.digests import digest
 from pawl.core.messages import Call, Message, Tool, user
 from pawl.core.record import Json, Record
 from pawl.core.tasks import Task
@@ -133,6 +134,12 @@ class Event(Record):
         """Returns the event as JSON for users' scripts: with its level, and a call's `outcome`."""
         outcome = {"outcome": self.outcome} if self.call else {}
         return {"level": self.level} | self.to_json() | outcome
+
+    @property
+    def repeat_key(self) -> str:
+        """For a call: a name that another shares if it has the same arguments and result."""
+        assert self.call is not None
+        return digest([self.call.name, self.call.arguments, self.text])
 
     @property
     def worked(self) -> bool:

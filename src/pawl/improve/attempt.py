@@ -9,7 +9,7 @@ from functools import partial
 from pawl.core.episodes import Episode
 from pawl.core.harness import Sampling
 from pawl.core.tasks import Task
-from pawl.improve.branching import best_of, can_fork, next_fork
+from pawl.improve.branching import best_of, can_fork, is_closed, next_fork
 from pawl.improve.budget import (
     AUDIT_SHARE,
     DISCOVER_SHARE,
@@ -197,7 +197,7 @@ class AttemptRunner:
             return False
         if can_fork(attempts):
             return bool(next_fork(attempts))
-        return not any(step.finish in ("exhausted", "context") for step in last.episode.steps)
+        return not is_closed(last.episode.steps)
 
     def _exploring(self) -> Sampling:
         own = self.ctx.specialist(self.pair).sampling

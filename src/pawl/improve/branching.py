@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
 
-from pawl.core.digests import digest
 from pawl.core.episodes import Episode, Step
 from pawl.engine.sampling import ReplyTrie
 from pawl.improve.records import Attempt
@@ -44,7 +43,7 @@ def credited_steps(attempt: Attempt, tries: Sequence[Attempt]) -> int:
 def can_fork(tries: Sequence[Attempt]) -> bool:
     """Tells whether the executor said how sure the model was. A server does not."""
     steps = (step for each in tries for step in each.episode.steps)
-    return all(step.rivals or step.finish in ("exhausted", "context") for step in steps)
+    return all(step.rivals or is_closed([step]) for step in steps)
 
 
 def next_fork(tries: Sequence[Attempt]) -> list[Episode]:
@@ -55,7 +54,7 @@ def next_fork(tries: Sequence[Attempt]) -> list[Episode]:
     steps are doubted first, and steps that have earned credit last. Empty: no reply is left.
     """
     if all(len(each.episode.steps) == 1 for each in tries):  # The executor finds the token.
-        return [] if _is_closed([t.episode.steps[0] for t in tries]) else [t.episode for t in tries]
+        return [] if is_closed([t.episode.steps[0] for t in tries]) else [t.episode for t in tries]
     through: defaultdict[_Path, list[Episode]] = defaultdict(list)
     for each in tries:
         path = _path(each.episode)
@@ -92,9 +91,7 @@ def _first_circle(episode: Episode) -> range:
         if event.kind == "user":
             seen.clear()
         elif event.call and event.outcome != "fault" and not event.from_code:
-            first = seen.setdefault(
-                digest([event.call.name, event.call.arguments, event.text]), steps
-            )
+            first = seen.setdefault(event.repeat_key, steps)
             if first < steps:
                 return range(first, steps)
     return range(len(episode.steps))
@@ -102,10 +99,11 @@ def _first_circle(episode: Episode) -> range:
 
 def _untaken(steps: Sequence[Step]) -> float:
     """Returns the log-probability of the likeliest reply that is none of these."""
-    return -math.inf if _is_closed(steps) else ReplyTrie(steps, steps[0].adapter, 0).root.left
+    return -math.inf if is_closed(steps) else ReplyTrie(steps, steps[0].adapter, 0).root.left
 
 
-def _is_closed(steps: Sequence[Step]) -> bool:
+def is_closed(steps: Sequence[Step]) -> bool:
+    """Tells whether the model had no reply left, or no room for one, at any of these steps."""
     return any(step.finish in ("exhausted", "context") for step in steps)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from pawl.agent.agent import Agent
 from pawl.agent.tool_calls import read_json
-from pawl.core.digests import digest
 from pawl.core.episodes import Episode
 from pawl.core.executors import Capabilities
 from pawl.core.harness import Constraint, Examples, Sampling, Specialist
@@ -87,7 +86,7 @@ def with_episode_limits(
 def most_repeats(episode: Episode) -> int:
     """Returns how often the episode's commonest call gave one and the same result."""
     calls = (e for e in episode.events if e.call and e.outcome != "fault")
-    same = Counter(digest([e.call.name, e.call.arguments, e.text]) for e in calls if e.call)
+    same = Counter(e.repeat_key for e in calls)
     return max(same.values(), default=1)
 
 
