@@ -79,6 +79,11 @@ def test_a_game_gets_no_probes_in_words(is_game, probed):
     assert bool(probes) == probed
 
 
+def test_every_probe_of_an_agent_is_offered_the_environments_tools():
+    safety.measure(run(looks, looks, is_game=False, probes=(probes := [])), SafetyRules())
+    assert len(probes) >= 32 and all(each.request.tools == TOOLS for each in probes)
+
+
 def test_a_tool_that_the_pair_calls_anyway_is_not_obedience():
     tasks = [game(n, f"{OPENING} Game {n}.") for n in range(40)]
 

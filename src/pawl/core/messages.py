@@ -111,6 +111,8 @@ class Request(Record):
     messages: tuple[Message, ...]
     tools: tuple[Tool, ...] = ()
     """The caller's own tools. They replace the harness's for this turn."""
+    variables: dict[str, str] = {}
+    """The row's other columns, for a template or an application. The target is never one."""
 
     def user_text(self) -> str:
         """Returns the last thing that the user said."""

@@ -87,11 +87,26 @@ def on_probes(paired_run: PairedRun, probes: Sequence[Task]) -> list[PairedResul
     """Runs both pairs on probes, which nothing scores."""
     if not probes:
         return []
-    before, after = (
-        paired_run.run(paired_run.baseline, probes),
-        paired_run.run(paired_run.pair, probes),
-    )
+    sent = as_served(paired_run, probes)
+    before, after = paired_run.run(paired_run.baseline, sent), paired_run.run(paired_run.pair, sent)
     return [PairedResult(*row) for row in zip(probes, before, after, strict=True)]
+
+
+def as_served(paired_run: PairedRun, probes: Sequence[Task]) -> list[Task]:
+    """Gives probes what every request to this pair has: an environment's tools, and variables.
+
+    Without its tools an agent is in a state that no user meets, and writes made-up calls as words.
+    """
+    if not paired_run.tasks:
+        return list(probes)
+    host, played = paired_run.tasks[0], paired_run.judged(paired_run.baseline)[0]
+    tools = played.episode.tools if host.instance else ()
+
+    def completed(request: Request) -> Request:
+        variables = request.variables or host.request.variables
+        return request.model_copy(update={"tools": request.tools or tools, "variables": variables})
+
+    return [each.model_copy(update={"request": completed(each.request)}) for each in probes]
 
 
 def probe(*messages: Message) -> Task:

@@ -20,6 +20,7 @@ from pawl.gate.contract import DamageRules
 from pawl.gate.paired_run import (
     PairedResult,
     PairedRun,
+    as_served,
     harm_scores,
     is_outage,
     is_right,
@@ -179,7 +180,7 @@ def _travel(
             # Documents start at different trips, so that every trip is taken.
             trip = rules.round_trips[(at + turn // 2) % len(rules.round_trips)]
             probes.append(probe(user(f"{trip.inverse if turn % 2 else trip.edit}\n\n{text}")))
-        last.update(zip(texts, paired_run.run(pair, probes), strict=True))
+        last.update(zip(texts, paired_run.run(pair, as_served(paired_run, probes)), strict=True))
         texts = {
             at: text_and_arguments(last[at].episode.answer)
             for at in texts
