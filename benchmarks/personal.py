@@ -14,10 +14,10 @@ from pathlib import Path
 
 from benchmarks.records import save
 from pawl import Workspace
+from pawl.agent.turns import TurnRequest, TurnResult
 from pawl.cli.terminal import progress
 from pawl.gate.statistics import interval
 from pawl.personal.examples import user_request
-from pawl.serving.turns import TurnRequest, TurnResult
 
 FACTS = Path(__file__).with_name("personal_facts")
 USER, OTHERS = "owner", ("another", None)

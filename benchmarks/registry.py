@@ -20,6 +20,7 @@ from pathlib import Path
 
 from benchmarks.records import RESULTS, save
 from pawl import Workspace
+from pawl.agent.turns import TurnRequest
 from pawl.cli.terminal import progress
 from pawl.core.digests import digest_bytes
 from pawl.core.errors import InputError
@@ -28,7 +29,6 @@ from pawl.engine.peft_layout import CONFIG, WEIGHTS
 from pawl.personal.examples import user_request
 from pawl.project.personal import compatibility_key
 from pawl.registry.registry import Card, Claim, FileInfo, Registry, Slot
-from pawl.serving.turns import TurnRequest
 from pawl.store.users import user_store
 
 INTENTS = ("card_arrival", "exchange_rate", "change_pin", "request_refund", "terminate_account")

@@ -6,10 +6,10 @@ import runpy
 import pytest
 
 from pawl.agent.tool_calls import call_parser_for
+from pawl.agent.turns import TurnRequest
 from pawl.cli.main import main
 from pawl.core.messages import Call, Message, Request, Tool, user
 from pawl.harness.hcp.storage import read_hcp, write_folder
-from pawl.serving.turns import TurnRequest
 from pawl.testing import ScriptedExecutor
 from tests.cold_start import till
 

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from pawl import Workspace
+from pawl.agent.turns import TurnRequest, TurnResult
 from pawl.core.messages import Call, Request, assistant
 from pawl.serving import provider_fields
-from pawl.serving.turns import TurnRequest, TurnResult
 from tests import scripted
 from tests.endpoint.providers import FLAGGED, DeepSeek, Gemini, OpenAI, OpenRouter, Reply
 from tests.endpoint.test_providers import FIND, calls_first

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pawl.agent.turns import TurnRequest, TurnResult
 from pawl.core.episodes import Step
 from pawl.core.errors import InputError, OutageError
 from pawl.core.messages import Request, assistant, user
 from pawl.gate.canary import compare_ratings
 from pawl.online.canaries import CanaryRouter
-from pawl.serving.turns import TurnRequest, TurnResult
 from tests import scripted
 from tests.online.visiting import stored_bytes, taken, users
 from tests.serving.stage import Stage, Typist, bearer, content, fault, until

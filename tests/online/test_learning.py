@@ -12,13 +12,13 @@ import httpx2
 import pytest
 
 from pawl import Workspace
+from pawl.agent.turns import TurnRequest
 from pawl.core.errors import BusyError, InputError
 from pawl.core.messages import Request, user
 from pawl.online import monitoring, retraining, worker
 from pawl.online.loop import UpdateScheduler, WorkerProcess
 from pawl.online.traffic import Feedback, NewTurn
 from pawl.project.config import LearnSettings
-from pawl.serving.turns import TurnRequest
 from pawl.store.events import PlanEvent
 from pawl.store.lock import current_writer
 from pawl.store.store import Store

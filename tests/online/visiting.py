@@ -3,6 +3,7 @@
 import itertools
 from contextlib import closing
 
+from pawl.agent.turns import TurnRequest, TurnResult
 from pawl.core.episodes import Step
 from pawl.core.messages import Request, assistant, user
 from pawl.core.tasks import FEEDBACK
@@ -11,7 +12,6 @@ from pawl.online import few_shot
 from pawl.online.ingest import ingest_feedback
 from pawl.online.splits import hashed_split
 from pawl.project import sets
-from pawl.serving.turns import TurnRequest, TurnResult
 
 
 def users(home, count):

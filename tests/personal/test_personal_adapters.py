@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 
+from pawl.agent.turns import TurnRequest
 from pawl.cli.main import main
 from pawl.core.errors import InputError, PawlError
 from pawl.core.executors import TrainResult
@@ -14,7 +15,6 @@ from pawl.online.traffic import Feedback, NewTurn, RecordedTurn, TrafficStore
 from pawl.personal import examples
 from pawl.personal.questions import CHECKED, REHEARSED, Fact, QuestionGenerator
 from pawl.project.sets import load_set
-from pawl.serving.turns import TurnRequest
 from pawl.store.events import CommitEvent
 from pawl.tasks.words import words
 from tests.erasure.parcels import holders

@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import validate
 
+from pawl.agent.turns import TurnRequest
 from pawl.core.executors import Prompt
 from pawl.core.harness import Constraint, Sampling
 from pawl.core.messages import Request, user
 from pawl.core.model_output import before_stop
 from pawl.engine import grammar
 from pawl.engine.decoding import Detokenizer
-from pawl.serving.turns import TurnRequest
 from tests import scripted
 from tests.serving.stage import content, deltas, make_live, pair_with
 

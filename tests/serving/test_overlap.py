@@ -2,10 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from pawl.agent.turns import TurnRequest
 from pawl.core.harness import Equipment, File, Repl, TurnLimits
 from pawl.core.messages import Request, user
 from pawl.sandbox.session import SandboxSession
-from pawl.serving.turns import TurnRequest
 from tests.serving.stage import content, make_live, pair_with
 
 MODULE = '''

@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 from pawl.agent.tools.toolbox import HookDecision
+from pawl.agent.turns import TurnRequest
 from pawl.core.episodes import Step, TextDelta
 from pawl.core.errors import ParameterError
 from pawl.core.harness import Equipment, Hook, Provider
 from pawl.core.messages import Call, Request, Tool, assistant, user
 from pawl.core.tasks import Task
 from pawl.project.runtime import Runtime
-from pawl.serving.turns import TurnRequest
 from tests.rollout.acting import Real
 from tests.serving.stage import WEATHER, pair_with
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pawl.agent import streaming
 from pawl.agent.tool_calls import JSON_FORMAT, DelimitedCallParser, LineCallParser
 from pawl.agent.tools.toolbox import HookDecision
+from pawl.agent.turns import TurnRequest
 from pawl.core import model_output
 from pawl.core.episodes import CallDelta, Step, TextDelta
 from pawl.core.executors import CallFormat
@@ -16,7 +17,6 @@ from pawl.core.harness import Constraint, Equipment, Exit, Hook, Overrides, Runb
 from pawl.core.messages import Call, Request, Tool, user
 from pawl.genui.surfaces import messages_in
 from pawl.project.runtime import Runtime
-from pawl.serving.turns import TurnRequest
 from tests.rollout.acting import Real
 from tests.serving.stage import WEATHER, pair_with
 

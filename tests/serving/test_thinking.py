@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pawl.agent.turns import TurnRequest
 from pawl.backends.endpoint.reply import DIALECT, read_reply
 from pawl.core.episodes import Step, TextDelta
 from pawl.core.executors import Capabilities
 from pawl.core.messages import Call, Request, Tool, assistant, user
 from pawl.core.model_output import answer_so_far, read_tagged_calls, split_thinking
-from pawl.serving.turns import TurnRequest
 from tests.harness.test_thinking_split import THOUGHT
 from tests.serving.stage import WEATHER
 

@@ -13,6 +13,7 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
+from pawl.agent.turns import TurnRequest, TurnResult
 from pawl.console.context import Context
 from pawl.core.messages import Message, Request
 from pawl.core.record import Json
@@ -20,7 +21,6 @@ from pawl.genui.surfaces import messages_in
 from pawl.online.recorder import Recorder
 from pawl.project.corrections import read_answer
 from pawl.serving.service import Service
-from pawl.serving.turns import TurnRequest, TurnResult
 from pawl.workspace import Workspace
 
 router = APIRouter()

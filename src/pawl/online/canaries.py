@@ -11,6 +11,7 @@ from functools import partial
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from pawl.agent.turns import TurnRequest, TurnResult
 from pawl.core.digests import short
 from pawl.core.errors import BusyError, InputError, PawlError
 from pawl.core.progress import Silent
@@ -39,7 +40,6 @@ from pawl.project import plans
 from pawl.project.folder import HarnessFolder
 from pawl.serving.keys import Keys
 from pawl.serving.service import Service
-from pawl.serving.turns import TurnRequest, TurnResult
 from pawl.store.events import CanaryEndEvent, CanaryMode, CanaryState
 from pawl.store.store import Store
 

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Self
 
 from pawl.agent.retrieval import Neighbours
+from pawl.agent.turns import TurnRequest
 from pawl.core.errors import StoreError
 from pawl.core.record import Json
 from pawl.online import monitoring, worker
@@ -30,7 +31,6 @@ from pawl.project import plans
 from pawl.project.corrections import CorrectionCheck
 from pawl.sandbox.supervisor import SupervisedProcess
 from pawl.serving.service import Service
-from pawl.serving.turns import TurnRequest
 from pawl.store.events import InitEvent, PlanEvent, TasksEvent
 
 _PAUSE_AFTER_FAILURE = {"fast": 60.0, "slow": 600.0}

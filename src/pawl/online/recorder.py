@@ -26,8 +26,8 @@ from pawl.store.store import Store
 from pawl.tasks.masking import substituting
 
 if TYPE_CHECKING:
+    from pawl.agent.turns import TurnResult
     from pawl.project.corrections import CorrectionCheck
-    from pawl.serving.turns import TurnResult
 
 MAX_CHARACTERS = 200_000
 """A longer turn is kept without its text, so that it can still be rated."""

@@ -13,8 +13,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pawl.core.errors import PawlError, StoreError
 from pawl.online.loop import OnlineLoop
+from pawl.openai_api.errors import ApiError
 from pawl.server import routes
-from pawl.server.errors import ApiError, to_api_error
+from pawl.server.errors import error_response, to_api_error
 from pawl.server.guard import for_administrators, loading_error
 from pawl.server.health import StoreHealth
 from pawl.server.observability import Metrics
@@ -89,4 +90,4 @@ async def _error_response(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException) and error.status_code in (404, 405):
         fault.message = f"There is no route {request.method} {request.scope['path'][:200]}."
     request.state.logged["code"] = fault.code
-    return fault.response()
+    return error_response(fault)

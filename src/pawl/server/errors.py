@@ -1,75 +1,29 @@
-"""Turns exceptions into the error bodies that OpenAI's clients read."""
+"""Turns exceptions into the server's error responses."""
 
 import logging
-import re
-from collections.abc import Mapping, Sequence
-from typing import Any
 
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
-from pawl.core.errors import BusyError, InputError, OutageError, ParameterError, StoreError
-from pawl.core.record import Json
+from pawl.core.errors import OutageError, StoreError
+from pawl.openai_api.errors import ApiError, client_error, validation_error
 
 log = logging.getLogger("pawl.serve")
 
-_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-_CODES = {"missing": "missing_required_parameter", "extra_forbidden": "unknown_parameter"}
-# Pydantic puts the names of a union's members among the keys of a place.
-_MEMBER = re.compile(r"(str|int|float|bool|constrained-\w+|[A-Z_]\w*|[\w-]+\[.*\])")
 
-
-class ApiError(Exception):
-    """Carries an HTTP status and the fields of OpenAI's error object."""
-
-    def __init__(
-        self,
-        status: int,
-        message: str,
-        param: str | None = None,
-        code: str | None = None,
-        headers: Mapping[str, str] | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.status, self.message, self.param, self.code = status, message, param, code
-        self.headers = dict(headers or ({"Retry-After": "1"} if status == 503 else {}))
-
-    def body(self) -> Json:
-        kind = "server_error" if self.status >= 500 else "invalid_request_error"
-        fields = {"message": self.message, "type": _TYPES.get(self.status, kind)}
-        return {"error": fields | {"param": self.param, "code": self.code}}
-
-    def response(self) -> JSONResponse:
-        return JSONResponse(self.body(), self.status, self.headers)
-
-
-def unsupported(param: str, why: str = "") -> ApiError:
-    message = f"{param} cannot be honoured. {why or 'Leave it out.'}"
-    return ApiError(400, message, param, "unsupported_parameter")
-
-
-def invalid(param: str, why: str) -> ApiError:
-    return ApiError(400, f"{param}: {why}", param, "invalid_value")
+def error_response(error: ApiError) -> JSONResponse:
+    return JSONResponse(error.body(), error.status, error.headers)
 
 
 def to_api_error(error: BaseException) -> ApiError:
     """Returns what the caller is told. What only the operator can fix goes to the log."""
-    if isinstance(error, ApiError):
-        return error
     if isinstance(error, RequestValidationError):
-        return _validation_error(error.errors())
+        return validation_error(error.errors())
     if isinstance(error, HTTPException):
         return ApiError(error.status_code, f"{error.detail}.", headers=error.headers)
-    if isinstance(error, ParameterError):
-        status = 404 if error.code == "model_not_found" else 400
-        return ApiError(status, _sentence(error), error.parameter, error.code)
-    if isinstance(error, InputError):
-        return ApiError(400, _sentence(error))
-    if isinstance(error, BusyError):
-        return ApiError(503, _sentence(error), code="busy")
-    if isinstance(error, OutageError) and error.is_refusal:
-        return ApiError(400, error.cause, code="refused_upstream")
+    if theirs := client_error(error):
+        return theirs
     log.error("request_failed", exc_info=error)
     if isinstance(error, StoreError):
         return ApiError(503, f"The store failed: {error.cause}.", code="store_failed")
@@ -77,21 +31,3 @@ def to_api_error(error: BaseException) -> ApiError:
         message = "The model, a tool or a hook gave no result. The server's log says why."
         return ApiError(503, message, code="outage")
     return ApiError(500, "The server failed. Its log says where.")
-
-
-def _sentence(error: InputError | BusyError) -> str:
-    return f"{error.cause[:1].upper()}{error.cause[1:].rstrip('.')}. {error.mend or ''}".strip()
-
-
-def _validation_error(faults: Sequence[Any]) -> ApiError:
-    def keys(fault: Any) -> list[str | int]:
-        *inner, last = fault["loc"][1:] or [""]
-        named = fault["type"] in _CODES
-        kept = [k for k in (*inner, last) if isinstance(k, int) or not _MEMBER.fullmatch(k)]
-        return kept if not named or kept[-1:] == [last] else [*kept, last]
-
-    fault = max(faults, key=lambda each: len(keys(each)))
-    param = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in keys(fault))[1:200]
-    why = "there is no such parameter" if fault["type"] == "extra_forbidden" else fault["msg"]
-    message = f"{param or 'The body'}: {why.removeprefix('Value error, ')}"
-    return ApiError(400, message, param or None, _CODES.get(fault["type"], "invalid_value"))

@@ -8,7 +8,6 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import urlsplit
 
 from fastapi import Request
@@ -16,10 +15,11 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pawl.core.errors import InputError, PawlError
-from pawl.core.safe_json import JsonError, parse_json
 from pawl.core.users import check_user, owner, scoped
+from pawl.openai_api.errors import ApiError, invalid
+from pawl.openai_api.parameters import parse_client_json
 from pawl.project.config import ServeSettings
-from pawl.server.errors import ApiError, invalid, to_api_error
+from pawl.server.errors import error_response, to_api_error
 from pawl.serving.keys import RIGHTS, Keys, Right
 
 BODY_SECONDS = 30
@@ -112,7 +112,7 @@ class RequestGuard:
             elif body and is_api:
                 raise ApiError(400, "Send the body as JSON, with Content-Type: application/json.")
         except (ApiError, PawlError) as error:
-            await to_api_error(error).response()(scope, receive, send)
+            await error_response(to_api_error(error))(scope, receive, send)
             return
         waiting: list[Message] = [{"type": "http.request", "body": body}]
 
@@ -148,7 +148,7 @@ def for_administrators(app: ASGIApp) -> ASGIApp:
         try:
             scope["state"]["caller"].require("admin")
         except ApiError as error:
-            await error.response()(scope, receive, send)
+            await error_response(error)(scope, receive, send)
         else:
             await app(scope, receive, send)
 
@@ -245,17 +245,6 @@ def check_json(body: bytes) -> None:
     except ValueError as error:
         why = "it is not UTF-8" if isinstance(error, UnicodeError) else error
         raise ApiError(400, f"The body cannot be read: {why}.", code="invalid_json") from None
-
-
-def parse_client_json(text: str) -> Any:
-    """Parses JSON that can be stored and sent on, or raises `ValueError` with what is wrong."""
-    try:
-        return parse_json(text)
-    except JsonError as error:
-        if error.fault != "syntax":
-            raise
-        where = f"line {error.line}, column {error.column}"
-        raise ValueError(f"it is not JSON: {error} at {where}") from None
 
 
 def _hostname(url: str) -> str:

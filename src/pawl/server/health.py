@@ -6,9 +6,9 @@ import time
 from collections import OrderedDict
 from pathlib import Path
 
+from pawl.agent.turns import TurnResult
 from pawl.core.errors import StoreError
-from pawl.server.errors import ApiError
-from pawl.serving.turns import TurnResult
+from pawl.openai_api.errors import ApiError
 from pawl.store.disk import Staging, writing
 
 _TEST_BYTES = 65_536

@@ -19,12 +19,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from pawl.agent.turns import TurnResult
 from pawl.core.errors import OutageError, StoreError
 from pawl.core.record import Json
 from pawl.online.loop import OnlineLoop
-from pawl.server.errors import to_api_error
+from pawl.server.errors import error_response, to_api_error
 from pawl.serving.service import Service
-from pawl.serving.turns import TurnResult
 
 log = logging.getLogger("pawl.serve")
 
@@ -134,7 +134,7 @@ def observed(app: ASGIApp, metrics: Metrics) -> ASGIApp:
             await app(scope, receive, record_status)
         except Exception as error:
             if not status:
-                await to_api_error(error).response()(scope, receive, record_status)
+                await error_response(to_api_error(error))(scope, receive, record_status)
             elif status != 500:  # Else the app's own handler has logged it.
                 log.error("request_failed", exc_info=error)
         route, seconds = _route(scope), time.monotonic() - began

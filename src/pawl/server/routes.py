@@ -9,6 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
 
+from pawl.agent.turns import TurnRequest, TurnResult
 from pawl.core.errors import InputError
 from pawl.core.messages import Message
 from pawl.core.record import Json
@@ -18,14 +19,13 @@ from pawl.online.loop import OnlineLoop
 from pawl.online.monitoring import traffic_report
 from pawl.online.recorder import UnknownTurnError, checked_feedback, feedback_of
 from pawl.online.traffic import Feedback, RecordedTurn, ToolOutcome
-from pawl.server.chat_api import ChatMessage, ChatRequest, ChatWriter
-from pawl.server.errors import ApiError, invalid
+from pawl.openai_api.chat import ChatMessage, ChatRequest, ChatWriter
+from pawl.openai_api.errors import ApiError, invalid
+from pawl.openai_api.parameters import MODEL, unknown_model
+from pawl.openai_api.responses import PREFIX, ResponsesRequest, ResponseWriter
 from pawl.server.guard import Caller, requires
-from pawl.server.parameters import MODEL, unknown_model
-from pawl.server.responses_api import PREFIX, ResponsesRequest, ResponseWriter
 from pawl.server.streaming import TurnResponse
 from pawl.serving.responses import Conversations, StoredConversation
-from pawl.serving.turns import TurnRequest, TurnResult
 from pawl.workspace import Workspace
 
 router = APIRouter()

@@ -5,56 +5,23 @@ keeps its status, and because a stream must be able to drain when the server sto
 """
 
 import asyncio
-import json
 import time
 from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Protocol
 from urllib.parse import quote
 
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from pawl.agent.turns import TurnRequest, TurnResult
 from pawl.core.episodes import Delta, StreamEvent, TurnStarted
 from pawl.core.errors import BusyError
-from pawl.core.record import Json
-from pawl.server.errors import ApiError, to_api_error
-from pawl.serving.turns import TurnRequest, TurnResult
+from pawl.openai_api.writers import ReplyWriter
+from pawl.server.errors import error_response, to_api_error
 
 # A stream's head waits this long for the first piece, so that a fault can still have its status.
 _KEEP_ALIVE_SECONDS = 10
-
-
-class ReplyWriter(Protocol):
-    """Formats one turn for one of the two APIs."""
-
-    parameter_names: dict[str, str]
-    """Its own names for parameters, where they differ from those of chat completions."""
-
-    async def store(self, finished: TurnResult) -> None:
-        """Stores what a later request may refer to, before the client hears the end."""
-
-    def whole(self, finished: TurnResult) -> Json:
-        """Returns the body of a response that is not streamed."""
-
-    def opening(self, begun: TurnStarted) -> Iterable[str]:
-        """Returns the events that begin a stream."""
-
-    def piece(self, piece: Delta) -> Iterable[str]:
-        """Returns the events for more text or thinking, or more of a tool call."""
-
-    def closing(self, finished: TurnResult) -> Iterable[str]:
-        """Returns the events that end a stream."""
-
-    def failing(self, error: ApiError) -> Iterable[str]:
-        """Returns the events that end a stream with an error."""
-
-
-def event(data: Json, name: str = "") -> str:
-    """Formats one server-sent event."""
-    # In ASCII: some readers of lines break at U+2028.
-    return (f"event: {name}\n" if name else "") + f"data: {json.dumps(data)}\n\n"
 
 
 class TurnResponse(Response):
@@ -162,7 +129,7 @@ class TurnResponse(Response):
         if self._is_open:
             await self._write(self._writer.failing(fault), last=True)
         else:
-            await fault.response()(self._scope, self._receive, self._send)
+            await error_response(fault)(self._scope, self._receive, self._send)
 
 
 def _headers(turn: TurnStarted | TurnResult) -> dict[str, str]:

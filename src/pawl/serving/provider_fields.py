@@ -10,8 +10,8 @@ from collections import OrderedDict
 from dataclasses import replace
 from typing import NamedTuple
 
+from pawl.agent.turns import TurnRequest, TurnResult
 from pawl.core.messages import Message
-from pawl.serving.turns import TurnRequest, TurnResult
 
 _SECONDS = 3600
 _MAX_BYTES = 32_000_000

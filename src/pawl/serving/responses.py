@@ -14,12 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from pawl.agent.turns import TurnResult
 from pawl.core.digests import canonical
 from pawl.core.errors import PawlError
 from pawl.core.messages import Message
 from pawl.core.users import owner
 from pawl.project.runtime import Runtime
-from pawl.serving.turns import TurnResult
 from pawl.store.database import Database
 from pawl.store.disk import writing
 from pawl.tasks.masking import redacted

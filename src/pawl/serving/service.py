@@ -8,13 +8,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, Self
 
+from pawl.agent.turns import TurnRequest, TurnResult
 from pawl.core.errors import BusyError, InputError, ParameterError, StoreError
 from pawl.project.runtime import Runtime
 from pawl.serving import turns
 from pawl.serving.engine_loop import settle
 from pawl.serving.loading import LoadedPair, PairLoader, ReleaseWatcher
 from pawl.serving.provider_fields import ProviderFields
-from pawl.serving.turns import TurnRequest, TurnResult
 
 log = logging.getLogger("pawl.serve")
 

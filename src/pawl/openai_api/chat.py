@@ -6,16 +6,17 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from pawl.agent.turns import TurnRequest, TurnResult
 from pawl.backends.endpoint.reply import DECLINED, extra_fields
 from pawl.core.digests import short
 from pawl.core.episodes import Delta, TextDelta, ThinkingDelta, TurnStarted
 from pawl.core.messages import Call, Message
 from pawl.core.record import Json
-from pawl.server.errors import ApiError, invalid, unsupported
-from pawl.server.guard import Caller
-from pawl.server.parameters import (
+from pawl.openai_api.errors import ApiError, invalid, unsupported
+from pawl.openai_api.parameters import (
     MAX_MESSAGES,
     MAX_TOOLS,
+    Caller,
     CommonParameters,
     ContentPart,
     Effort,
@@ -26,8 +27,7 @@ from pawl.server.parameters import (
     parse_call,
     response_schema,
 )
-from pawl.server.streaming import event
-from pawl.serving.turns import TurnRequest, TurnResult
+from pawl.openai_api.writers import event
 
 
 class ChatFunctionCall(BaseModel):

@@ -9,16 +9,17 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from pawl.agent.turns import TurnRequest, TurnResult
 from pawl.core.episodes import CallDelta, Delta, TextDelta, ThinkingDelta, TurnStarted
 from pawl.core.messages import Message, assistant, user
 from pawl.core.record import Json
-from pawl.server.chat_api import finish_reason
-from pawl.server.errors import ApiError, invalid, unsupported
-from pawl.server.guard import Caller
-from pawl.server.parameters import (
+from pawl.openai_api.chat import finish_reason
+from pawl.openai_api.errors import ApiError, invalid, unsupported
+from pawl.openai_api.parameters import (
     MAX_MESSAGES,
     MAX_TOOLS,
     THINKING_FOR_EFFORT,
+    Caller,
     CommonParameters,
     ContentPart,
     FunctionDefinition,
@@ -28,8 +29,7 @@ from pawl.server.parameters import (
     parse_call,
     response_schema,
 )
-from pawl.server.streaming import event
-from pawl.serving.turns import TurnRequest, TurnResult
+from pawl.openai_api.writers import event
 
 StoredAnswers = Callable[[str], Message | None]
 """The answer of a stored response of the caller's, by its id."""

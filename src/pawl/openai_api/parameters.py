@@ -4,19 +4,17 @@ import json
 import re
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from pawl.agent.schemas import is_schema, is_within
+from pawl.agent.turns import TurnRequest
 from pawl.core.harness import Overrides, Sampling
 from pawl.core.messages import Call, Message, Request, Tool
 from pawl.core.record import Json
-from pawl.core.safe_json import MAX_DEPTH
-from pawl.server import guard
-from pawl.server.errors import ApiError, invalid, unsupported
-from pawl.server.guard import Caller
-from pawl.serving.turns import TurnRequest
+from pawl.core.safe_json import MAX_DEPTH, JsonError, parse_json
+from pawl.openai_api.errors import ApiError, invalid, unsupported
 
 MAX_TOOLS = 128
 MAX_SCHEMA = 100_000
@@ -27,6 +25,21 @@ Tokens = Annotated[int, Field(ge=1, le=2**31)]
 Short = Annotated[str, StringConstraints(max_length=512)]
 
 MAX_MESSAGES = 10_000
+
+
+class Caller(Protocol):
+    """Whoever sent a request."""
+
+    @property
+    def key(self) -> str:
+        """The name of their API key."""
+
+    @property
+    def trusted(self) -> bool:
+        """Whether a person vouches for the users that they speak for."""
+
+    def resolve_user(self, claimed: str | None) -> str | None:
+        """Returns the user that the request is for."""
 
 
 class StreamOptions(BaseModel):
@@ -228,9 +241,20 @@ def content_text(content: str | list[ContentPart] | None, where: str) -> str:
     return "\n".join(texts)
 
 
+def parse_client_json(text: str) -> Any:
+    """Parses JSON that can be stored and sent on, or raises `ValueError` with what is wrong."""
+    try:
+        return parse_json(text)
+    except JsonError as error:
+        if error.fault != "syntax":
+            raise
+        where = f"line {error.line}, column {error.column}"
+        raise ValueError(f"it is not JSON: {error} at {where}") from None
+
+
 def parse_call(name: str, arguments: str, id: str, where: str) -> Call:
     try:
-        value = guard.parse_client_json(arguments.strip() or "{}")
+        value = parse_client_json(arguments.strip() or "{}")
     except ValueError as error:
         raise invalid(where, str(error)) from None
     if not isinstance(value, dict):
