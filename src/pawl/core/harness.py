@@ -424,6 +424,10 @@ class Specialist(Record):
 
     With None, an endpoint is sent nothing, and an open model thinks only if it has no switch.
     """
+    template: tuple[Message, ...] = ()
+    """Messages whose `{{placeholders}}` are filled from the request. It takes `prompt`'s place."""
+    prompts: dict[str, str] = {}
+    """An application's prompts, by name. Its own code decides what the model is sent."""
 
 
 class Routing(Record):

@@ -69,6 +69,8 @@ class Task(Record):
     """Whether the learner may read its scenario's `solution()`."""
     transcript: tuple[Message, ...] = ()
     """For a demonstration from a file: the messages that follow the request."""
+    comments: tuple[str, ...] = ()
+    """What users said of an answer to it, for the reflector. No pair is shown them."""
 
     # Not a `cached_property`, whose value `model_copy` would carry over to a changed task.
     __slots__ = ("_id",)
