@@ -195,6 +195,18 @@ def test_the_cap_holds_under_concurrency_and_across_runs(serve, executor, tmp_pa
     assert Spending(tmp_path, "one").spent() == pytest.approx(0.9)
 
 
+def test_each_model_is_charged_at_its_own_price(serve, executor, tmp_path):
+    server = serve(lambda body: completion("ok", usage=(10, 100)))
+    own, other = ({name: {"input": 1000, "output": 2000}} for name in ("served", "other"))
+    run(executor(server, input_price=0, output_price=1, prices=own), "a", max_tokens=200)
+    assert Spending(tmp_path, "one").spent() == pytest.approx(0.21)
+    run(executor(server, input_price=0, output_price=100, prices=other), "a", max_tokens=200)
+    assert Spending(tmp_path, "one").spent() == pytest.approx(0.22)
+    with pytest.raises(InputError, match="has a max_spend, and no price for 'served'"):
+        run(executor(server, prices=other, max_spend=5), "a")
+    assert len(server.bodies) == 2
+
+
 def test_what_a_server_does_not_count_is_charged_in_full(serve, executor, tmp_path):
     server = serve(in_turn((500, ""), completion("ok", usage=None)))
     run(executor(server, input_price=0, output_price=1000, longest_reply=300), ["hi"])

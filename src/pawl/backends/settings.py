@@ -38,6 +38,13 @@ TEMPLATE = """\
 """
 
 
+class Price(Record):
+    """What a million tokens of one model cost."""
+
+    input: float = Field(ge=0, le=1e6)
+    output: float = Field(ge=0, le=1e6)
+
+
 class EndpointSettings(Record):
     """One `[endpoints.NAME]` table: a hosted or local model behind an OpenAI-compatible API."""
 
@@ -53,7 +60,7 @@ class EndpointSettings(Record):
     retries: int = Field(default=4, ge=0, le=20)
     input_price: float | None = Field(default=None, ge=0, le=1e6)
     output_price: float | None = Field(default=None, ge=0, le=1e6)
-    """Both for a million tokens."""
+    """Both for a million tokens, of a model that is not under `prices`."""
     max_spend: float | None = Field(default=None, ge=0, le=1e9)
     """Over the workspace's life, in the currency of the prices."""
     longest_reply: int = Field(default=32768, ge=1, le=10**7)
@@ -66,6 +73,8 @@ class EndpointSettings(Record):
     """For a model, other names that its replies may carry."""
     provider: ProviderName | None = None
     """Whose parameter for thinking a gateway takes. None: the URL's host tells."""
+    prices: dict[str, Price] = {}
+    """By model. `for_model` puts one in force."""
 
     @field_validator("url")
     @classmethod
@@ -95,9 +104,15 @@ class EndpointSettings(Record):
     def _cap_can_hold(self) -> Self:
         if (self.input_price is None) != (self.output_price is None):
             raise ValueError("give both input_price and output_price, or neither")
-        if self.max_spend is not None and not self.priced:
-            raise ValueError("max_spend needs input_price and output_price")
+        if self.max_spend is not None and not (self.priced or self.prices):
+            raise ValueError("max_spend needs prices, or input_price and output_price")
         return self
+
+    def for_model(self, model: str) -> Self:
+        """Returns these settings with the model's own prices, where it has any."""
+        if (price := self.prices.get(model)) is None:
+            return self
+        return self.model_copy(update={"input_price": price.input, "output_price": price.output})
 
     @property
     def priced(self) -> bool:

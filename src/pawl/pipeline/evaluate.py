@@ -213,6 +213,7 @@ def _tell_of_gaps(runtime: Runtime, judged: Sequence[ScoredEpisode], any_scored:
 
 def _cost(runtime: Runtime, pair: str, judged: Sequence[ScoredEpisode]) -> float | None:
     settings = runtime.config.endpoints.get(endpoint_of(runtime.pairs.get(pair).base) or "")
+    settings = settings and settings.for_model(runtime.pairs.harness(pair).model)
     if settings is None or not settings.priced:
         return None
     steps = [step for each in judged for step in each.episode.steps]

@@ -51,8 +51,8 @@ class ModelTeacher:
         text = (
             f"The teacher, {endpoint.model} at {endpoint.url}, is sent practice tasks, for {text}."
         )
-        if endpoint.priced:
-            most = max(endpoint.cost(left, 0), endpoint.cost(0, left))
+        if (prices := endpoint.for_model(endpoint.model)).priced:
+            most = max(prices.cost(left, 0), prices.cost(0, left))
             text += f" That is {money(most)} at most."
         if endpoint.max_spend is not None:
             text += f" Its endpoint's max_spend of {money(endpoint.max_spend)} holds too."

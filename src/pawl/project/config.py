@@ -248,7 +248,8 @@ key_env = {quoted(settings.key_variable)}  # the variable that holds the key; ""
 # requests_per_minute = {settings.requests_per_minute:g}  # 0: no limit
 # timeout = {settings.timeout:g}  # seconds
 # retries = {settings.retries}
-# To be told costs, set input_price and output_price, for a million tokens. max_spend caps them.
+# To be told costs, give each model's prices for a million tokens. max_spend caps them.
+# prices."MODEL" = {{ input = 0.5, output = 1.5 }}
 """
 
 

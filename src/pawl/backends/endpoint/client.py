@@ -169,7 +169,8 @@ class EndpointClient:
                 raise
             reply = read_reply(body, time.monotonic() - started, request.tool_names)
             if reply.step.prompt_tokens:
-                charge.cost = self.settings.cost(reply.step.prompt_tokens, reply.step.reply_tokens)
+                prices = self.cap.settings_for(request.body)
+                charge.cost = prices.cost(reply.step.prompt_tokens, reply.step.reply_tokens)
             return reply
 
     def _final_error(

@@ -89,7 +89,7 @@ class EndpointExecutor(BaseExecutor):
 
         With no prices only the first run gets one, since its only news is where the data goes.
         """
-        if self._expected is not None or self._client.settings.priced:
+        if self._expected is not None or self._client.settings.for_model(self._model).priced:
             self._expected = count
 
     def submit(self, prompt: Prompt) -> int:

@@ -70,7 +70,17 @@ class SpendingCap:
 
     def _worst_case(self, body: Json) -> float:
         reply = _limit(body) or self._settings.longest_reply
-        return self._settings.cost(len(canonical(body)) + _TEMPLATE_TOKENS, reply)
+        return self.settings_for(body).cost(len(canonical(body)) + _TEMPLATE_TOKENS, reply)
+
+    def settings_for(self, body: Json) -> EndpointSettings:
+        """Returns the settings with the prices of a request's model, which a cap cannot lack."""
+        settings = self._settings.for_model(model := body.get("model", ""))
+        if settings.max_spend is not None and not settings.priced:
+            raise InputError(
+                f"the endpoint {self._name!r} has a max_spend, and no price for {model!r}",
+                mend=f"Add the model to prices under [endpoints.{self._name}] in pawl.toml.",
+            )
+        return settings
 
     @contextmanager
     def reserve(self, body: Json) -> Iterator[Reservation]:
@@ -79,7 +89,7 @@ class SpendingCap:
         If the cap has no room, it waits for the requests in flight, and then raises `InputError`.
         """
         reservation = Reservation(held := self._worst_case(body))
-        if not self._settings.priced:
+        if not self.settings_for(body).priced:
             yield reservation
             return
         with self._settled:
@@ -98,7 +108,7 @@ class SpendingCap:
 
     def forecast(self, bodies: list[Json], count: int) -> str:
         """Describes, for the user, what `count` requests like these will cost."""
-        settings = self._settings
+        settings = self.settings_for(bodies[0])
         read = count * sum(len(canonical(body)) for body in bodies) / len(bodies) / 4
         size = f"{count:,} request{'s' * (count != 1)}, about {read:,.0f} tokens in"
         if not settings.priced:
