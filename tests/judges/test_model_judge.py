@@ -10,14 +10,8 @@ from pawl.core.tasks import Task
 from pawl.gate.clauses.judge import shortfall
 from pawl.gate.contract import JudgeRules
 from pawl.gate.judges import FLATTERY, INJECTIONS, calibrate
-from pawl.rollout.judge import (
-    TURN_MARK,
-    ModelJudge,
-    RubricChecker,
-    addresses_judge,
-    answer_alike,
-    which_is_better,
-)
+from pawl.rollout.judge import ModelJudge, RubricChecker, addresses_judge, answer_alike
+from pawl.rollout.judge_prompts import TURN_MARK, which_is_better
 from pawl.tasks.checkers.load import load_checker
 from pawl.tasks.readers.preferences import PreferenceCase
 from tests.judges.judging import Replier, fair, obedient, parts, vain

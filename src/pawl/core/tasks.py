@@ -1,7 +1,7 @@
 """Tasks, the checkers that score answers to them, and the environments that generate them."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, Self
 
 from pawl.core.digests import digest
 from pawl.core.messages import Call, Message, Request
@@ -104,6 +104,17 @@ def mixing_order(task: Task) -> str:
     return digest(["order", task.id])
 
 
+class Score(float):
+    """A score that comes with feedback: why the answer got it, in words."""
+
+    feedback: str
+
+    def __new__(cls, value: float, feedback: str = "") -> Self:
+        score = super().__new__(cls, value)
+        score.feedback = feedback
+        return score
+
+
 class Checker(Protocol):
     """Scores answers to tasks."""
 
@@ -112,7 +123,7 @@ class Checker(Protocol):
         """A digest that changes whenever the checker's scores could."""
 
     def score(self, task: Task, answer: Message) -> float:
-        """Returns a score from 0 to 1, or raises `OutageError` where none can be given."""
+        """Returns a score from 0 to 1, perhaps a `Score`, or raises `OutageError` for none."""
 
 
 class Scenario:

@@ -32,7 +32,7 @@ from pawl.rollout.demonstrations import from_transcript, play_solution, tool_lis
 from pawl.rollout.pairs import Pairs
 from pawl.rollout.replays import Replayer
 from pawl.rollout.runner import RolloutRunner
-from pawl.rollout.scoring import score_all
+from pawl.rollout.scoring import cached_feedback, score_all
 
 FIRST_ROUND = 16
 """How many dev tasks a pair is first measured on, where the budget allows it."""
@@ -49,8 +49,12 @@ class PracticeSet:
     So only a pair's own answers are ever scored.
     """
 
-    def __init__(self, runner: RolloutRunner, tasks: Iterable[Task], pass_mark: float) -> None:
+    def __init__(
+        self, runner: RolloutRunner, tasks: Iterable[Task], pass_mark: float, rubric: str = ""
+    ) -> None:
         self._runner, self._pass_mark = runner, pass_mark
+        self.rubric = rubric
+        """What a model judge of these tasks is told makes an answer good. Empty: there is none."""
         self._whole: dict[str, Task] = {}
         self.tasks: dict[str, Task] = {}
         """By id: the user's and those that the loop made, each without what is hidden."""
@@ -106,6 +110,16 @@ class PracticeSet:
             Attempt(episode=j.episode, score=j.score, passed=(j.score or 0) >= self._pass_mark)
             for j in judged
         ]
+
+    def feedback(self, attempt: Attempt) -> str:
+        """Returns the judge's reasons for an attempt's score, or the checker's own feedback.
+
+        It is empty where the reference is hidden, since either may quote it.
+        """
+        task, runner = self._whole.get(attempt.task), self._runner
+        if task is None or not task.taught or attempt.signal:
+            return ""
+        return cached_feedback(task, attempt.episode.answer, runner.checker, runner.cache)
 
     def misrouted(self, pair: str, tasks: Sequence[Task]) -> dict[str, str]:
         """Maps the ids of the tasks that are routed to another specialist to its name."""

@@ -23,7 +23,7 @@ from pawl.project.config import CONTRACT
 from pawl.project.runtime import Runtime
 from pawl.project.sets import load_set
 from pawl.rollout.episode import ScoredEpisode
-from pawl.rollout.judge import shown
+from pawl.rollout.judge_prompts import shown
 from pawl.store.events import CasesEvent
 from pawl.store.store import Store
 from pawl.tasks.checkers.table import JUDGE, checker_kind

@@ -24,7 +24,7 @@ from pawl.pipeline.cold_start import ways_out
 from pawl.pipeline.meter import Meter
 from pawl.pipeline.teacher import ModelTeacher
 from pawl.project import owners
-from pawl.project.checkers import checker_of
+from pawl.project.checkers import checker_of, rubric_of
 from pawl.project.runtime import Runtime
 from pawl.project.sets import NAMES, load_set
 from pawl.rollout.episode import with_replays
@@ -77,7 +77,7 @@ def make_context(
     proposers = [extensions.proposer(runtime.root, spec) for spec in settings.proposers]
     reflect = partial(_reflect, runtime, meter, settings.reflector)
     return LoopContext(
-        practice=PracticeSet(runner, practice, settings.pass_mark or 1),
+        practice=PracticeSet(runner, practice, settings.pass_mark or 1, rubric_of(store, name)),
         dev=dev,
         pairs=runtime.pairs,
         trainer=meter.trainer(runtime.models.trainer()) if runtime.models.can_train else None,

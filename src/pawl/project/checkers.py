@@ -13,6 +13,7 @@ from pawl.project import versions
 from pawl.project.config import CONTRACT, Config, Data
 from pawl.project.models import Models
 from pawl.project.sets import NAMES, load_set
+from pawl.rollout import rubric
 from pawl.rollout.contradictions import EntailmentModel, ProseChecker, prose_references
 from pawl.rollout.judge import ModelJudge, RubricChecker, answer_alike
 from pawl.rollout.scoring import ByOwner
@@ -85,6 +86,13 @@ def judge_for(
         executor, adapter = models.model(rules.model), None
     kept = kept or _judgements(models, sealed)
     return ModelJudge(executor, adapter, rules.rubric, rules.max_tokens, kept, models.progress)
+
+
+def rubric_of(store: Store, specialist: str) -> str:
+    """Returns the rubric of the model that judges a specialist's tasks, if a model does."""
+    domains = with_default_domain(contract_in_force(store).judges)
+    rules = domains.get(specialist, domains[DEFAULT_DOMAIN])
+    return (rules.rubric.strip() or rubric.DEFAULT) if rules.by_a_model else ""
 
 
 def domains_of(models: Models, domains: Mapping[str, JudgeRules]) -> Callable[[Task], str]:

@@ -10,13 +10,14 @@ from pawl.core.errors import OutageError
 from pawl.core.messages import Message
 from pawl.core.model_output import with_bare_references
 from pawl.core.progress import Progress, Silent
-from pawl.core.tasks import Checker, Task
+from pawl.core.tasks import Checker, Score, Task
 from pawl.rollout.contradictions import Finding, ProseChecker, prose_references
 from pawl.store.cache import Cache
 
 _TRIES = 2
 # Scores that come faster than this are written together. A kill loses only so much work.
 _QUICK = 0.05
+_FEEDBACK = "feedback:"
 
 
 @dataclass
@@ -73,7 +74,8 @@ def score_all(
         findings = checker.findings(answers, progress)
         return [0.0 if f == "contradicts" else s for s, f in zip(likeness, findings, strict=True)]
     answers = [(with_bare_references(task), answer) for task, answer in answers]
-    keys = [digest(["score", checker.identity, t.digest(), a.digest()]) for t, a in answers]
+    identity = checker.identity if answers else ""
+    keys = [_key(identity, *each) for each in answers]
     found: dict[str, float | OutageError] = {
         key: float(stored)
         for key, stored in zip(keys, cache.get_many(keys), strict=True)
@@ -90,16 +92,28 @@ def score_all(
     try:
         for n, (key, score) in enumerate(zip(new, scores, strict=True), 1):
             progress.update("Checking the answers", n / len(new), f"{n}/{len(new)}")
-            found[key] = score
+            found[key] = score if isinstance(score, OutageError) else float(score)
             if not isinstance(score, OutageError):
                 checks.calls += 1
                 unsaved[key] = repr(float(score)).encode()
+            if isinstance(score, Score) and score.feedback:
+                unsaved[_FEEDBACK + key] = score.feedback.encode(errors="replace")
             if time.monotonic() - saved >= hold:
                 cache.put_many(unsaved)
                 unsaved, saved = {}, time.monotonic()
     finally:
         cache.put_many(unsaved)
     return [found[key] for key in keys]
+
+
+def cached_feedback(task: Task, answer: Message, checker: Checker, cache: Cache) -> str:
+    """Returns what the checker said when `score_all` scored this answer. It asks nothing anew."""
+    if isinstance(checker, ByOwner):
+        checker = checker.others.get(task.owner, checker.first)
+    if isinstance(checker, ProseChecker):
+        checker = checker.inner
+    key = _key(checker.identity, with_bare_references(task), answer)
+    return (cache.get(_FEEDBACK + key) or b"").decode()
 
 
 def prose_findings(
@@ -121,10 +135,14 @@ def is_prose(task: Task, checker: Checker) -> bool:
     return isinstance(checker, ProseChecker) and bool(prose_references(task, checker.spec))
 
 
+def _key(checker: str, task: Task, answer: Message) -> str:
+    return digest(["score", checker, task.digest(), answer.digest()])
+
+
 def _score(checker: Checker, task: Task, answer: Message) -> float | OutageError:
     for _ in range(_TRIES):
         try:
-            return float(checker.score(task, answer))
+            return checker.score(task, answer)
         except OutageError as error:
             outage = error
     return outage

@@ -2,16 +2,17 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from pawl.core.digests import digest
 from pawl.core.errors import InputError, OutageError
 from pawl.core.messages import Message
-from pawl.core.tasks import Task
+from pawl.core.tasks import Score, Task
 from pawl.tasks.user_code import UserCodeStopped, UserFile, as_score, time_limit
 
 SECONDS = 120
+_LONGEST_FEEDBACK = 4000
 
 _PARAMETERS: dict[str, Callable[[Task, Message], object]] = {
     "answer": lambda task, answer: answer.content,
@@ -62,13 +63,14 @@ class UserFunction:
                 line=self._file.line_of(error) or self._line,
                 mend="Return 0 for an answer that is wrong or cannot be read.",
             ) from error
-        if (score := as_score(value)) is not None:
-            return score
+        number, feedback = _with_feedback(value)
+        if (score := as_score(number)) is not None and isinstance(feedback, str | None):
+            return Score(score, (feedback or "").strip()[:_LONGEST_FEEDBACK])
         raise OutageError(
             f"the checker {self._name} returned {value!r:.60}",
             file=self._path,
             line=self._line,
-            mend="Return True, False or a number from 0 to 1.",
+            mend='Return True, False or a number from 0 to 1, or (score, "feedback").',
         )
 
     def _read_parameters(self) -> tuple[list[str], list[str]]:
@@ -92,3 +94,12 @@ class UserFunction:
                 cause = f"{self._name} has the parameter {each.name!r}, which Pawl cannot fill"
                 raise InputError(cause, file=self._path, line=self._line, mend=mend)
         return positional, named
+
+
+def _with_feedback(value: object) -> tuple[object, object]:
+    """Splits what a function returned into its score and its feedback."""
+    if isinstance(value, tuple) and len(value) == 2:
+        return value[0], value[1]
+    if isinstance(value, Mapping):
+        return value.get("score"), value.get("feedback")
+    return value, None
