@@ -23,7 +23,7 @@ from pawl.online.traffic import (
 from pawl.project.config import CONFIG, TrafficSettings
 from pawl.store import users
 from pawl.store.store import Store
-from pawl.tasks.masking import substituting
+from pawl.tasks.masking import said_in, substituting
 
 if TYPE_CHECKING:
     from pawl.agent.turns import TurnResult
@@ -80,7 +80,7 @@ class Recorder:
 
     def masked(self, turn: RecordedTurn) -> RecordedTurn:
         """Returns the turn with substitutes in place of its PII."""
-        said = (*turn.request.messages, *turn.between, turn.reply)
+        said = (*said_in(turn.request), *turn.between, turn.reply)
         if sum(len(message.text()) for message in said) > MAX_CHARACTERS:
             fields = {"request": Request(messages=()), "between": (), "reply": assistant()}
             return turn.model_copy(update=fields | {"unfit": "it is too long"})
@@ -94,7 +94,7 @@ class Recorder:
         if (correction := feedback.correction) is None:
             return feedback
         masker = substituting(self.traffic.secret, [correction])
-        said = (*turn.request.messages, *turn.between)
+        said = (*said_in(turn.request), *turn.between)
         masker.follow("\n".join(message.text() for message in said), correction)
         return feedback.model_copy(update={"correction": masker.message(correction)})
 

@@ -423,7 +423,7 @@ def tasks_of(stored: TrafficRow) -> list[Task]:
     }
     return [
         Task(
-            request=Request(messages=said[:place], tools=turn.request.tools),
+            request=turn.request.model_copy(update={"messages": said[:place]}),
             references=(said[place],),
             conversation=stored.unit,
             fields={name: value for name, value in fields.items() if value},

@@ -48,6 +48,8 @@ class Data(Record):
     input: str = ""
     target: str = ""
     environment: str = ""
+    variables: bool = False
+    """Whether a row's other columns go with its input, for a template or an application."""
 
 
 class Entailment(Record):
@@ -226,6 +228,7 @@ checker = {quoted(config.data.checker)}
 input = {quoted(config.data.input)}
 target = {quoted(config.data.target)}
 environment = {quoted(config.data.environment)}  # FILE.py:NAME, to draw tasks from
+variables = {json.dumps(config.data.variables)}  # for a template or an application
 
 [entailment]
 # Checks prose for contradictions. A name on the Hugging Face Hub, a folder, or "" for none.

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -79,7 +80,8 @@ class SharedContext(Record):
             if tools != last:
                 last, same_tools = tools, _tools_digest(tools) == self.tools
             if same_tools or messages is not task.request.messages:
-                request = Request(messages=messages, tools=() if same_tools else tools)
+                kept = {"messages": messages, "tools": () if same_tools else tools}
+                request = task.request.model_copy(update=kept)
                 task = task.model_copy(update={"request": request})
             stripped.append(task)
         return stripped
@@ -94,15 +96,11 @@ def read_file(
     like: Data,
 ) -> TaskFile:
     """Reads a file of tasks. Without flags, it uses the columns of `like` if they exist."""
-    reading = None
+    reading, read = None, partial(read_for_checker, like.checker, file, variables=like.variables)
     if like.input or like.target:
         with suppress(InputError):
-            columns = {
-                "input": input or like.input or None,
-                "target": target or like.target or None,
-            }
-            reading = read_for_checker(like.checker, file, **columns)
-    reading = reading or read_for_checker(like.checker, file, input=input, target=target)
+            reading = read(input=input or like.input or None, target=target or like.target or None)
+    reading = reading or read(input=input, target=target)
     progress.note(f"{file.name}: {reading.summary()}")
     for note in reading.notes:
         progress.note(note)
@@ -222,7 +220,8 @@ def add_unchecked(
 ) -> dict[SetName, int]:
     """Adds inputs with no reference to practice, for self-checks and distillation."""
     store, note = runtime.store, runtime.progress.note
-    reading = read_tasks(file, input=input, unanswered=True)
+    variables = runtime.config.data_of(specialist).variables
+    reading = read_tasks(file, input=input, unanswered=True, variables=variables)
     for text in (f"{file.name}: {reading.summary()}", *reading.notes):
         note(text)
     if answered := sum(bool(task.references) for task in reading.tasks):
@@ -305,7 +304,8 @@ def add_specialist_table(models: Models, name: str, data: Data) -> None:
         return
     file = models.root / CONFIG
     text, key = read_text(file), quoted(name) if "." in name else name
-    given = "".join(f"{field} = {quoted(value)}\n" for field, value in data.to_json().items())
+    values = {k: "true" if v is True else quoted(v) for k, v in data.to_json().items()}
+    given = "".join(f"{field} = {value}\n" for field, value in values.items())
     # Not last, where it would take in the lines that a person appends for the table before it.
     last = max((found.start() for found in re.finditer(r"^\[", text, re.MULTILINE)), default=0)
     text = f"{text[:last]}[specialists.{key}]\n{given}\n{text[last:]}"

@@ -17,7 +17,7 @@ from ipaddress import IPv6Address
 from itertools import islice
 from typing import Any
 
-from pawl.core.messages import Message, Request, valid_text
+from pawl.core.messages import Call, Message, Request, assistant, valid_text
 from pawl.tasks import pii
 from pawl.tasks.pii import PiiSpan, is_card
 
@@ -184,7 +184,9 @@ class Masker:
             )
             for tool in request.tools
         )
-        return Request(messages=tuple(map(self.message, request.messages)), tools=tools)
+        messages = tuple(map(self.message, request.messages))
+        variables = {name: self._text(name, text) for name, text in request.variables.items()}
+        return Request(messages=messages, tools=tools, variables=variables)
 
     def _in_schema(self, name: str, text: str) -> str:
         return self._text("", text)
@@ -213,6 +215,14 @@ class Masker:
         return found.kind in _CUED and self._replacement(found) not in self._spared
 
 
+def said_in(request: Request) -> tuple[Message, ...]:
+    """Returns a request's messages, and its variables as one more, to search them for PII."""
+    if not request.variables:
+        return request.messages
+    # As arguments, since a variable's name can tell what its value is, as with a password.
+    return *request.messages, assistant(calls=(Call(name="", arguments=request.variables),))
+
+
 def substituting(secret: bytes, messages: Iterable[Message], find: Finder = pii.find_pii) -> Masker:
     """Returns a masker that writes realistic substitutes, for text that may be trained on."""
     return Masker(lambda found: substitute(found, secret), messages, find)
@@ -231,7 +241,7 @@ def adds_pii(answer: Message, request: Request, find: Finder = pii.find_pii) -> 
 
     To learn such an answer is to learn to make the value up.
     """
-    said = re.sub(r"[\W_]", "", " ".join(m.text() for m in request.messages)).casefold()
+    said = re.sub(r"[\W_]", "", " ".join(m.text() for m in said_in(request))).casefold()
     finds = pii_in([answer], find)
     keys = (each.key[-PHONE_DIGITS:] if each.kind == "phone" else each.key for each in finds)
     return bool(_MARK.search(answer.text())) or any(key not in said for key in keys)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pawl.core.errors import InputError
@@ -52,21 +53,22 @@ _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
 
 
 def read_for_checker(
-    checker: str, file: Path, *, input: str | None, target: str | None
+    checker: str, file: Path, *, input: str | None, target: str | None, variables: bool = False
 ) -> TaskFile:
     """Reads a file of tasks as its checker needs them.
 
     `checker` is empty where none has been chosen yet.
     """
+    read = partial(read_tasks, file, input=input, variables=variables)
     try:
-        reading = read_tasks(file, input=input, target=target, unanswered=runs_tests(checker))
+        reading = read(target=target, unanswered=runs_tests(checker))
     except InputError:
         if checker in BUILT_IN or runs_tests(checker) or target is not None:
             raise
         # A function or a judge may need no reference, and rows with tests need none.
         unanswered = None
         with suppress(InputError):
-            unanswered = read_tasks(file, input=input, unanswered=True)
+            unanswered = read(unanswered=True)
         if unanswered is None or not (checker or all(map(has_tests, unanswered.tasks))):
             raise
         reading = unanswered

@@ -319,6 +319,8 @@ def with_tests(task: Task) -> Task:
         return task
     used = named(task.fields, _TESTS | _SET_UP | _SOLUTIONS)
     fields = {key: value for key, value in task.fields.items() if key not in used} | {TESTS: tests}
+    variables = {key: value for key, value in task.request.variables.items() if key not in used}
+    request = task.request.model_copy(update={"variables": variables})
     try:
         suite = read_suite(tests)
     except OutageError:
@@ -326,7 +328,7 @@ def with_tests(task: Task) -> Task:
     solutions = [task.fields[column] for column in named(task.fields, _SOLUTIONS)]
     solutions += [] if in_target else [reference.content for reference in task.references]
     references = tuple(assistant(code) for code in solutions if defines(code, suite.names))
-    request = _with_names_hint(task.request, suite)
+    request = _with_names_hint(request, suite)
     return task.model_copy(update={"fields": fields, "references": references, "request": request})
 
 

@@ -46,6 +46,8 @@ class Columns:
     sample: Sequence[TableRow]
     nested: list[str] = field(default_factory=list)
     """The paths into cells that were named or guessed. They count as columns from then on."""
+    variables: bool = False
+    """Whether a template or an application puts the columns together. Then none are joined."""
 
     @cached_property
     def paths(self) -> list[str]:
@@ -169,10 +171,16 @@ class Columns:
         before = [
             p for p in leaves if p.rpartition(".")[0] == holder and leaves[p] in names.CONTEXTS
         ]
-        return [*map(self.add_path, before), known]
+        return [*map(self.add_path, before), known][-1 if self.variables else 0 :]
 
     def _known_inputs(self, free: list[str], target: str | None) -> list[str]:
-        if target is not None and assertion_columns([target]):
+        found = self._parts_of_input(free, target)
+        if self.variables and found[1:]:
+            return named(found, names.names("instruction")) or found[-1:]
+        return found
+
+    def _parts_of_input(self, free: list[str], target: str | None) -> list[str]:
+        if target is not None and assertion_columns([target]) and not self.variables:
             variables = [column for column in free if not column.startswith("__")]
             if len(variables) > 1:
                 raise self.error("The prompt that joins these variables is not in the file.")

@@ -57,6 +57,7 @@ class Transcript:
     tools: tuple[Tool, ...] = ()
     checker: str = ""
     fields: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
 
     def add_turns(self, given: Any, *, unanswered: bool = False) -> None:
         """Adds a conversation, in which each assistant turn is a reference.
@@ -146,6 +147,8 @@ class RowLayout:
     prefix: str | None = None
     suffix: str | None = None
     shared: SharedTools = field(default_factory=SharedTools)
+    variables: list[str] | None = None
+    """The columns that go with each request, if any do. A row that lacks one has it empty."""
 
     @cached_property
     def used(self) -> set[str]:
@@ -153,6 +156,12 @@ class RowLayout:
         options = self.choices.columns if self.choices else ()
         extras = (self.system, self.history, self.prefix, self.suffix, *options)
         return {c for c in (*self.inputs, self.target, *self.assertions, *extras) if c is not None}
+
+    def is_variable(self, column: str) -> bool:
+        """Returns whether a column may go with the request: it neither holds nor rates answers."""
+        holder = re.split(r"[.\[]", self.target or "")[0] if self.target in self.nested else None
+        hidden = column == holder or is_bad_answer(column) or self.marks.has(column)
+        return not (hidden or column in self.used)
 
     def with_nested(self, cells: Json) -> Json:
         """Adds the nested fields to a row's cells, under their paths."""
@@ -171,6 +180,9 @@ class RowLayout:
                 transcript.tools = transcript.tools or self.shared.read(value)
             elif column in cells and column not in self.used and (text := as_field(value)):
                 transcript.fields[encodable(column)] = text
+        if self.variables is not None:
+            given = (*self.variables, *filter(self.is_variable, transcript.fields))
+            transcript.variables = {encodable(c): as_field(cells.get(c)) for c in sorted(given)}
         if as_text(prompt := cells.get(self.system) if self.system else body.get("system")):
             transcript.messages.append(system(prompt))
         if self.history:
@@ -301,13 +313,19 @@ _ALTERNATIVES = names.names("targets ideal answers references")
 
 
 def detect_layout(
-    path: Path, sample: Sequence[TableRow], input: str | None, target: str | None, unanswered: bool
+    path: Path,
+    sample: Sequence[TableRow],
+    input: str | None,
+    target: str | None,
+    unanswered: bool,
+    variables: bool = False,
 ) -> tuple[RowLayout, list[str]]:
     """Returns the layout of a file, and notes on what was guessed."""
     sample = [
         TableRow(row.line, dict(row.cells)) for row in sample
     ]  # Nested fields are added to these.
-    columns = Columns(path, list({column: None for row in sample for column in row.cells}), sample)
+    found = list({column: None for row in sample for column in row.cells})
+    columns = Columns(path, found, sample, variables=variables)
     if len(columns.all) > MAX_COLUMNS:
         cause = f"There are more than {MAX_COLUMNS:,} columns."
         raise InputError(cause, file=path, mend="Give one row for each example.")
@@ -329,12 +347,22 @@ def detect_layout(
         layout = RowLayout("", inputs, None, system=prompt, choices=choices)
     else:
         layout = _column_layout(columns, *columns.guess(inputs, targets[0] if targets else None))
-    return _finished(columns, layout, unanswered), _notes(columns, layout, input, target)
+    layout = _finished(columns, layout, unanswered)
+    return layout, _notes(columns, layout, input, target)
 
 
 def _finished(columns: Columns, layout: RowLayout, unanswered: bool) -> RowLayout:
-    """Adds what every layout has: its nested fields, and the marks on its answers."""
-    layout = replace(layout, unanswered=unanswered, nested=columns.nested)
+    """Adds what every layout has: its nested fields, the marks on its answers, its variables."""
+    layout = _with_marks(columns, replace(layout, unanswered=unanswered, nested=columns.nested))
+    if not columns.variables:
+        return layout
+    tools = [column for column in TOOL_COLUMNS if _any(columns, column, holds_tools)]
+    return replace(
+        layout, variables=[c for c in columns.all if layout.is_variable(c) and c not in tools]
+    )
+
+
+def _with_marks(columns: Columns, layout: RowLayout) -> RowLayout:
     if not layout.whole and (layout.target is None or layout.assertions):
         return layout
     answers = []
@@ -453,7 +481,8 @@ def _notes(columns: Columns, layout: RowLayout, input: str | None, target: str |
         notes.append("A list of texts as the target was read as several right answers.")
     tools = [column for column in TOOL_COLUMNS if _any(columns, column, holds_tools)]
     holders = [re.split(r"[.\[]", path)[0] for path in columns.nested]
-    if unseen := [c for c in columns.all if c not in (*layout.used, *tools, *holders)]:
+    seen = (*layout.used, *tools, *holders, *(layout.variables or ()))
+    if unseen := [column for column in columns.all if column not in seen]:
         listed = ", ".join(map(quoted, unseen[:12])) + (" and more" if unseen[12:] else "")
         notes.append(f"The model will not see the other columns: {listed}.")
     return notes

@@ -76,6 +76,10 @@ class Marks:
     middles: dict[str, float] = field(default_factory=dict)
     """For a rating on a scale, the lowest value that is not bad."""
 
+    def has(self, column: str) -> bool:
+        """Returns whether a column is one of these marks."""
+        return _mark_name(column) in self.names
+
     def against(self, cells: Json) -> str | None:
         """Returns the column that marks this row's answer as bad, if one does."""
         for column, name, value in _marks_in(cells) if self.names else ():

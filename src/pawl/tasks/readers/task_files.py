@@ -100,13 +100,19 @@ def gc_paused() -> Iterator[None]:
 
 @gc_paused()
 def read_tasks(
-    path: Path, *, input: str | None = None, target: str | None = None, unanswered: bool = False
+    path: Path,
+    *,
+    input: str | None = None,
+    target: str | None = None,
+    unanswered: bool = False,
+    variables: bool = False,
 ) -> TaskFile:
     """Returns the tasks in a file, in its order.
 
     `input` and `target` name columns that need no guess.
 
-    With `unanswered`, a row or a whole file may lack references.
+    With `unanswered`, a row or a whole file may lack references. With `variables`, the other
+    columns are part of each request, so rows that differ in one are different tasks.
     """
     sought = task_column_spec(input, target, unanswered)
     table = read_table(path, sought)
@@ -120,7 +126,7 @@ def read_tasks(
         if not table.format.startswith("JSON"):  # Only JSON has columns that no header names.
             wanted &= set(map(plain, sample[0].cells))
         sample += _first_with(wanted, again()) if wanted else ()
-    layout, guesses = detect_layout(path, sample, input, target, unanswered)
+    layout, guesses = detect_layout(path, sample, input, target, unanswered, variables)
     if layout.choices and layout.target:
         every = (TableRow(row.line, layout.with_nested(row.cells)) for row in again())
         choices = with_style(layout.choices, path, every, layout.target)
@@ -256,7 +262,11 @@ class TaskCollector:
         answers_before = len(self._answers)
         for length, key in keys.items():
             if key not in self._drafts:
-                request = Request(messages=tuple(messages[:length]), tools=transcript.tools)
+                request = Request(
+                    messages=tuple(messages[:length]),
+                    tools=transcript.tools,
+                    variables=transcript.variables,
+                )
                 self._drafts[key] = _Draft(request, [], transcript.checker, transcript.fields)
             draft = self._drafts[key]
             draft.conversation = draft.conversation or conversation
@@ -302,6 +312,8 @@ class TaskCollector:
             if id(tool) not in self._tools:
                 self._tools[id(tool)] = tool, tool.digest()
         running = hashlib.sha256("".join(self._tools[id(t)][1] for t in transcript.tools).encode())
+        if transcript.variables:
+            running.update(json.dumps(transcript.variables).encode())
         keys = {}
         for length, message in enumerate(transcript.messages[: max(transcript.references)], 1):
             running.update(message.model_dump_json().encode())
