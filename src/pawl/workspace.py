@@ -407,6 +407,7 @@ class Workspace:
         restart: bool = False,
         specialist: str = "",
         ray: str | None = None,
+        pasteable: bool = False,
     ) -> list[GenerationRow]:
         """Runs more generations and returns their rows of the log.
 
@@ -414,10 +415,11 @@ class Workspace:
         `budget` is a time such as `"20m"`, or seconds, and `tokens` stands in its place. `checks`
         limits the calls of the checker. Each is shared equally among the generations. `skip`
         names stages. `ray` is a Ray cluster's address, or `"local"` to start one. Specialists share
-        the budget by their failures, unless one `specialist` is named.
+        the budget by their failures, unless one `specialist` is named. With `pasteable`, only the
+        text of prompts changes.
         """
         started = time.monotonic()
-        asked = plans.run_config(generations, budget, tokens, checks, skip, specialist)
+        asked = plans.run_config(generations, budget, tokens, checks, skip, specialist, pasteable)
         self._progress.note(_STARTING)
         from pawl.online.ingest import ingest_feedback
         from pawl.pipeline.improve import improve

@@ -39,6 +39,10 @@ def improve(
         str,
         typer.Option(metavar="NAME", help="Work on this one alone. Default: where failures are."),
     ] = "",
+    pasteable: Annotated[
+        bool,
+        typer.Option("--pasteable", help="Change only prompts' text, to paste into your own code."),
+    ] = False,
     restart: Annotated[
         bool, typer.Option("--restart", help="Drop an interrupted run instead of finishing it.")
     ] = False,
@@ -57,6 +61,7 @@ def improve(
             restart=restart,
             specialist=specialist,
             ray=ray,
+            pasteable=pasteable,
         )
     except KeyboardInterrupt:
         progress.note("Interrupted. The work so far is kept, and the same command resumes it.")

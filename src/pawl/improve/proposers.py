@@ -18,6 +18,7 @@ from pawl.core.messages import Message
 from pawl.core.quotes import is_quote, quotable
 from pawl.core.tasks import Task
 from pawl.genui.codec import quotes_by_word
+from pawl.improve.prompt_proposers import saying, with_labels
 from pawl.improve.proposals import DRAWN, Proposal, ProposalContext, changed, key_words, with_skills
 from pawl.tasks import pii
 
@@ -26,7 +27,6 @@ _QUOTED_SEEN = 5
 _QUOTED_IN_ALL = 100
 _LARGER_POOL = 1.2
 
-_MOST_LABELS = 200
 _MOST_TOKENS = 4096
 _MOST_THINKING = 4096
 _MOST_STEPS = 64
@@ -133,17 +133,14 @@ def propose_skills(context: ProposalContext) -> Iterator[Proposal]:
 def propose_prompts(context: ProposalContext) -> Iterator[Proposal]:
     """Proposes one more line of prompt for each common kind of failure."""
     now, failures = context.now, context.failures
-    labels = now.constraint.labels
-    if 0 < len(labels) <= _MOST_LABELS and not all(label in now.prompt for label in labels):
-        listed = f"Answer with one of these, and nothing else: {', '.join(labels)}."
-        yield "the labels in the prompt", _saying(now, listed)
+    yield from with_labels(now, now.constraint.labels)
     told = [(case.first.episode.answer, case.right) for case in failures if case.right]
     wordy = sum(len(got.content) > _WORDY * len(right.content) > 0 for got, right in told)
     if context.is_common(wordy):
-        yield "a prompt for short answers", _saying(now, "Give the answer alone.")
+        yield "a prompt for short answers", saying(now, "Give the answer alone.")
     talked = sum(bool(right.calls) and not got.calls for got, right in told)
     if context.is_common(talked):
-        yield "a prompt to call a tool", _saying(now, "Answer by calling a tool, not in words.")
+        yield "a prompt to call a tool", saying(now, "Answer by calling a tool, not in words.")
     invented = sum(
         got.name == right.name and got.arguments.keys() > right.arguments.keys()
         for answer, reference in told
@@ -151,7 +148,7 @@ def propose_prompts(context: ProposalContext) -> Iterator[Proposal]:
     )
     if context.is_common(invented):
         rule = "Leave out every argument that the user has not given."
-        yield "a prompt against invented arguments", _saying(now, rule)
+        yield "a prompt against invented arguments", saying(now, rule)
 
 
 def propose_tool_listing(context: ProposalContext) -> Iterator[Proposal]:
@@ -242,12 +239,6 @@ def _voting(now: Specialist, examples: Examples, share: float) -> Specialist:
 
 def _showing(now: Specialist, examples: Examples, count: int) -> Specialist:
     return changed(now, examples=changed(examples, shown=count))
-
-
-def _saying(now: Specialist, line: str) -> Specialist:
-    if line in now.prompt:
-        return now
-    return changed(now, prompt=f"{now.prompt.rstrip()}\n{line}".lstrip())
 
 
 def _fixed_failures(context: ProposalContext) -> Iterator[_FixedFailure]:

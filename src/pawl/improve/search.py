@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pawl.core.harness import Examples, Specialist
+from pawl.core.prompts import prompt_texts, with_prompt_text
 from pawl.core.tasks import UNCHECKED
-from pawl.improve import agent_proposers, example_pool, proposers
+from pawl.improve import agent_proposers, example_pool, prompt_proposers, proposers
 from pawl.improve.budget import FIT_SHARE, SEARCH_SHARE, Budget, Deadline
 from pawl.improve.context import FIRST_ROUND, LoopContext
 from pawl.improve.experience import Experience
 from pawl.improve.first_harness import cover
 from pawl.improve.halving import FEWEST_COMPARED, successive_halving
+from pawl.improve.placeholders import with_placeholders
 from pawl.improve.proposals import AttemptedTask, ProposalContext, Proposer
 from pawl.improve.records import Audited, SearchResult
 from pawl.tasks import pii
@@ -31,6 +33,11 @@ _BUILT_IN: tuple[Proposer, ...] = (
     proposers.propose_prompts,
     proposers.propose_tool_listing,
 )
+_PASTEABLE: tuple[Proposer, ...] = (
+    prompt_proposers.propose_known_labels,
+    prompt_proposers.propose_fixed_examples,
+)
+"""They stand in for the retrieved examples and the constraint, where those cannot be had."""
 _PASSES = 3
 # The reflector's two proposals, and the first from code, which they would push out of the search.
 _TRIED_WITH_A_REFLECTOR = 3
@@ -46,6 +53,8 @@ class Searcher:
     experience: Experience
     budget: Budget
     generation: int
+    pasteable: bool = False
+    """Whether only the text of prompts may change."""
 
     def search(
         self, known: Mapping[str, str], base: str, audited: Audited, deadline: Deadline
@@ -54,9 +63,10 @@ class Searcher:
 
         `known` holds the pairs to compare in any case, with their descriptions.
         """
-        proposers = (*self.ctx.proposers, *_BUILT_IN)
+        built_in = (*_PASTEABLE, *_BUILT_IN) if self.pasteable else _BUILT_IN
+        proposers = (*self.ctx.proposers, *built_in)
         covered = {self.ctx.vary(base, self.covered(base)): "room for the added tasks"}
-        first = (*self.ctx.proposers, *self._reflectors(deadline), *_BUILT_IN)
+        first = (*self.ctx.proposers, *self._reflectors(deadline), *built_in)
         choice = self._compare(
             known, self._proposed(base, first, deadline, audited) | covered, deadline
         )
@@ -81,7 +91,8 @@ class Searcher:
 
     def covered(self, pair: str) -> Specialist:
         """Returns the pair's specialist, its constraint widened to allow every taught answer."""
-        return cover(self.ctx.specialist(pair), self.ctx.practice.taught)
+        specialist = self.ctx.specialist(pair)
+        return specialist if self.pasteable else cover(specialist, self.ctx.practice.taught)
 
     def _reflectors(self, deadline: Deadline) -> list[Proposer]:
         """Returns the reflector, if the budget has room to try what it would write."""
@@ -116,13 +127,24 @@ class Searcher:
             may_rest = limited and proposer not in (*self.ctx.proposers, self.ctx.reflector)
             if may_rest and self.experience.is_resting(description, self.generation):
                 continue
-            if (
-                description != but
-                and proposal != context.now
-                and self._is_safe(context, description, proposal)
-            ):
-                found.setdefault(self.ctx.vary(base, proposal), description)
+            if description == but:
+                continue
+            if self.pasteable and not _is_pasteable(context.now, proposal):
+                if proposer in self.ctx.proposers:
+                    self.ctx.progress.note(f"Left out {description}: it changes more than prompts.")
+            elif vetted := self._vetted(context, description, proposal):
+                found.setdefault(self.ctx.vary(base, vetted), description)
         return found
+
+    def _vetted(
+        self, context: ProposalContext, description: str, proposal: Specialist
+    ) -> Specialist | None:
+        """Returns a proposal with its placeholders repaired, or None if it is not to be tried."""
+        if (filled := _fillable(context.now, proposal)) is None:
+            self.ctx.progress.note(f"Left out {description}: it changes a prompt's placeholders.")
+            return None
+        is_new = filled != context.now
+        return filled if is_new and self._is_safe(context, description, filled) else None
 
     def _is_safe(self, context: ProposalContext, description: str, proposal: Specialist) -> bool:
         """Tells whether a proposal adds no PII, since every user is shown the harness."""
@@ -151,7 +173,7 @@ class Searcher:
             now=self.covered(pair),
             dialect=self.ctx.dialect,
             worked=experience.worked(),
-            examples=Examples() if is_trained and acts else self._examples,
+            examples=Examples() if self.pasteable or (is_trained and acts) else self._examples,
             cases=cases,
             successes=[(tasks[name], attempt) for name, attempt in passes.items()],
             audited=audited,
@@ -182,6 +204,26 @@ def _joined(first: SearchResult, second: SearchResult) -> SearchResult:
         for ranked in second.field
     ]
     return SearchResult(field=(*field, *first.field[1:]), untried=second.untried)
+
+
+def _is_pasteable(now: Specialist, proposal: Specialist) -> bool:
+    """Tells whether a proposal changes nothing but the texts of prompts."""
+    texts, rewritten = prompt_texts(proposal), now
+    for name in prompt_texts(now).keys() & texts.keys():
+        rewritten = with_prompt_text(rewritten, name, texts[name])
+    return rewritten == proposal
+
+
+def _fillable(now: Specialist, proposal: Specialist) -> Specialist | None:
+    """Returns a proposal with the placeholders that each prompt has now, if it can have them."""
+    old, new = prompt_texts(now), prompt_texts(proposal)
+    if old.keys() != new.keys():
+        return None
+    for name in (name for name in old if old[name] != new[name]):
+        if (text := with_placeholders(old[name], new[name])) is None:
+            return None
+        proposal = with_prompt_text(proposal, name, text)
+    return proposal
 
 
 def _personal(specialist: Specialist, shown: set[int]) -> set[tuple[str, str]]:

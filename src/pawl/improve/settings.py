@@ -28,13 +28,15 @@ ENOUGH_ROWS = 2000
 
 @dataclass(frozen=True)
 class StageSwitches:
-    """Says what `--skip` turns off. Nothing else reads the list of skipped stages.
+    """Says what `--skip` and `--pasteable` turn off.
 
-    A skipped stage stores a plain result in place of its work. The properties are what its
-    absence means for the other stages.
+    Nothing else reads the list of skipped stages. A skipped stage stores a plain result in place
+    of its work. The properties are what its absence means for the other stages.
     """
 
     skipped: Collection[Stage] = ()
+    pasteable: bool = False
+    """Whether only the text of prompts may change. Such a plan also skips training."""
 
     def skips(self, stage: str) -> bool:
         return stage in self.skipped

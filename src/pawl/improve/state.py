@@ -32,13 +32,16 @@ class SpecialistRun:
     @property
     def cannot_train(self) -> str:
         """Says why no weights can be trained. It is empty if they can."""
+        if self.switches.pasteable:
+            return "only prompts may change."
         if self.ctx.trainer is None:
             return "the model is on an endpoint."
         return "" if self.switches.trains else "training was skipped."
 
     @cached_property
     def searcher(self) -> Searcher:
-        return Searcher(self.ctx, self.experience, self.budget, self.journal.generation)
+        generation, pasteable = self.journal.generation, self.switches.pasteable
+        return Searcher(self.ctx, self.experience, self.budget, generation, pasteable)
 
     @cached_property
     def searched(self) -> SearchResult:

@@ -25,6 +25,7 @@ from pawl.improve.records import GateOffer, StartingPairs
 from pawl.improve.state import SpecialistRun
 from pawl.improve.trainer import SideBySideTrainer
 from pawl.pipeline.meter import BudgetUsage, Meter
+from pawl.pipeline.pasteable import differs_only_in_prompts
 from pawl.pipeline.schedule import Schedule
 from pawl.pipeline.sealed_info import sealed_info, time_specialists, timed_sealed_info
 from pawl.project import renewal
@@ -129,6 +130,9 @@ def _start(gen: Generation) -> GenerationStart:
             best = live
         elif last.live == live and not _weights_differ(gen, offer.harness_only, live):
             alone = offer.harness_only
+    if gen.plan.pasteable:
+        is_pasteable = partial(differs_only_in_prompts, gen.runtime.pairs, live)
+        best, alone = (pair if is_pasteable(pair) else live for pair in (best, alone))
     if edit := gen.folder.committed_edit():
         note(f"Building on your committed edit, {short(edit)}.")
     used = gen.meter.charged()

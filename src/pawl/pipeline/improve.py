@@ -9,6 +9,7 @@ from pawl.core.tasks import UNCHECKED
 from pawl.gate.gate import Gate
 from pawl.improve.journal import Journal
 from pawl.improve.trainer import SideBySideTrainer
+from pawl.pipeline import pasteable
 from pawl.pipeline.contexts import make_contexts
 from pawl.pipeline.forecast import Forecast
 from pawl.pipeline.gate import open_gate_for_generation
@@ -42,6 +43,11 @@ def improve(
     with store.keeping_tasks():
         gate = None
         if plan := plans.unfinished(store):
+            if asked.pasteable and not plan.pasteable:
+                raise InputError(
+                    "an interrupted run without --pasteable waits to be finished",
+                    mend="Add --restart to drop it, or leave out --pasteable to finish it.",
+                )
             meter.follow(plan.number)
             seconds = plan.seconds and max(0, plan.seconds - meter.charged().seconds)
             left = "" if seconds is None else f", with {duration(seconds)} of its budget left"
@@ -77,6 +83,8 @@ def _begin(
 ) -> tuple[Plan, Gate]:
     """Prints the estimate and stores the plan. The gate is that of its first generation."""
     store, note = runtime.store, meter.progress.note
+    if asked.pasteable:
+        pasteable.check_start(runtime, folder.working())
     if runtime.config.data.checker == UNCHECKED and asked.switches.gates:
         note(
             "There is no checker, so the gate is skipped. To have users' ratings judge the "

@@ -172,7 +172,7 @@ class Schedule:
         """Runs the stage `route`, which finds new examples for the router."""
 
         def work() -> Rerouted:
-            if not self.plan.switches.changes_harness:
+            if self.plan.pasteable or not self.plan.switches.changes_harness:
                 return Rerouted()
             return rerouted(self.runtime, self._base_pair, limited=self.budget.is_limited)
 

@@ -30,10 +30,12 @@ class RunConfig(Record):
     skip: tuple[Stage, ...] = ()
     specialist: str = ""
     """The only one to work on. Empty: wherever the failures are."""
+    pasteable: bool = False
+    """Whether only the text of prompts may change."""
 
     @property
     def switches(self) -> StageSwitches:
-        return StageSwitches(self.skip)
+        return StageSwitches(self.skip, self.pasteable)
 
 
 class Plan(RunConfig):
@@ -50,6 +52,7 @@ def run_config(
     checks: str | int | None,
     skip: str | Iterable[str],
     specialist: str = "",
+    pasteable: bool = False,
 ) -> RunConfig:
     """Reads and checks the arguments of `improve`."""
     if generations < 1:
@@ -63,6 +66,8 @@ def run_config(
         raise InputError(
             f"there is no stage {unknown[0]!r}", mend=f"Skip any of: {', '.join(STAGES)}."
         )
+    if pasteable:
+        names.add("train")
     return RunConfig(
         generations=generations,
         seconds=parse_budget(budget),
@@ -70,6 +75,7 @@ def run_config(
         checks=_count(checks, "checker calls"),
         skip=tuple(stage for stage in STAGES if stage in names),
         specialist=specialist,
+        pasteable=pasteable,
     )
 
 

@@ -243,6 +243,7 @@ class PlanEvent(LedgerEvent, kind="plan"):
     skip: list[str] = _optional([])
     specialist: str = _optional("")
     last_generation: int
+    pasteable: bool = _optional(False)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,120 @@
+"""Proposers that write into a prompt's own text what the others would put beside it.
+
+They need no model, and what they propose can be pasted into an application.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from pawl.core.harness import Specialist
+from pawl.core.prompts import placeholders, prompt_texts, with_prompt_text
+from pawl.core.tasks import Task
+from pawl.improve.example_pool import can_be_shown
+from pawl.improve.proposals import Proposal, ProposalContext
+from pawl.tasks import pii
+
+_MOST_LABELS = 200
+_LONGEST_LABEL = 60
+# Answers are taken for labels where at most this share of the tasks has one that no other has.
+_UNIQUE = 0.05
+_FEWEST_WORKED = 10
+
+_HEADING = "Examples of right answers:"
+_FEW, _MANY, _MOST = 3, 8, 16
+_MOST_CHARACTERS = 6000
+_TEMPLATE_SYNTAX = re.compile(r"\{[{%#]")
+
+
+def propose_fixed_examples(context: ProposalContext) -> Iterator[Proposal]:
+    """Proposes few-shot examples that every request is shown, from failed tasks first."""
+    now = context.now
+    if any(_HEADING in text for text in prompt_texts(now).values()):
+        return
+    failed = {case.task.id for case in context.failures}
+    turns, ranked = Counter[str](), list[tuple[int, str]]()
+    for task in sorted(context.worked, key=lambda task: task.id not in failed):
+        answer = task.references[0].content.strip()
+        if turns[answer] < _MANY and (text := _example(task, now)):
+            turns[answer] += 1
+            ranked.append((turns[answer], text))
+    # Answers take turns, so that each is shown before any is shown twice.
+    examples = [text for _, text in sorted(ranked, key=lambda each: each[0])]
+    each_answer = len(turns) if _labels(context.worked) else 0
+    for count in (each_answer if _MANY < each_answer <= _MOST else _MANY, _FEW):
+        if shown := _fitting(examples, count):
+            block = "\n\n".join([_HEADING, *shown])
+            name = f"{len(shown)} example{'s' * (len(shown) > 1)} in the prompt"
+            yield name, saying(now, block, apart="\n\n")
+
+
+def propose_known_labels(context: ProposalContext) -> Iterator[Proposal]:
+    """Proposes to list the known answers, where they are a few labels that no constraint holds."""
+    if not context.now.constraint.labels:
+        yield from with_labels(context.now, _labels(context.worked))
+
+
+def with_labels(now: Specialist, labels: Sequence[str]) -> Iterator[Proposal]:
+    """Proposes to list the labels, unless the prompt has them all or they are too many."""
+    said = "\n".join(prompt_texts(now).values())
+    if 0 < len(labels) <= _MOST_LABELS and not all(label in said for label in labels):
+        listed = f"Answer with one of these, and nothing else: {', '.join(labels)}."
+        yield "the labels in the prompt", saying(now, listed)
+
+
+def saying(now: Specialist, line: str, apart: str = "\n") -> Specialist:
+    """Adds a line at the end of the system message, or else before a template's last question.
+
+    An application's prompts are left as they are, since none of them is known to be either.
+    """
+    texts = prompt_texts(now)
+    if now.prompts or any(line in text for text in texts.values()):
+        return now
+    roles = [message.role for message in now.template] or ["system"]
+    named = list(zip(roles, texts, strict=True))
+    if name := next((name for role, name in named if role == "system"), ""):
+        return with_prompt_text(now, name, f"{texts[name].rstrip()}{apart}{line}".lstrip())
+    name = next((name for role, name in reversed(named) if role == "user"), named[-1][1])
+    # It goes after the opening instructions, and before the paragraph that is first filled in.
+    paragraphs = texts[name].split("\n\n")
+    place = next((n for n, each in enumerate(paragraphs) if placeholders(each)), len(paragraphs))
+    return with_prompt_text(
+        now, name, "\n\n".join([*paragraphs[:place], line, *paragraphs[place:]])
+    )
+
+
+def _labels(worked: Sequence[Task]) -> list[str]:
+    """Returns the answers if they are short and nearly all repeat, and else none."""
+    counts = Counter(task.references[0].content.strip() for task in worked)
+    unique = sum(count == 1 for count in counts.values())
+    are_short = all(0 < len(label) <= _LONGEST_LABEL for label in counts)
+    is_closed = len(worked) >= _FEWEST_WORKED and unique <= _UNIQUE * len(worked)
+    return sorted(counts) if are_short and is_closed else []
+
+
+def _example(task: Task, now: Specialist) -> str:
+    """Writes a task with the variables that the template reads. Empty: it cannot be shown."""
+    answer = task.references[0]
+    if answer.calls or not can_be_shown(task):
+        return ""
+    filled = " ".join(each for text in prompt_texts(now).values() for each in placeholders(text))
+    said = task.request.user_text()
+    lines = [
+        f"{name}: {value}"
+        for name, value in task.request.variables.items()
+        if value != said and re.search(rf"\b{re.escape(name)}\b", filled)
+    ]
+    if pii.find_pii("\n".join(lines)):
+        return ""
+    text = "\n".join([*lines, f"Input: {said}", f"Answer: {answer.content.strip()}"])
+    return "" if _TEMPLATE_SYNTAX.search(text) else text
+
+
+def _fitting(examples: Sequence[str], count: int) -> list[str]:
+    """Returns the first so many that fit. None is ever cut."""
+    shown, room = list[str](), _MOST_CHARACTERS
+    for text in examples:
+        if len(shown) < count and len(text) <= room:
+            shown.append(text)
+            room -= len(text)
+    return shown
