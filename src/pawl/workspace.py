@@ -723,6 +723,7 @@ class Workspace:
         score: float | None = None,
         correction: str | Message | None = None,
         outcome: ToolOutcome | None = None,
+        comment: str | None = None,
         new: bool = False,
     ) -> None:
         """Records feedback on the response with this id, as `POST /v1/feedback` does.
@@ -733,13 +734,13 @@ class Workspace:
         from pawl.project.corrections import CorrectionCheck
 
         with closing(self._recorder()) as recorder:
-            kept, given = recorder.find(id), feedback_of(score, correction, outcome)
+            kept, given = recorder.find(id), feedback_of(score, correction, outcome, comment)
             recorder.give(
                 kept, checked_feedback(CorrectionCheck(self._runtime), given, kept.turn, new=new)
             )
 
     def review_feedback(self, limit: int | None = None, *, taken: bool = False) -> "list[Pending]":
-        """Lists the liked and corrected turns that wait for approval, oldest first.
+        """Lists the turns with feedback that wait for approval, oldest first.
 
         `taken`: instead, those that are practice or dev tasks though nothing cleared them.
         """
@@ -748,7 +749,7 @@ class Workspace:
         if taken:
             return approval.uncleared(self._store)[:limit]
         with closing(self._recorder()) as recorder:
-            return approval.review(self._runtime, recorder.traffic, limit)
+            return approval.review(self._runtime, recorder, limit)
 
     def approve_feedback(self, ids: str | Collection[str] | None = None) -> int:
         """Lets these turns reach other users' prompts, the weights, git and exports.
@@ -1048,4 +1049,4 @@ class Workspace:
     def _recorder(self) -> "Recorder":
         from pawl.online.recorder import Recorder
 
-        return Recorder(self._store, read_toml(self.path / CONFIG, Config).traffic)
+        return Recorder(self._store, read_toml(self.path / CONFIG, Config))

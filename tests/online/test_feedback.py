@@ -33,7 +33,10 @@ def test_only_liked_and_corrected_replies_are_references(work):
     visit(work, BOB, "liked, but cut short", turn={"finish": "length"}, score=1)
     visit(work, BOB, "from memory", turn={"events": (Event(kind="recalled"),)}, score=1)
     assert taken(work)["practice"] == {"liked": "fruit", "corrected": "animal"}
-    assert work.traffic().left_out == {"it drew on what is kept for its user": 1}
+    assert work.traffic().left_out == {
+        "it drew on what is kept for its user": 1,
+        "it gives no reference, and no judge scores answers here": 2,
+    }
 
 
 def test_feedback_that_is_changed_takes_its_task_back(work):

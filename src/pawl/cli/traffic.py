@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pawl.online.canaries import CanaryReport
 
 _NONE_LISTED = "Nothing that has been listed is waiting. Run `pawl traffic review` first."
+_ANSWERS = {"like": "liked", "correction": "corrected to", "dislike": "disliked"}
 Ids = Annotated[list[str] | None, typer.Argument(help="As `traffic review` gives them.")]
 Listed = Annotated[bool, typer.Option("--all", help="All that `traffic review` has listed.")]
 
@@ -32,13 +33,17 @@ def show(context: typer.Context, as_json: AsJson = False) -> None:
         say(
             f"Turns: {found.turns:,}. Users: {found.users:,}.",
             f"Rated: {found.rated:,} ({found.liked:,} liked, {found.corrected:,} corrected, "
-            f"{found.disliked:,} disliked).",
+            f"{found.disliked:,} disliked). Comments: {found.commented:,}.",
             f"Made into tasks: {found.taken:,}.",
             *(f"Waiting: {count:,}, since {why}." for why, count in found.waiting.items()),
             *(f"Left out: {count:,}, since {why}." for why, count in found.left_out.items()),
         )
     if found.waiting:
         say("Users' words are shared only once they are approved: `pawl traffic review`.")
+    if found.unjudged:
+        from pawl.project.checkers import HOW_TO_JUDGE
+
+        say(f"Dislikes and comments teach once a judge scores answers. {HOW_TO_JUDGE}")
     if found.untrusted:
         say(
             f"From no trusted user: {found.untrusted:,} of the rated. These never judge a pair, "
@@ -60,7 +65,7 @@ def review(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the liked and corrected turns that wait for your approval, with all their text."""
+    """List the turns with feedback that wait for your approval, with all their text."""
     found = workspace(context).review_feedback(limit, taken=taken)
     if as_json:
         say_json([each.model_dump() for each in found])
@@ -68,7 +73,9 @@ def review(
     for each in found:
         parts = [("tool offered", tool.to_bytes().decode()) for tool in each.tools]
         parts += [(message.role, message.text()) for message in each.messages]
-        parts += [("liked" if each.kind == "like" else "corrected to", each.answer.text())]
+        parts += [(f"field {name!r}", text) for name, text in each.variables.items()]
+        parts += [(_ANSWERS[each.kind], each.answer.text())] if each.kind in _ANSWERS else []
+        parts += [("comment", each.comment)] if each.comment else []
         # Indented, so that no user's text can pass for another entry.
         say(each.id, *(f"  {who}: " + text.replace("\n", "\n      ") for who, text in parts), "")
     if len(found) == limit:
@@ -123,7 +130,7 @@ def import_logs(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Read OpenAI JSON Lines or Langfuse exports, with their ratings."""
+    """Read OpenAI JSON Lines or Langfuse exports, with their ratings and comments."""
     done = workspace(context).import_traffic(
         files, score=score, scale=scale, specialist=specialist, trust_users=trust_users, new=new
     )
@@ -133,8 +140,9 @@ def import_logs(
     say(
         f"Rows: {done.rows:,} ({done.skipped:,} skipped). Turns: {done.turns:,} ({done.known:,} "
         f"known already, {done.rated:,} rated, {done.corrected:,} corrected).",
+        f"Dislikes: {done.disliked:,}. Comments: {done.commented:,}.",
         *([f"Corrections refused: {done.refused:,}."] if done.refused else []),
-        "Approve the liked and corrected ones for the next `pawl improve`: `pawl traffic review`.",
+        "Approve the feedback for the next `pawl improve`: `pawl traffic review`.",
     )
 
 

@@ -45,7 +45,7 @@ class Playground:
                 self._service = self._open.enter_context(workspace._service())
         order = TurnRequest(Request(messages=tuple(messages)), key=key, pair=pair, shadow=True)
         finished, runtime = self._service.submit(order).result(), self._service.runtime
-        with closing(Recorder(runtime.store, runtime.config.traffic)) as recorder:
+        with closing(Recorder(runtime.store, runtime.config)) as recorder:
             return finished, recorder.record(finished)
 
     def close(self) -> None:

@@ -133,6 +133,13 @@ def assistant(content: str = "", calls: tuple[Call, ...] = ()) -> Message:
     return Message(role="assistant", content=content, calls=calls)
 
 
+def same_answer(one: Message, other: Message) -> bool:
+    """Compares two answers, ignoring case, spacing and the ids of their calls."""
+    words = [" ".join(message.content.casefold().split()) for message in (one, other)]
+    calls = [[(call.name, call.arguments) for call in message.calls] for message in (one, other)]
+    return words[0] == words[1] and calls[0] == calls[1]
+
+
 def valid_text(text: str) -> str:
     """Replaces lone surrogates, which cannot be stored or tokenised. Bad UTF-8 gives them."""
     return text.encode(errors="replace").decode()

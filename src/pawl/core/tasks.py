@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol, Self
 
 from pawl.core.digests import digest
-from pawl.core.messages import Call, Message, Request
+from pawl.core.messages import Call, Message, Request, same_answer
 from pawl.core.record import Json, Record
 
 SetName = Literal["practice", "dev", "sealed"]
@@ -71,6 +71,8 @@ class Task(Record):
     """For a demonstration from a file: the messages that follow the request."""
     comments: tuple[str, ...] = ()
     """What users said of an answer to it, for the reflector. No pair is shown them."""
+    disliked: tuple[Message, ...] = ()
+    """Answers that users disliked. Only practice tasks have any, and to repeat one scores 0."""
 
     # Not a `cached_property`, whose value `model_copy` would carry over to a changed task.
     __slots__ = ("_id",)
@@ -87,6 +89,9 @@ class Task(Record):
             return self.request.digest()
         met = {"request", "instance", "difficulty", "recorded", "memories", "transcript"}
         return digest(self.model_dump(mode="json", exclude_defaults=True, include=met))
+
+    def is_disliked(self, answer: Message) -> bool:
+        return any(same_answer(answer, each) for each in self.disliked)
 
     @property
     def owner(self) -> str:

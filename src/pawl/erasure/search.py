@@ -154,7 +154,7 @@ def _repeating(erased: Sequence[Task], given: Sequence[Task]) -> Iterator[Task]:
 
 def _all_texts(task: Task) -> Iterator[str]:
     yield from texts_of(task)
-    messages = (*task.request.messages, *task.references, *task.transcript)
+    messages = (*task.request.messages, *task.references, *task.transcript, *task.disliked)
     yield from (message.text() for message in messages if message.calls)
 
 

@@ -41,6 +41,7 @@ FEWEST_ON_DEV = 4
 _PILOT = 2
 # A server answers several requests in the time of one, so a narrower batch says little of its pace.
 _SIDE_BY_SIDE = 8
+_DISLIKED = "A user was given this very answer and disliked it, so it scores 0."
 
 
 class PracticeSet:
@@ -106,10 +107,17 @@ class PracticeSet:
         """Runs the pair on the tasks, with this specialist answering, and scores each episode."""
         whole = [self._whole[task.id] for task in tasks]
         judged = self._runner.run(pair, whole, doing, seed=seed, sampling=sampling, avoid=avoid)
+        both = zip(whole, judged, strict=True)
+        scored = ((j, 0.0 if task.is_disliked(j.episode.answer) else j.score) for task, j in both)
         return [
-            Attempt(episode=j.episode, score=j.score, passed=(j.score or 0) >= self._pass_mark)
-            for j in judged
+            Attempt(episode=j.episode, score=score, passed=(score or 0) >= self._pass_mark)
+            for j, score in scored
         ]
+
+    def repeats(self, attempt: Attempt) -> bool:
+        """Tells whether an attempt gave an answer that a user disliked."""
+        task = self._whole.get(attempt.task)
+        return task is not None and task.is_disliked(attempt.episode.answer)
 
     def feedback(self, attempt: Attempt) -> str:
         """Returns the judge's reasons for an attempt's score, or the checker's own feedback.
@@ -119,7 +127,8 @@ class PracticeSet:
         task, runner = self._whole.get(attempt.task), self._runner
         if task is None or not task.taught or attempt.signal:
             return ""
-        return cached_feedback(task, attempt.episode.answer, runner.checker, runner.cache)
+        reasons = cached_feedback(task, attempt.episode.answer, runner.checker, runner.cache)
+        return f"{_DISLIKED}\n{reasons}".strip() if self.repeats(attempt) else reasons
 
     def misrouted(self, pair: str, tasks: Sequence[Task]) -> dict[str, str]:
         """Maps the ids of the tasks that are routed to another specialist to its name."""

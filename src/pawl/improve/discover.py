@@ -75,7 +75,9 @@ def discover_tasks(
     answered = [task for task in tasks if task.taught and task.references]
     unanswered = [task for task in tasks if not (task.taught and task.references)]
     taught = rng.sample(ctx.practice.taught, min(len(ctx.practice.taught), TAUGHT_TRIED))
+    reported = _reported(ctx)
     queue = _interleaved(
+        (_HIDDEN, rng.sample(reported, len(reported))),
         (_HIDDEN, unanswered),
         (_HIDDEN, sample_frontier(fresh, most, experience, rng)),
         (_UNSOLVED, sample_frontier(unsolved, most, experience, rng)),
@@ -83,7 +85,7 @@ def discover_tasks(
         (_TAUGHT, taught),
     )
     return Discovered(
-        queue=tuple(task.id for task in queue[:most]),
+        queue=tuple(dict.fromkeys(task.id for task in queue))[:most],
         made=tuple(kept.made),
         rejected=dict(rejected + kept.rejected),
         met_on_dev=kept.met_on_dev,
@@ -95,8 +97,8 @@ def discover_tasks(
 def given_tasks(ctx: LoopContext, experience: Experience, pair: str) -> Discovered:
     """Queues the user's open tasks in their stored order, for when the stage is skipped."""
     fresh, unsolved = _open_tasks(experience, pair)
-    queue = [*fresh, *unsolved, *ctx.practice.taught[:TAUGHT_TRIED]]
-    return Discovered(queue=tuple(task.id for task in queue[: ctx.settings.tasks]))
+    queue = [*_reported(ctx), *fresh, *unsolved, *ctx.practice.taught[:TAUGHT_TRIED]]
+    return Discovered(queue=tuple(dict.fromkeys(task.id for task in queue))[: ctx.settings.tasks])
 
 
 def variants(
@@ -186,6 +188,11 @@ def _generated(
 
 def _draw(generator: TaskGenerator, level: int, rng: random.Random) -> Task:
     return generator.task(rng.randrange(0, 2**31, _SEED_STEP), level)
+
+
+def _reported(ctx: LoopContext) -> list[Task]:
+    """Returns the tasks with a dislike or a comment. Even a small budget should reach them."""
+    return [task for task in ctx.practice.given.values() if task.comments or task.disliked]
 
 
 def _open_tasks(experience: Experience, pair: str) -> tuple[list[Task], list[Task]]:

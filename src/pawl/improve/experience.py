@@ -87,7 +87,9 @@ class Experience:
         if attempted.checker != self.practice.checker:
             return
         by_task, unscored = defaultdict(list), Counter[Origin]()
-        for attempt in (a for a in attempted.attempts if not a.teacher):
+        # A user may have disliked an answer since it passed.
+        standing = [a for a in attempted.attempts if not (a.score and self.practice.repeats(a))]
+        for attempt in (a for a in standing if not a.teacher):
             if made := self.made.get(attempt.task):
                 unscored[made.origin] += 1 if attempt.score is None else -1
             if attempt.score is not None and attempt.task in self.practice.tasks:
@@ -97,7 +99,7 @@ class Experience:
             self.tries[task] = TaskAttempts(generation, attempts)
             hard = not attempts[0].passed
             self._passes[task] += [Solution(a, generation, hard) for a in attempts if a.passed]
-        for attempt in (a for a in attempted.attempts if a.teacher and a.score is not None):
+        for attempt in (a for a in standing if a.teacher and a.score is not None):
             self.sent_to_teacher.add((attempt.task, attempt.episode.executor))
             if attempt.passed and attempt.task in self.practice.tasks:
                 self._passes[attempt.task].append(Solution(attempt, generation, hard=True))

@@ -5,26 +5,27 @@ then they stay in the traffic store, which the loop does not read.
 """
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
 from pawl.core.digests import digest
 from pawl.core.errors import InputError
-from pawl.core.messages import Message, Tool
+from pawl.core.messages import Message, Tool, assistant, user
 from pawl.core.record import Record
 from pawl.core.tasks import CLEARED, FEEDBACK, SetName, Task
 from pawl.engine.files import locate
 from pawl.engine.installed import require_engine
 from pawl.gate.amendments import contract_in_force
-from pawl.gate.contract import Contract
+from pawl.online.recorder import Recorder
 from pawl.online.splits import hashed_split
 from pawl.online.traffic import SOURCE, UNAPPROVED, TrafficRow, TrafficStore, tasks_of
 from pawl.project import intake, sets
 from pawl.project.runtime import Runtime
 from pawl.store.store import Store
-from pawl.tasks.masking import adds_pii, substituting
+from pawl.tasks.masking import adds_pii, said_in, substituting
 from pawl.tasks.ner import EntityRecogniser, Tagger
 
 
@@ -34,19 +35,46 @@ class Pending(Record):
     id: str
     """It changes when the feedback does, so an approval is always of what was shown."""
     kind: str
-    """`like` or `correction`."""
+    """`like`, `correction`, `dislike` or `comment`."""
     messages: tuple[Message, ...]
     tools: tuple[Tool, ...]
     answer: Message
+    """The reference, or the disliked reply. It is empty for a comment alone."""
+    comment: str = ""
+    variables: dict[str, str] = {}
 
 
-def assign_split(stored: TrafficRow, seed: int, contract: Contract) -> SetName:
-    """Returns the set for a turn's tasks, chosen by its user.
+def assign_splits(
+    runtime: Runtime, waiting: Sequence[TrafficRow], known: Mapping[SetName, Sequence[Task]]
+) -> dict[int, SetName]:
+    """Returns the set for each turn's tasks, by its `seq`. A user's feedback stays in one set.
 
-    An untrusted caller may be many people, or one under many names, so it gets only practice.
+    An untrusted caller may be many people, or one under many names, so it gets only practice. So
+    does a user whose dislike or comment is to teach, unless their feedback judges already.
     """
-    sealed_share = contract.tasks.renew if "correction" in contract.tasks.sources else 0
-    return hashed_split(stored.unit, seed, sealed_share) if stored.trusted else "practice"
+    rules = contract_in_force(runtime.store).tasks
+    sealed_share = rules.renew if "correction" in rules.sources else 0
+    usable = (s for s in waiting if s.review != "rejected" and _is_usable(runtime, s))
+    teaching = {stored.unit for stored in usable if stored.kind == "dislike" or stored.comment}
+    teaching -= {task.unit for task in (*known["dev"], *known["sealed"])}
+    teaching |= {task.unit for task in known["practice"]}  # Such as from before a key was trusted.
+    return {
+        stored.seq: hashed_split(stored.unit, runtime.config.seed, sealed_share)
+        if stored.trusted and stored.unit not in teaching
+        else "practice"
+        for stored in waiting
+    }
+
+
+def fit_for(split: SetName, tasks: list[Task]) -> list[Task]:
+    """Returns what that set may have of a turn's tasks. Dislikes and comments never judge.
+
+    A disliked turn was chosen because the live pair did badly on it, so on such turns any change
+    would look like a gain.
+    """
+    if split == "practice":
+        return tasks
+    return [task.model_copy(update={"comments": ()}) for task in tasks if task.references]
 
 
 def shared_by_rows(store: Store) -> intake.SharedContext:
@@ -54,14 +82,13 @@ def shared_by_rows(store: Store) -> intake.SharedContext:
     return intake.SharedContext.model_validate(store.history.init().event.shared)
 
 
-def review(runtime: Runtime, traffic: TrafficStore, limit: int | None) -> list[Pending]:
+def review(runtime: Runtime, recorder: Recorder, limit: int | None) -> list[Pending]:
     """Returns the oldest feedback that waits for approval, and marks it as listed."""
-    shared, found = shared_by_rows(runtime.store), list[Pending]()
-    for stored in _awaiting(runtime, traffic):
-        if len(found) == limit:
-            break
-        found.append(_pending(shared.strip(tasks_of(stored))[-1]))
-    traffic.review((each.id for each in found), "listed")
+    recorder.offer_to_judge()
+    shared = shared_by_rows(runtime.store)
+    awaiting = islice(_awaiting(runtime, recorder.traffic), limit)
+    found = [_pending(*shared.strip([task])) for task in awaiting]
+    recorder.traffic.review((each.id for each in found), "listed")
     return found
 
 
@@ -106,33 +133,52 @@ def deidentified(
     substitute.
     """
     last = tasks[-1]
-    said = [*last.request.messages, *(r for r in last.references if r.text() not in labels)]
-    if not recogniser.knows_language("\n".join(message.text() for message in said)):
+    answers = [*last.disliked, *(r for r in last.references if r.text() not in labels)]
+    prose = [
+        *(m.text() for m in (*last.request.messages, *answers)),
+        *last.request.variables.values(),
+    ]
+    # A comment may be in another language than its turn.
+    if not all(map(recogniser.knows_language, ("\n".join(prose), *last.comments))):
         return None
+    said = [*said_in(last.request), *answers, *map(user, last.comments)]
     masker, done = substituting(secret, said, recogniser.find), []
     for task in tasks:
-        request, [answer] = masker.request(task.request), task.references
+        request, references = masker.request(task.request), []
         if request.tools != task.request.tools:
             return None
-        if answer.text() not in labels:
-            if adds_pii(answer, task.request, recogniser.find):
+        for answer in task.references:
+            if answer.text() not in labels and adds_pii(answer, task.request, recogniser.find):
                 return None
-            answer = masker.message(answer)
-        done.append(task.model_copy(update={"request": request, "references": (answer,)}))
+            references.append(answer if answer.text() in labels else masker.message(answer))
+        masked = {
+            "request": request,
+            "references": tuple(references),
+            "comments": tuple(masker.message(user(text)).content for text in task.comments),
+            "disliked": tuple(map(masker.message, task.disliked)),
+        }
+        done.append(task.model_copy(update=masked))
     return done
 
 
-def _awaiting(runtime: Runtime, traffic: TrafficStore) -> Iterator[TrafficRow]:
-    """Yields the feedback that needs approval. Sealed feedback is for the gate alone to read."""
-    contract = contract_in_force(runtime.store)
-    for stored in traffic.undecided():
-        if stored.review not in ("", "listed") or stored.turn.apart or not tasks_of(stored):
+def _awaiting(runtime: Runtime, traffic: TrafficStore) -> Iterator[Task]:
+    """Yields the last task of each turn that needs approval. Only the gate reads what is sealed."""
+    waiting = list(traffic.undecided())
+    known = {name: sets.load_set(runtime.store, name) for name in sets.NAMES}
+    splits = assign_splits(runtime, waiting, known)
+    for stored in waiting:
+        if stored.review not in ("", "listed") or not _is_usable(runtime, stored):
             continue
-        if (
-            stored.state == UNAPPROVED
-            or assign_split(stored, runtime.config.seed, contract) != "sealed"
-        ):
-            yield stored
+        # A correction may yet be moved to practice, so its comment is shown whatever its set.
+        split, tasks = splits[stored.seq], tasks_of(stored)
+        if fit_for(split, tasks) and (stored.state == UNAPPROVED or split != "sealed"):
+            yield tasks[-1]
+
+
+def _is_usable(runtime: Runtime, stored: TrafficRow) -> bool:
+    """Tells whether feedback gives the shared pair a task that can be scored."""
+    is_scored = stored.reference or runtime.config.has_judge(stored.turn.specialist)
+    return bool(is_scored and not stored.turn.apart and tasks_of(stored))
 
 
 def _pending(task: Task) -> Pending:
@@ -141,7 +187,9 @@ def _pending(task: Task) -> Pending:
         kind=task.fields[SOURCE],
         messages=task.request.messages,
         tools=task.request.tools,
-        answer=task.references[0],
+        answer=next(iter(task.references or task.disliked), assistant()),
+        comment="\n".join(task.comments),
+        variables=task.request.variables,
     )
 
 

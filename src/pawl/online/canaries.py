@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from pawl.agent.turns import TurnRequest, TurnResult
 from pawl.core.digests import short
 from pawl.core.errors import BusyError, InputError, PawlError
+from pawl.core.messages import same_answer
 from pawl.core.progress import Silent
 from pawl.core.record import Json, Record
 from pawl.core.tasks import UNCHECKED
@@ -35,7 +36,7 @@ from pawl.gate.canary import (
     running_canary,
 )
 from pawl.online.recorder import Recorder, visitor
-from pawl.online.traffic import TrafficStore, same_answer
+from pawl.online.traffic import TrafficStore
 from pawl.project import plans
 from pawl.project.folder import HarnessFolder
 from pawl.serving.keys import Keys
@@ -102,7 +103,7 @@ def start(runtime: "Runtime", pair: str, share: float | None, *, shadow: bool) -
         raise InputError(f"the share is {share!r}", mend="Give one between 0 and 1, as in 0.1.")
     if pair == store.history.live():
         raise InputError(f"{short(pair)} is live already", mend="Name a candidate.")
-    Recorder(store, runtime.config.traffic).require_recording()
+    Recorder(store, runtime.config).require_recording()
     refuse_second(store)
     if shadow:
         begin_shadow(store, pair, share or contract_in_force(store).canary.share)

@@ -217,15 +217,17 @@ def _corrections(store: Store, since: int) -> list[Task]:
 
 
 def _unwanted(store: Store, pairs: Pairs) -> set[str]:
-    """Returns the examples whose feedback was withdrawn, or whose fast update was rolled back."""
+    """Returns the examples that were withdrawn or disliked, or whose fast update was undone."""
 
     def pooled(pair: str) -> set[str]:
         parts = pairs.harness(pair).specialists
         return {each.digest() for part in parts for each in part.examples.pool}
 
-    found = {example(task).digest() for task in sets.withdrawn(store, "practice")}
+    practice = sets.load_set(store, "practice")
+    found = {example(t).digest() for t in sets.withdrawn(store, "practice") if t.references}
     if found:
-        found -= {example(t).digest() for t in sets.load_set(store, "practice") if t.references}
+        found -= {example(t).digest() for t in practice if t.references}
+    found |= {example(changed(t, references=(a,))).digest() for t in practice for a in t.disliked}
     fast = {event.pair for event in store.history.events(FastEvent)}
     for rollback in store.history.events(RollbackEvent):
         if rollback.from_ in fast:

@@ -1,4 +1,4 @@
-"""Turns users' likes and corrections into practice, dev and sealed tasks.
+"""Turns users' feedback into practice, dev and sealed tasks.
 
 `ingest_feedback` takes each waiting piece of feedback through the same steps: choose its set,
 validate it, clear it for sharing, resolve conflicts, and apply the quotas. Each piece ends up
@@ -15,7 +15,7 @@ from functools import cache
 from pawl.agent.schemas import argument_error
 from pawl.core.errors import InputError
 from pawl.core.harness import Harness, Specialist
-from pawl.core.messages import assistant
+from pawl.core.messages import assistant, same_answer
 from pawl.core.tasks import CLEARED, FEEDBACK, SPECIALIST, SetName, Task, mixing_order
 from pawl.core.users import OWNER
 from pawl.gate.contract import Contract
@@ -28,12 +28,12 @@ from pawl.online.traffic import (
     CORRECTED,
     HELD,
     LEFT,
+    NO_JUDGE,
     SOURCE,
     TAKEN,
     UNAPPROVED,
     TrafficRow,
     TrafficStore,
-    same_answer,
     tasks_of,
 )
 from pawl.project import contracts, owners, sets
@@ -87,7 +87,10 @@ class ReferenceValidator:
 
         Raises `UnusableFeedbackError` if the reference cannot be learnt.
         """
-        reference, part = task.references[0], self._specialist(task)
+        part = self._specialist(task)
+        if not task.references:
+            return _with_field(task, SPECIALIST, part.name)
+        reference = task.references[0]
         if adds_pii(reference, task.request):
             raise UnusableFeedbackError("its answer holds personal data that the request does not")
         if self.has_labels(part) and not reference.calls:
@@ -113,10 +116,11 @@ class ReferenceValidator:
 
     def new_answers(self, task: Task) -> set[tuple[str, str]]:
         """Returns the labels and tools in a task's reference that its specialist lacks."""
-        name, reference = task.owner or self.first, task.references[0]
-        if (part := next((s for s in self.harness.specialists if s.name == name), None)) is None:
+        name = task.owner or self.first
+        part = next((s for s in self.harness.specialists if s.name == name), None)
+        if part is None or not task.references:
             return set()
-        if reference.calls:
+        if (reference := task.references[0]).calls:
             known = {tool.name for tool in task.request.tools or part.tools}
             names = (
                 set() if self.has_live_tools else {call.name for call in reference.calls} - known
@@ -140,6 +144,8 @@ class ReferenceValidator:
         parts = {part.name: part for part in self.harness.specialists}
         if (own := parts.get(task.owner or self.first)) is None:
             raise UnusableFeedbackError("its specialist is not in the live pair")
+        if not task.references:
+            return own
         reference = task.references[0]
         given = {call.name for call in reference.calls} or {_plain(reference.content)}
         if task.request.tools or not (own.tools or own.constraint.labels or reference.calls):
@@ -163,7 +169,8 @@ def ingest_feedback(runtime: Runtime) -> dict[SetName, int]:
     The caller holds the write lock.
     """
     store = runtime.store
-    with closing(Recorder(store, runtime.config.traffic)) as recorder:
+    with closing(Recorder(store, runtime.config)) as recorder:
+        recorder.offer_to_judge()
         recorder.expire()
         traffic = recorder.traffic
         if not (waiting := list(traffic.undecided())):
@@ -179,10 +186,11 @@ def ingest_feedback(runtime: Runtime) -> dict[SetName, int]:
             if latest.get(feedback_id.partition(".")[0], feedback_id) != feedback_id
         }
 
-        items = _items(runtime, traffic, waiting, present, known, contract)
+        items = _items(runtime, traffic, waiting, present, known)
         replaces = _replaced_tasks(
             runtime, items, [t for s in (known, gone) for p in s.values() for t in p]
         )
+        _keep_from_judging(items)
         _clear(runtime, traffic, items, known)
         _prefer_corrections(traffic, items)
         replaced = {m for item in items if not item.state for m in replaces[item.stored.seq]}
@@ -223,26 +231,22 @@ def _items(
     waiting: Sequence[TrafficRow],
     present: set[str],
     known: _Sets,
-    contract: Contract,
 ) -> list[_Item]:
     """Converts each piece of feedback to tasks, and chooses their set by its user."""
     shared, items = approval.shared_by_rows(runtime.store), []
-    in_practice = {
-        task.unit for task in known["practice"]
-    }  # Such as from before a key was trusted.
+    splits = approval.assign_splits(runtime, waiting, known)
     for stored in waiting:
-        home = approval.assign_split(stored, runtime.config.seed, contract)
         request = _request_key(traffic, stored)
         tasks = [_with_field(task, _REQUEST, request) for task in shared.strip(tasks_of(stored))]
-        items.append(item := _Item(stored, home, request, tasks))
-        if stored.unit in in_practice:
-            item.split = "practice"
+        items.append(item := _Item(stored, splits[stored.seq], request, tasks))
         if stored.mark in present:  # The last ingestion was cut short.
             item.state = TAKEN
         elif stored.review == "rejected":
             item.state = f"{LEFT}a person rejected it"
         elif stored.turn.apart or not tasks:
             item.state = LEFT + (stored.turn.apart or "it gives no reference")
+        elif not (stored.reference or runtime.config.has_judge(stored.turn.specialist)):
+            item.state = NO_JUDGE
     return items
 
 
@@ -257,7 +261,7 @@ def _replaced_tasks(
     by_a_person = {name for each in sets.NAMES for name in sets.corrections(runtime.store, each)}
     by_request, found = defaultdict(list), defaultdict[int, list[str]](list)
     for task in (t for t in earlier if FEEDBACK in t.fields and t.id not in by_a_person):
-        by_request[task.fields.get(_REQUEST, task.id)].append(task)
+        by_request[task.fields.get(_REQUEST, task.id)] += [task] if task.references else []
     for item in (item for item in items if not item.state and item.stored.is_corrected):
         [own], token = item.tasks, item.stored.mark.partition(".")[0]
         for task in (*by_request[item.request], *by_request[own.id]):
@@ -268,6 +272,14 @@ def _replaced_tasks(
                 found[item.stored.seq].append(task.fields[FEEDBACK])
                 item.split = "practice"
     return found
+
+
+def _keep_from_judging(items: Sequence[_Item]) -> None:
+    """Takes dislikes and comments out of what goes to dev or is sealed."""
+    for item in (item for item in items if not item.state):
+        item.tasks = approval.fit_for(item.split, item.tasks)
+        if not item.tasks:
+            item.state = f"{LEFT}its user's feedback judges pairs, and so cannot teach them"
 
 
 def _clear(runtime: Runtime, traffic: TrafficStore, items: Sequence[_Item], known: _Sets) -> None:
@@ -351,15 +363,21 @@ def _assign(runtime: Runtime, items: Sequence[_Item], known: _Sets, contract: Co
     first, share = owners.first(runtime.store, runtime.pairs), runtime.config.traffic.user_share
     duplicates = DuplicateIndex(known, (task for item in items for task in item.tasks))
     new: _Sets = {name: [] for name in sets.NAMES}
+    practice = defaultdict[str, list[Task]](list)
+    for task in known["practice"]:
+        practice[task.id].append(task)
     for name in sets.NAMES:
-        fitting = []
+        fitting, is_practice = [], name == "practice"
         for item in (item for item in items if item.split == name):
+            additions = [_addition(task, practice[task.id]) for task in item.tasks if is_practice]
             reasons = [duplicates.clash(task, name) for task in item.tasks]
             item.tasks = [t for t, reason in zip(item.tasks, reasons, strict=True) if not reason]
+            item.tasks += filter(None, additions)
             item.state = "" if item.tasks else LEFT + reasons[-1]
             fitting += [item] if item.tasks else []
             for task in item.tasks:
                 duplicates.add(task, name)
+                practice[task.id].append(task)
         had = owners.by_owner(known[name], first)
         offered = owners.by_owner((task for item in fitting for task in item.tasks), first)
         quotas = {part: user_quotas(had[part], tasks, share) for part, tasks in offered.items()}
@@ -379,12 +397,25 @@ def _assign(runtime: Runtime, items: Sequence[_Item], known: _Sets, contract: Co
     return new
 
 
+def _addition(task: Task, same: Sequence[Task]) -> Task | None:
+    """Returns what feedback adds to the practice tasks that have its request already, if anything.
+
+    It is stored beside them, so that it can be withdrawn alone. `sets.joined` makes them one.
+    """
+    if task.references and any(each.references for each in same):
+        if not task.comments:
+            return None
+        task = changed(_with_field(task, SOURCE, "comment"), references=(), checker="")
+    is_new = task.references or task.comments or task.disliked
+    return task if same and is_new else None
+
+
 def _report_not_taken(runtime: Runtime, items: Sequence[_Item]) -> None:
     if count := sum(item.state == UNAPPROVED for item in items):
         runtime.progress.note(
             f"Feedback that waits for approval: {count:,}. `pawl traffic review`."
         )
-    if count := sum(item.state.startswith(LEFT) and bool(item.stored.reference) for item in items):
+    if count := sum(item.state.startswith(LEFT) and bool(item.stored.kind) for item in items):
         runtime.progress.note(
             f"Feedback that was left out: {count:,}. `pawl traffic show` says why."
         )

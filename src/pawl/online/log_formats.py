@@ -49,6 +49,9 @@ _NO_SCORES = names(
     "tool_call_names"
 )
 
+_IN_FEEDBACK = {"text", "reason", "note"}
+"""These are a comment only inside the object `feedback`."""
+
 _CORRECTION = {"name": "output", "dataType": "CORRECTION"}
 
 
@@ -72,6 +75,10 @@ class LoggedTurn:
     scores: defaultdict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
     """By name, as the log has them."""
     correction: Message | None = None
+    remarks: dict[str, str] = field(default_factory=dict)
+    """By a score's name: the words that came with it."""
+    texts: dict[str, str] = field(default_factory=dict)
+    """By name: fields of free text, of which one may be the user's comment."""
 
 
 def normalised_keys(cells: Json) -> Json:
@@ -228,6 +235,9 @@ def read_openai_row(place: LogPosition, cells: Json, tools: SharedTools) -> Logg
     for key, value in (metadata | cells | feedback).items():
         if isinstance(value, int | float | str) and value != "" and key.lower() not in _CONTENT:
             logged.scores[key].append(value)
+    logged.texts = {k: v[0] for k, v in logged.scores.items() if isinstance(v[0], str)}
+    for key in _IN_FEEDBACK & feedback.keys() & logged.texts.keys():
+        logged.texts[f"feedback_{key}"] = logged.texts.pop(key)
     return logged
 
 
@@ -330,7 +340,7 @@ class LangfuseTraces:
             whole = self._traces.get(trace)
             for logged in filter(None, [whole, *(step for _, step in self._steps.get(trace, ()))]):
                 logged.user = self._users.get(trace, "")
-                rated = any(logged.scores.values()) or logged.correction
+                rated = any(logged.scores.values()) or logged.correction or logged.texts
                 inner = whole is not None and logged is not whole and not rated
                 yield (logged.place, "its trace is the turn") if inner else logged
 
@@ -380,7 +390,11 @@ def _attach(score: Json, logged: LoggedTurn | None) -> None:
     words = score.get("longstringvalue", score.get("stringvalue", score.get("value")))
     if kind == "CORRECTION":
         logged.correction = read_reply(words)[0]
-    elif kind != "TEXT":
+    elif kind == "TEXT":
+        logged.texts[as_text(score["name"])] = as_text(words)
+    else:
         # A category's number is 0 unless a config gives it one.
         value = words if kind == "CATEGORICAL" else score.get("value", words)
         logged.scores[as_text(score["name"])].append(value)
+        if remark := as_text(score.get("comment")):
+            logged.remarks[as_text(score["name"])] = remark

@@ -18,8 +18,9 @@ from pawl.core.record import Json, Record
 from pawl.core.users import owner
 from pawl.online import log_formats
 from pawl.online.log_formats import LoggedTurn, LogPosition, normalised_keys
-from pawl.online.recorder import Recorder, checked_feedback, visitor
-from pawl.online.traffic import Feedback, NewTurn, RecordedTurn
+from pawl.online.recorder import MAX_COMMENT, Recorder, checked_feedback, visitor
+from pawl.online.traffic import LIKED, UNJUDGED, Feedback, NewTurn, RecordedTurn
+from pawl.project.checkers import HOW_TO_JUDGE
 from pawl.project.corrections import CorrectionCheck
 from pawl.tasks.readers.files import json_values, suffix
 from pawl.tasks.readers.messages import SharedTools
@@ -39,6 +40,7 @@ from pawl.tasks.readers.task_files import describe_skipped, gc_paused
 _SOUGHT = ColumnSpec((names("input messages request trace_id"), names("output response value id")))
 
 _RATINGS = re.compile(r"(user)?(feedback|rating|score|thumbs?(up)?|liked?|stars|vote|helpful)s?")
+_COMMENTS = re.compile(r"(user)?((feedback)?comments?|feedback(text|reason|note)?)")
 _WORDS = {
     **dict.fromkeys(names("true yes up thumbs_up like liked good positive 👍"), 1.0),
     **dict.fromkeys(names("helpful correct right"), 1.0),
@@ -66,6 +68,8 @@ class Imported(Record):
     skipped: int
     refused: int = 0
     """Corrections that fit no label or schema. Their turns are kept, unrated."""
+    commented: int = 0
+    disliked: int = 0
 
 
 @dataclass(frozen=True)
@@ -94,16 +98,19 @@ def import_logs(
     trust_users: bool,
     new: bool,
 ) -> Imported:
-    """Stores the logs' turns with their ratings and corrections.
+    """Stores the logs' turns with their ratings, comments and corrections.
 
     With `trust_users`, the logs' user names are taken to be distinct people. With `new`, a
     correction may name a label or a tool that the pair does not have.
     """
     recorder.require_recording()
+    recorder.offer_to_judge()
     if not files:
         raise InputError("there is no log to read", mend="Name a file.")
     log = read_logs(files)
-    rated, note = ratings(log.turns, score, scale)
+    name = rating_name(log.turns, score)
+    rated, note = ratings(log.turns, name, scale)
+    comments = [comment_of(turn, name) for turn in log.turns]
     for line in (note, *log.faults()):
         progress.note(line)
     added = refused = 0
@@ -111,8 +118,9 @@ def import_logs(
         part, given = slice(start, start + _AT_ONCE), []
         new_turns = [_new_turn(recorder, each, specialist, trust_users) for each in log.turns[part]]
         added += recorder.traffic.add(new_turns)
-        for logged, rating, each in zip(log.turns[part], rated[part], new_turns, strict=True):
-            said = Feedback(score=rating, correction=logged.correction)
+        rows = zip(log.turns[part], rated[part], comments[part], new_turns, strict=True)
+        for logged, rating, comment, each in rows:
+            said = Feedback(score=rating, correction=logged.correction, comment=comment)
             try:
                 said = checked_feedback(check, said, each.turn, new=new)
             except InputError as error:
@@ -122,8 +130,11 @@ def import_logs(
                 continue
             if said != Feedback():
                 given.append((each.id, recorder.masked_feedback(said, each.turn)))
-        recorder.traffic.rate(given)
+        recorder.rate(given)
         progress.update("Importing", start / len(log.turns))
+    if unjudged := recorder.traffic.count(UNJUDGED):
+        said = f"Turns with a dislike or a comment that nothing here can score: {unjudged:,}."
+        progress.note(f"{said} They teach once there is a judge. {HOW_TO_JUDGE}")
     return Imported(
         rows=log.rows,
         turns=len(log.turns),
@@ -131,6 +142,8 @@ def import_logs(
         rated=sum(rating is not None for rating in rated),
         corrected=sum(logged.correction is not None for logged in log.turns) - refused,
         refused=refused,
+        commented=sum(map(bool, comments)),
+        disliked=sum(rating is not None and rating < LIKED for rating in rated),
         skipped=sum(map(len, log.skipped.values())),
     )
 
@@ -204,6 +217,25 @@ def _download(file: Path) -> list[Json] | None:
     return log_formats.langfuse_download_rows(start[0][1]) if len(start) == 1 else None
 
 
+def rating_name(turns: Sequence[LoggedTurn], name: str | None) -> str | None:
+    """Returns the score that is the users' rating. Where that is unclear, it asks."""
+    present = _names_of_scores(turns)
+    sought = re.compile(re.escape(plain(name))) if name else _RATINGS
+    found = [name] if name in present else [key for key in present if sought.fullmatch(plain(key))]
+
+    def is_comment(key: str) -> bool:
+        values = (value for turn in turns for value in turn.scores.get(key, ()))
+        return bool(_COMMENTS.fullmatch(plain(key))) and not all(map(_is_rating, values))
+
+    if found[1:]:  # Beside `rating`, a field `feedback` may hold words.
+        found = [key for key in found if not is_comment(key)] or found
+    if len(found) > 1 or (name and not found):
+        cause = f"No score is named {quoted(name)}" if not found else "Several scores may be it"
+        mend = f"Name the users' rating with --score. There are: {_listed(turns)}."
+        raise InputError(f"{cause}.", file=turns[0].place.file, mend=mend)
+    return found[0] if found else None
+
+
 def ratings(
     turns: Sequence[LoggedTurn], name: str | None, scale: str | None
 ) -> tuple[list[float | None], str]:
@@ -211,22 +243,10 @@ def ratings(
 
     Where it is unclear which score is the rating, or what its scale is, it asks and does not guess.
     """
-    present = sorted({key for turn in turns for key, given in turn.scores.items() if given})
-    listed = ", ".join(map(quoted, present[:20])) or "none"
-    sought = re.compile(re.escape(plain(name))) if name else _RATINGS
-    found = [name] if name in present else [key for key in present if sought.fullmatch(plain(key))]
-    if len(found) > 1 or (name and not found):
-        cause = f"No score is named {quoted(name)}" if not found else "Several scores may be it"
-        mend = f"Name the users' rating with --score. There are: {listed}."
-        raise InputError(f"{cause}.", file=turns[0].place.file, mend=mend)
-    if not found:
-        return [None] * len(turns), f"No rating was found. --score names one of: {listed}."
+    if (name := rating_name(turns, name)) is None:
+        return [None] * len(turns), f"No rating was found. --score names one of: {_listed(turns)}."
     given = [
-        [
-            _rating_value(v, turn)
-            for v in turn.scores.get(found[0], ())
-            if plain(str(v)) not in _UNRATED
-        ]
+        [_rating_value(v, turn) for v in turn.scores.get(name, ()) if plain(str(v)) not in _UNRATED]
         for turn in turns
     ]
     numbers = [value for values in given for value in values if isinstance(value, float)]
@@ -236,7 +256,7 @@ def ratings(
         shares = [_WORDS[v] if isinstance(v, str) else (v - low) / (high - low) for v in values]
         if not all(0 <= share <= 1 for share in shares):
             raise InputError(
-                f"{quoted(found[0])} runs from {min(numbers):g} to {max(numbers):g}, and its "
+                f"{quoted(name)} runs from {min(numbers):g} to {max(numbers):g}, and its "
                 f"scale is taken to be {low:g} to {high:g}.",
                 file=turn.place.file,
                 line=turn.place.line,
@@ -244,7 +264,30 @@ def ratings(
             )
         rated.append(fmean(shares) if shares else None)
     ends = f", with {low:g} the worst and {high:g} the best" if numbers else ""
-    return rated, f"Took {quoted(found[0])} as the rating{ends}."
+    return rated, f"Took {quoted(name)} as the rating{ends}."
+
+
+def comment_of(turn: LoggedTurn, rating: str | None) -> str:
+    """Returns the user's comment, cut to length. What came with another score is an evaluator's."""
+    named = (
+        t for key, t in turn.texts.items() if key != rating and _COMMENTS.fullmatch(plain(key))
+    )
+    texts = (valid_text(text).strip() for text in (turn.remarks.get(rating or "", ""), *named))
+    said = dict.fromkeys(text for text in texts if text and not _is_rating(text))
+    return "\n".join(said)[:MAX_COMMENT]
+
+
+def _is_rating(value: Any) -> bool:
+    word = plain(text := str(value).strip().replace("\u2212", "-"))
+    return word in _WORDS or word in _UNRATED or bool(re.fullmatch(_NUMBER, text))
+
+
+def _names_of_scores(turns: Sequence[LoggedTurn]) -> list[str]:
+    return sorted({key for turn in turns for key, given in turn.scores.items() if given})
+
+
+def _listed(turns: Sequence[LoggedTurn]) -> str:
+    return ", ".join(map(quoted, _names_of_scores(turns)[:20])) or "none"
 
 
 def _rating_value(value: Any, turn: LoggedTurn) -> float | str:

@@ -199,7 +199,7 @@ class OnlineLoop:
     def __init__(self, service: Service, learn: bool = False) -> None:
         """Starts the background jobs. Without `learn`, all but the updates still run."""
         self.runtime = service.runtime
-        self.recorder = Recorder(self.runtime.store, self.runtime.config.traffic)
+        self.recorder = Recorder(self.runtime.store, self.runtime.config)
         self.check = CorrectionCheck(self.runtime)
         if learn:
             self.recorder.require_recording()

@@ -16,7 +16,18 @@ from typing import Any, Literal
 from pawl.core.record import Record
 from pawl.core.verdicts import Outcome
 from pawl.online.recorder import Recorder
-from pawl.online.traffic import CORRECTED, HELD, LEFT, LIKED, TAKEN, WAITING, TrafficStore
+from pawl.online.traffic import (
+    COMMENTED,
+    CORRECTED,
+    HELD,
+    LEFT,
+    LIKED,
+    NO_JUDGE,
+    TAKEN,
+    UNJUDGED,
+    WAITING,
+    TrafficStore,
+)
 from pawl.store.events import FastEvent, GenerationEvent, InitEvent
 from pawl.store.store import Store
 
@@ -161,10 +172,14 @@ class TrafficReport(Record):
     drifts: tuple[Drift, ...]
     updates: tuple[FastUpdateRow, ...]
     """The latest fast ones. Slow ones are generations."""
+    commented: int = 0
+    unjudged: int = 0
+    """Of those left out, the dislikes and comments that would be tasks if there were a judge."""
 
 
 def traffic_report(recorder: Recorder) -> TrafficReport:
     """Deletes expired turns, and then counts what is left."""
+    recorder.offer_to_judge()
     recorder.expire()
     query, found = recorder.traffic.query, drifts(recorder.traffic)
     [(turns, users)] = query("SELECT count(*), count(DISTINCT unit) FROM turns") or [(0, 0)]
@@ -173,7 +188,8 @@ def traffic_report(recorder: Recorder) -> TrafficReport:
     said = dict(query(rated, LIKED))
     states = dict(query("SELECT state, count(*) FROM turns WHERE state NOT NULL GROUP BY 1"))
 
-    untrusted = "SELECT count(*) FROM turns WHERE rating IS NOT NULL AND NOT trusted"
+    count = recorder.traffic.count
+    states |= {NO_JUDGE: unjudged} if (unjudged := count(UNJUDGED)) else {}
 
     def reasons(start: str) -> dict[str, int]:
         return {name.removeprefix(start): n for name, n in states.items() if name.startswith(start)}
@@ -187,11 +203,13 @@ def traffic_report(recorder: Recorder) -> TrafficReport:
         disliked=said.get(None, 0),
         corrected=said.get("corrected", 0),
         taken=states.get(TAKEN, 0),
-        untrusted=sum(n for (n,) in query(untrusted)),
+        untrusted=count("rating IS NOT NULL AND NOT trusted"),
         waiting=fresh | reasons(HELD),
         left_out=reasons(LEFT),
         drifts=tuple(found[-_SHOWN:]),
         updates=tuple(_updates(recorder.store)),
+        commented=count(COMMENTED),
+        unjudged=unjudged,
     )
 
 

@@ -1,6 +1,7 @@
 """Records turns and feedback in the traffic store, and masks their PII on the way."""
 
 import time
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
@@ -8,10 +9,13 @@ from pydantic import ValidationError
 from pawl.core.digests import digest
 from pawl.core.episodes import Episode
 from pawl.core.errors import InputError
-from pawl.core.messages import Message, Request, assistant, valid_text
+from pawl.core.messages import Message, Request, assistant, user, valid_text
+from pawl.core.record import Json
 from pawl.core.users import owner, unscoped
 from pawl.gate.canary import running_canary
 from pawl.online.traffic import (
+    UNJUDGED,
+    WAITING,
     Feedback,
     NewTurn,
     RecordedTurn,
@@ -20,7 +24,7 @@ from pawl.online.traffic import (
     TrafficRow,
     TrafficStore,
 )
-from pawl.project.config import CONFIG, TrafficSettings
+from pawl.project.config import CONFIG, Config
 from pawl.store import users
 from pawl.store.store import Store
 from pawl.tasks.masking import said_in, substituting
@@ -32,6 +36,7 @@ if TYPE_CHECKING:
 MAX_CHARACTERS = 200_000
 """A longer turn is kept without its text, so that it can still be rated."""
 MAX_CORRECTION = 50_000
+MAX_COMMENT = 2_000
 _PREFIXES = ("chatcmpl-", "resp_")
 
 
@@ -46,11 +51,20 @@ class UnknownTurnError(InputError):
 class Recorder:
     """Writes to the traffic store, under the workspace's `[traffic]` settings."""
 
-    def __init__(self, store: Store, settings: TrafficSettings) -> None:
-        self.store, self.settings, self.traffic = store, settings, TrafficStore(store.path)
+    def __init__(self, store: Store, config: Config) -> None:
+        self.store, self.settings, self.traffic = store, config.traffic, TrafficStore(store.path)
+        self._config = config
 
     def close(self) -> None:
         self.traffic.close()
+
+    def offer_to_judge(self) -> None:
+        """Lets the dislikes and comments that came before there was a judge wait for approval."""
+        has_judge = self._config.has_judge
+        if any(map(has_judge, ("", *self._config.specialists))):
+            found = (s for s in self.traffic.where(UNJUDGED) if has_judge(s.turn.specialist))
+            if states := [(stored, WAITING) for stored in found]:
+                self.traffic.set_states(states)
 
     def record(self, finished: "TurnResult", canary: int = 0) -> bool:
         """Stores a served turn. Returns False if recording is off for it."""
@@ -90,13 +104,19 @@ class Recorder:
         return turn.model_copy(update=fields)
 
     def masked_feedback(self, feedback: Feedback, turn: RecordedTurn) -> Feedback:
-        """Masks a correction, with the same substitutes as its stored turn has."""
-        if (correction := feedback.correction) is None:
-            return feedback
-        masker = substituting(self.traffic.secret, [correction])
+        """Masks a correction and a comment, with the same substitutes as their stored turn has."""
+        masked: Json = {}
+        if feedback.correction:
+            masked["correction"] = self._masked_after(turn, feedback.correction)
+        if feedback.comment:
+            masked["comment"] = self._masked_after(turn, user(feedback.comment)).content
+        return feedback.model_copy(update=masked)
+
+    def _masked_after(self, turn: RecordedTurn, message: Message) -> Message:
+        masker = substituting(self.traffic.secret, [message])
         said = (*said_in(turn.request), *turn.between)
-        masker.follow("\n".join(message.text() for message in said), correction)
-        return feedback.model_copy(update={"correction": masker.message(correction)})
+        masker.follow("\n".join(each.text() for each in said), message)
+        return masker.message(message)
 
     def shadow(self, turn: str, finished: "TurnResult | None") -> None:
         """Stores the shadow pair's reply to a turn. None means that the shadow failed."""
@@ -118,8 +138,12 @@ class Recorder:
 
     def give(self, stored: TrafficRow, feedback: Feedback) -> None:
         """Stores feedback on a turn."""
-        if not self.traffic.rate([(stored.id, self.masked_feedback(feedback, stored.turn))]):
+        if not self.rate([(stored.id, self.masked_feedback(feedback, stored.turn))]):
             raise UnknownTurnError(stored.id, self.settings.keep_days)
+
+    def rate(self, masked: Iterable[tuple[str, Feedback]]) -> int:
+        """Stores feedback that is masked already, and returns how many of its turns exist."""
+        return self.traffic.rate(masked, self._config.has_judge)
 
     def expire(self) -> int:
         """Deletes the turns that are older than `keep_days`, and returns their number."""
@@ -145,9 +169,15 @@ def visitor(user: str | None, request: Request) -> str:
 
 
 def feedback_of(
-    score: float | None, correction: str | Message | None, outcome: ToolOutcome | None
+    score: float | None,
+    correction: str | Message | None,
+    outcome: ToolOutcome | None,
+    comment: str | None,
 ) -> Feedback:
-    """Validates a caller's score, correction and outcome, and returns them as `Feedback`."""
+    """Validates the fields of a caller's feedback, and returns them as `Feedback`."""
+    if len(comment := valid_text(comment or "").strip()) > MAX_COMMENT:
+        mend = f"Give at most {MAX_COMMENT:,}."
+        raise InputError(f"the comment has {len(comment):,} characters", mend=mend)
     if isinstance(correction, str):
         correction = assistant(valid_text(correction).strip())
     if correction is not None and (
@@ -156,13 +186,14 @@ def feedback_of(
         mend = f"Give the reply that was wanted, in 1 to {MAX_CORRECTION:,} characters."
         raise InputError("this correction is no assistant's reply", mend=mend)
     try:
-        feedback = Feedback(score=score, correction=correction, outcome=outcome)
+        feedback = Feedback(score=score, correction=correction, outcome=outcome, comment=comment)
     except ValidationError as error:
         fault = error.errors()[0]
         mend = 'A score runs from 0 to 1, and an outcome is "success" or "failure".'
         raise InputError(f"the {fault['loc'][0]} is {fault['input']!r:.40}", mend=mend) from None
     if feedback == Feedback():
-        raise InputError("the feedback is empty", mend="Give a score, a correction or an outcome.")
+        mend = "Give a score, a comment, a correction or an outcome."
+        raise InputError("the feedback is empty", mend=mend)
     return feedback
 
 

@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from pawl.core.messages import Message, Request, assistant
+from pawl.core.messages import Message, Request, assistant, same_answer
 from pawl.core.record import Json, Record
 from pawl.core.tasks import FEEDBACK, SPECIALIST, Task
 from pawl.core.users import OWNER
@@ -29,9 +29,16 @@ ToolOutcome = Literal["success", "failure"]
 WAITING, TAKEN, HELD, LEFT = "waiting", "taken", "held: ", "left out: "
 """States of feedback. It waits once its reference changes. The last two add a reason."""
 UNAPPROVED = f"{HELD}nobody has approved it"
+NO_JUDGE = f"{LEFT}it gives no reference, and no judge scores answers here"
 Review = Literal["", "listed", "approved", "rejected"]
 """What a person has made of this version of the feedback."""
 CORRECTED = "json_extract(feedback, '$.correction') IS NOT NULL"
+COMMENTED = "json_extract(feedback, '$.comment') IS NOT NULL"
+UNJUDGED = (
+    f"state = '{NO_JUDGE}' OR state IS NULL AND feedback IS NOT NULL"
+    f" AND (json_extract(feedback, '$.score') < {LIKED} OR {COMMENTED})"
+)
+"""Selects the dislikes and comments that would be tasks if a judge scored answers."""
 
 _MIGRATIONS = [
     [
@@ -94,6 +101,7 @@ class Feedback(Record):
     score: float | None = Field(default=None, ge=0, le=1)
     correction: Message | None = None
     outcome: ToolOutcome | None = None
+    comment: str = ""
 
     def then(self, later: "Feedback") -> "Feedback":
         """Merges in later feedback. The latest value wins, and a like undoes a correction."""
@@ -103,15 +111,19 @@ class Feedback(Record):
             score=later.score if stale else self.score,
             correction=later.correction or (None if liked else self.correction),
             outcome=later.outcome or self.outcome,
+            comment=later.comment or self.comment,
         )
 
-    def rating(self, reply: Message) -> float:
-        """Returns a rating from 0 to 1: the score, or what the correction or outcome implies."""
+    def rating(self, reply: Message) -> float | None:
+        """Returns a rating from 0 to 1: the score, or what the correction or outcome implies.
+
+        A comment alone gives none.
+        """
         if self.score is not None:
             return self.score
         if self.correction is not None:
             return float(same_answer(self.correction, reply))
-        return float(self.outcome == "success")
+        return self.outcome and float(self.outcome == "success")
 
     def reference(self, turn: RecordedTurn) -> Message | None:
         """Returns the answer that this feedback vouches for, if any.
@@ -121,8 +133,16 @@ class Feedback(Record):
         if self.correction is not None and not same_answer(self.correction, turn.reply):
             return self.correction
         judged = self.score is not None or self.correction is not None
-        liked = judged and self.rating(turn.reply) >= LIKED
+        liked = judged and (self.rating(turn.reply) or 0) >= LIKED
         return turn.reply if liked and self.outcome != "failure" and not turn.unfit else None
+
+    def kind(self, turn: RecordedTurn) -> str:
+        """Returns `correction`, `like`, `dislike` or `comment`. Empty: it gives no task."""
+        if (reference := self.reference(turn)) is not None:
+            return "like" if reference == turn.reply else "correction"
+        if self.score is not None and self.score < LIKED:
+            return "dislike"
+        return "comment" if self.comment else ""
 
 
 class ShadowReply(Record):
@@ -131,13 +151,6 @@ class ShadowReply(Record):
     reply: Message | None
     """None: it failed."""
     seconds: float = 0
-
-
-def same_answer(one: Message, other: Message) -> bool:
-    """Compares two answers, ignoring case, spacing and the ids of their calls."""
-    words = [" ".join(message.content.casefold().split()) for message in (one, other)]
-    calls = [[(call.name, call.arguments) for call in message.calls] for message in (one, other)]
-    return words[0] == words[1] and calls[0] == calls[1]
 
 
 @dataclass(frozen=True)
@@ -178,7 +191,15 @@ class TrafficRow(NewTurn):
 
     @property
     def is_corrected(self) -> bool:
-        return self.reference not in (None, self.turn.reply)
+        return self.kind == "correction"
+
+    @property
+    def kind(self) -> str:
+        return self.feedback.kind(self.turn) if self.feedback else ""
+
+    @property
+    def comment(self) -> str:
+        return self.feedback.comment if self.feedback else ""
 
 
 class TrafficStore:
@@ -216,10 +237,13 @@ class TrafficStore:
                 rows,
             ).rowcount
 
-    def rate(self, given: Iterable[tuple[str, Feedback]]) -> int:
-        """Stores feedback durably, by turn id, and returns how many of those turns exist."""
+    def rate(self, given: Iterable[tuple[str, Feedback]], has_judge: Callable[[str], bool]) -> int:
+        """Stores feedback durably, by turn id, and returns how many of those turns exist.
+
+        `has_judge` tells whether a specialist's answers can be scored with no reference.
+        """
         with self._synced.write() as sql:
-            return sum(_rate(sql, *each) for each in given)
+            return sum(_rate(sql, *each, has_judge) for each in given)
 
     def add_shadow(self, turn: str, shadow: ShadowReply) -> None:
         with self._unsynced.write() as sql:
@@ -268,11 +292,15 @@ class TrafficStore:
                     (key,),
                 )
 
+    def count(self, condition: str, *values: object) -> int:
+        """Returns how many turns meet an SQL condition."""
+        return sum(
+            n for (n,) in self.query(f"SELECT count(*) FROM turns WHERE {condition}", *values)
+        )
+
     def count_unapproved(self) -> int:
         """Returns how many pieces of feedback wait for a person's approval."""
-        return sum(
-            n for (n,) in self.query("SELECT count(*) FROM turns WHERE state = ?", UNAPPROVED)
-        )
+        return self.count("state = ?", UNAPPROVED)
 
     def latest_corrections(self, owner: str, count: int) -> list[TrafficRow]:
         """Returns a user's corrected turns, the newest first."""
@@ -359,7 +387,9 @@ class TrafficStore:
         return count
 
 
-def _rate(sql: sqlite3.Connection, turn: str, later: Feedback) -> bool:
+def _rate(
+    sql: sqlite3.Connection, turn: str, later: Feedback, has_judge: Callable[[str], bool]
+) -> bool:
     if (row := sql.execute(f"{_SELECT} WHERE id = ?", (turn,)).fetchone()) is None:
         return False
     stored = _stored_turn(row)
@@ -369,10 +399,13 @@ def _rate(sql: sqlite3.Connection, turn: str, later: Feedback) -> bool:
     sql.execute(
         "UPDATE turns SET feedback = ?, rating = ? WHERE seq = ?", (text, rating, stored.seq)
     )
-    if now.reference(stored.turn) != before.reference(stored.turn):
+    old, new = ((f.kind(stored.turn), f.reference(stored.turn), f.comment) for f in (before, now))
+    # What waits is never deleted, so feedback that nothing could score does not wait.
+    is_usable = now.reference(stored.turn) or has_judge(stored.turn.specialist)
+    if old != new and (is_usable or stored.state):
         changed = "UPDATE turns SET state = ?, review = '', revision = revision + 1 WHERE seq = ?"
         sql.execute(changed, (WAITING, stored.seq))
-    if stored.canary:
+    if stored.canary and rating is not None:
         vote = "INSERT OR IGNORE INTO votes (canary, unit, pair, rating) VALUES (?, ?, ?, ?)"
         sql.execute(vote, (stored.canary, stored.unit, stored.turn.pair, rating))
     return True
@@ -405,32 +438,32 @@ def _stored_turn(row: Sequence[Any]) -> TrafficRow:
 
 
 def tasks_of(stored: TrafficRow) -> list[Task]:
-    """Turns a liked or corrected turn into tasks. Any other turn gives none.
+    """Turns a turn with feedback into tasks. Those of a dislike or a comment have no reference.
 
-    A like vouches for each call on the way to the reply. A correction is of the reply alone.
+    A like vouches for each call on the way to the reply. Any other feedback is of the reply alone.
     """
-    turn = stored.turn
-    reference = stored.reference
-    if reference is None or not turn.request.user_text():
+    turn, kind, reference = stored.turn, stored.kind, stored.reference
+    if not kind or not turn.request.user_text():
         return []
-    said = (*turn.request.messages, *turn.between, reference)
-    first = len(said) - 1 if stored.is_corrected else len(turn.request.messages)
-    fields = {
-        FEEDBACK: stored.mark,
-        SOURCE: "correction" if stored.is_corrected else "like",
-        OWNER: stored.owner,
-        SPECIALIST: turn.specialist,
-    }
-    return [
-        Task(
+    said = (*turn.request.messages, *turn.between)
+    fields = {FEEDBACK: stored.mark, SOURCE: kind, OWNER: stored.owner, SPECIALIST: turn.specialist}
+
+    def task(place: int, answer: Message | None, **more: Any) -> Task:
+        return Task(
             request=turn.request.model_copy(update={"messages": said[:place]}),
-            references=(said[place],),
+            references=(answer,) if answer else (),
             conversation=stored.unit,
             fields={name: value for name, value in fields.items() if value},
+            **more,
         )
-        for place in range(first, len(said))
-        if said[place].role == "assistant" and said[place].text()
-    ]
+
+    on_the_way = range(len(turn.request.messages), len(said)) if kind == "like" else ()
+    tasks = [task(n, said[n]) for n in on_the_way if said[n].role == "assistant" and said[n].text()]
+    if reference is None or reference.text():
+        disliked = (turn.reply,) if kind == "dislike" and turn.reply.text() else ()
+        comments = (stored.comment,) if stored.comment else ()
+        tasks.append(task(len(said), reference, comments=comments, disliked=disliked))
+    return tasks
 
 
 def is_from_feedback(task: Task) -> bool:

@@ -12,7 +12,7 @@ from pawl.core.harness import Sampling
 from pawl.core.messages import user
 from pawl.core.model_output import split_thinking
 from pawl.core.progress import Progress
-from pawl.core.tasks import UNCHECKED, Task
+from pawl.core.tasks import FEEDBACK, UNCHECKED, Task
 from pawl.gate.amendments import contract_in_force
 from pawl.gate.contract import DEFAULT_DOMAIN
 from pawl.improve.context import DevSet, LoopContext, PracticeSet
@@ -24,9 +24,9 @@ from pawl.pipeline.cold_start import ways_out
 from pawl.pipeline.meter import Meter
 from pawl.pipeline.teacher import ModelTeacher
 from pawl.project import owners
-from pawl.project.checkers import checker_of, rubric_of
+from pawl.project.checkers import HOW_TO_JUDGE, checker_of, rubric_of
 from pawl.project.runtime import Runtime
-from pawl.project.sets import NAMES, load_set
+from pawl.project.sets import NAMES, joined, load_set
 from pawl.rollout.episode import with_replays
 
 SELF = "self"
@@ -43,9 +43,9 @@ def make_contexts(
     tasked |= {first} if runtime.config.data.checker != UNCHECKED else set()
     if not (names := [name for name in runtime.pairs.harness(pair).names if name in tasked]):
         raise InputError(
-            "there is no checker, and no liked or corrected turn has reached dev yet",
-            mend="Collect feedback from more users, through a key that is trusted to name them, "
-            "and approve it: see `pawl traffic show`.",
+            "nothing can score an answer: there is no checker, and no liked or corrected turn "
+            "has reached dev",
+            mend=f"A judge needs no references, and learns from dislikes too. {HOW_TO_JUDGE}",
         )
     return {name: make_context(runtime, meter, like=like, specialist=name) for name in names}
 
@@ -62,6 +62,9 @@ def make_context(
         runner, pin=name, checker=checker_of(runtime.models, runtime.config.data_of(name))
     )
     practice, held = (owners.by_owner(load_set(store, s), first)[name] for s in NAMES[:2])
+    practice = joined(practice)
+    if not runtime.config.has_judge(name):  # Nothing else scores feedback that has no reference.
+        practice = [task for task in practice if task.references or FEEDBACK not in task.fields]
     if runtime.config.data_of(name).checker == UNCHECKED:
         practice = [t.model_copy(update={"checker": t.checker or UNCHECKED}) for t in practice]
         held = checkable(runtime, held)

@@ -10,7 +10,7 @@ from pawl.gate.contract import DEFAULT_DOMAIN, JudgeRules, with_default_domain
 from pawl.gate.evidence import Calibration
 from pawl.gate.judges import Judges, calibrate
 from pawl.project import versions
-from pawl.project.config import CONTRACT, Config, Data
+from pawl.project.config import CONFIG, CONTRACT, Config, Data
 from pawl.project.models import Models
 from pawl.project.sets import NAMES, load_set
 from pawl.rollout import rubric
@@ -23,6 +23,12 @@ from pawl.store.store import Store
 from pawl.tasks.checkers.load import load_checker
 from pawl.tasks.checkers.table import JUDGE, runs_tests
 from pawl.tasks.readers.preferences import PreferenceCase, read_cases
+
+HOW_TO_JUDGE = (
+    f'Set checker = "{JUDGE}" under [data] in {CONFIG}. Under [judges.default] in {CONTRACT}, '
+    'write by = "model", model = "NAME" and rubric = "...". Then run `pawl contract accept` and '
+    "`pawl judge calibrate`."
+)
 
 
 def checker_for(models: Models, *, sealed: bool = False, kept: Cache | None = None) -> Checker:

@@ -19,6 +19,7 @@ from pawl.core.record import Record
 from pawl.core.toml import line_of_key, load_toml
 from pawl.engine.settings import EngineSettings
 from pawl.improve.settings import TEMPLATE, ImproveSettings, Stage
+from pawl.tasks.checkers.table import JUDGE
 from pawl.tasks.readers.files import read_text
 
 _WINDOW = re.compile(r"(\d\d?):(\d\d)\s*[-–]\s*(\d\d?):(\d\d)")
@@ -152,6 +153,10 @@ class Config(Record):
     def data_of(self, specialist: str) -> Data:
         return self.specialists.get(specialist, self.data)
 
+    def has_judge(self, specialist: str) -> bool:
+        """Tells whether a judge scores a specialist's answers, so that they need no reference."""
+        return self.data_of(specialist).checker == JUDGE
+
 
 def read_toml(file: Path, kind: type[R]) -> R:
     return parse_toml(read_text(file), file, kind)
@@ -190,7 +195,7 @@ TRAFFIC_TEMPLATE = """\
 # fast = true  # corrections become examples or skills
 # slow = true  # generations, with training
 # fast_every = 20  # seconds from the end of one fast update to the start of the next, at least
-# slow_after = 200  # liked or corrected turns that start a generation. So does drift.
+# slow_after = 200  # turns with feedback that start a generation. So does drift.
 # idle = 10  # seconds without a request before a generation starts
 # window = ""  # as in "22:00-06:00", local time: generations run then, and only then
 # tokens = 0  # a generation's budget. 0: none

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -30,7 +31,7 @@ from pawl.project.transcripts import not_demonstrated
 from pawl.store.disk import writing
 from pawl.tasks.checkers.detect import read_for_checker
 from pawl.tasks.checkers.load import check_references
-from pawl.tasks.checkers.table import checker_kind, runs_tests
+from pawl.tasks.checkers.table import JUDGE, checker_kind, runs_tests
 from pawl.tasks.checkers.unit_tests import has_tests, with_tests
 from pawl.tasks.environments import MOST_TASKS, TaskSampler, sampler_for
 from pawl.tasks.fixed_tasks import ListSampler
@@ -104,7 +105,27 @@ def read_file(
     progress.note(f"{file.name}: {reading.summary()}")
     for note in reading.notes:
         progress.note(note)
-    return reading
+    return _as_log(reading, file, like.checker, progress) if reading.unrated else reading
+
+
+def _as_log(reading: TaskFile, file: Path, checker: str, progress: Progress) -> TaskFile:
+    """Reads a file in which only some answers are rated. A judge needs none of the others."""
+    count, tasks = f"Answers that nobody rated: {len(reading.unrated):,}.", []
+    if checker != JUDGE:
+        if checker != UNCHECKED:
+            progress.note(f"{count} They are taken as right. For a log, use the checker {JUDGE}.")
+        return reading
+    progress.note(
+        f"{count} They are no references, and the judge alone scores those tasks. For the "
+        f"dislikes and comments, run `pawl traffic import {file.name}` too."
+    )
+    for task in reading.tasks:
+        asked = task.request.user_text()
+        kept = tuple(
+            each for each in task.references if (asked, each.text()) not in reading.unrated
+        )
+        tasks.append(task.model_copy(update={"references": kept}) if not task.checker else task)
+    return replace(reading, tasks=tasks)
 
 
 def read_for_specialist(

@@ -1,11 +1,12 @@
 """The practice, dev and sealed sets, gathered from the events that added or changed tasks."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
 from pawl.core.record import Json
-from pawl.core.tasks import FEEDBACK, SetName, Task, mixing_order
+from pawl.core.tasks import FEEDBACK, UNCHECKED, SetName, Task, mixing_order
 from pawl.gate.amendments import contract_in_force
 from pawl.gate.budget import Batch, power_of
 from pawl.gate.contract import Contract, Source
@@ -54,6 +55,29 @@ def load_set(store: Store, name: SetName) -> list[Task]:
         tasks = [corrected.pop(task.id, task) for task in tasks]
     # What is left was made by the loop. Once a person has corrected it, it is theirs.
     return (sorted(tasks, key=mixing_order) if len(parts) > 1 else tasks) + [*corrected.values()]
+
+
+def joined(tasks: Iterable[Task]) -> list[Task]:
+    """Makes one task of each practice task and the feedback that users gave on its request.
+
+    An answer that one of them disliked is no longer a reference.
+    """
+    by_id = defaultdict(list)
+    for task in tasks:
+        by_id[task.id].append(task)
+    found = []
+    for same in by_id.values():
+        task = max(same, key=lambda each: (bool(each.references), each.checker != UNCHECKED))
+        if same[1:]:
+            comments = dict.fromkeys(text for each in same for text in each.comments)
+            disliked = {answer.text(): answer for each in same for answer in each.disliked}
+            said = {"comments": tuple(comments), "disliked": tuple(disliked.values())}
+            task = task.model_copy(update=said)
+        if any(map(task.is_disliked, task.references)):
+            kept = tuple(each for each in task.references if not task.is_disliked(each))
+            task = task.model_copy(update={"references": kept} | ({} if kept else {"checker": ""}))
+        found.append(task)
+    return found
 
 
 def withdrawn(store: Store, name: SetName) -> list[Task]:

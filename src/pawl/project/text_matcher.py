@@ -108,7 +108,7 @@ class TextMatcher:
 def texts_of(task: Task) -> Iterator[str]:
     """Yields each message and each value in a task. The loop copies single values between tasks."""
     recorded = task.recorded or ()
-    messages = (*task.request.messages, *task.references, *task.transcript)
+    messages = (*task.request.messages, *task.references, *task.transcript, *task.disliked)
     calls = (*(call for m in messages for call in m.calls), *(each.call for each in recorded))
     for text in (*(m.content for m in messages), *(each.result for each in recorded)):
         yield text
@@ -119,7 +119,7 @@ def texts_of(task: Task) -> Iterator[str]:
     said = (m.content.strip() for m in task.request.messages if m.role == "user")
     yield from (cut for text in said if (cut := own_words(text)) != text)
     yield from _values([call.arguments for call in calls])
-    yield from task.memories
+    yield from (*task.memories, *task.comments)
     yield from (value for key, value in task.fields.items() if not key.startswith("pawl."))
 
 

@@ -100,6 +100,7 @@ class FeedbackRequest(BaseModel):
     score: Annotated[float, Field(ge=0, le=1, strict=True)] | None = None
     correction: str | ChatMessage | None = None
     outcome: ToolOutcome | None = None
+    comment: str | None = None
     new: Annotated[bool, Field(strict=True)] = False
 
 
@@ -113,7 +114,7 @@ def feedback(
     learning: OnlineLoop = request.app.state.learning
     recorder, wanted = learning.recorder, body.correction
     correction = wanted.read("correction") if isinstance(wanted, ChatMessage) else wanted
-    given = feedback_of(body.score, correction, body.outcome)
+    given = feedback_of(body.score, correction, body.outcome, body.comment)
     try:
         stored = recorder.find(body.id)
         if not caller.may_rate(stored.key, stored.owner):

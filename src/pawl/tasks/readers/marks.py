@@ -87,6 +87,10 @@ class Marks:
                 return column
         return None
 
+    def rates(self, cells: Json) -> bool:
+        """Tells whether anybody has judged this row's answer, as good or as bad."""
+        return any(name in self.names and not is_mask(name) for _, name, _ in _marks_in(cells))
+
 
 def find_marks(
     sample: Sequence[TableRow], answers: Sequence[str], target: str | None, used: set[str]

@@ -3,6 +3,7 @@
 import gc
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -60,6 +61,8 @@ class TaskFile:
     """Assistant turns that are no task: empty, masked, or before the user spoke."""
     withdrawn: int = 0
     """Answers that one row gives and another marks as bad."""
+    unrated: frozenset[tuple[str, str]] = frozenset()
+    """In a file with ratings: each answer that no row rates, as its user's text and its own."""
 
     def summary(self) -> str:
         """Says what became of the rows, for the user."""
@@ -133,11 +136,15 @@ def read_tasks(
         layout = replace(layout, choices=choices)
         guesses.append(f"The targets were read as each choice's {choices.style}.")
 
-    tally = TaskCollector()
+    tally, liked, ratings = TaskCollector(), set[tuple[str, str]](), Counter[bool]()
 
     def take(cells: Json) -> None:
+        ratings[is_rated := layout.marks.rates(cells)] += 1
         if (mark := layout.marks.against(cells)) is None:
-            tally.add(layout.read(cells))
+            tally.add(transcript := layout.read(cells))
+            for length, given in transcript.references.items() if is_rated else ():
+                asked = Request(messages=tuple(transcript.messages[:length])).user_text()
+                liked.update((asked, answer.text()) for answer in given)
             return
         if not is_mask(mark):
             with suppress(RowError):
@@ -149,7 +156,7 @@ def read_tasks(
     )
     if not (tasks := tally.take_tasks()):
         raise _no_tasks(path, skipped)
-
+    answers = ((t.request.user_text(), each.text()) for t in tasks for each in t.references)
     return TaskFile(
         tasks=tasks,
         format=f"{layout.name} in {table.format}" if layout.name else table.format,
@@ -164,6 +171,7 @@ def read_tasks(
         repeated_turns=tally.repeated_turns,
         context_turns=tally.context_turns,
         withdrawn=tally.withdrawn,
+        unrated=frozenset(answers) - liked if len(ratings) > 1 else frozenset(),
     )
 
 
