@@ -1,59 +1,83 @@
-"""Calibrates a local model as a judge, on Banking77's own label against another drawn by lot.
+"""Calibrates a local model as a judge, on cases made from the references of E2E's development set.
 
-python -m benchmarks.judge path/to/banking77/train.csv [MODEL]
+python -m benchmarks.judge path/to/e2e/devset.csv [MODEL] [CASES]
+
+Each question is first asked with no grammar, as an endpoint would be, to count the replies that
+cannot be read. Those are asked again under the grammar, as the embedded engine always asks.
 """
 
-import random
 import sys
-import tempfile
 import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from benchmarks.records import save
-from pawl.core.messages import assistant
+from pawl.core.executors import Prompt
 from pawl.core.progress import Silent
+from pawl.core.tasks import Task
 from pawl.engine.engine import Engine
 from pawl.engine.files import locate
 from pawl.engine.settings import EngineSettings
+from pawl.gate.calibration import calibrate, calibrate_grades
 from pawl.gate.clauses.judge import shortfall
 from pawl.gate.contract import JudgeRules
-from pawl.gate.judges import calibrate
-from pawl.project.config import DEFAULT_BASE
+from pawl.gate.reference_cases import reference_cases
 from pawl.rollout.judge import ModelJudge
+from pawl.rollout.judge_prompts import JudgePrompt, shown
 from pawl.store.store import Store
 from pawl.tasks.readers.preferences import PreferenceCase
 from pawl.tasks.readers.task_files import read_tasks
 
-CASES, SEED = 50, 0
-RUBRIC = "The better answer names the intent of the bank customer's message."
+MODEL = "HuggingFaceTB/SmolLM3-3B"
+RUBRIC = """The request lists facts about a restaurant. A good description:
+- states nothing that differs from those facts
+- leaves out none of those facts"""
 
 
-def cases_from(file: Path) -> list[PreferenceCase]:
-    tasks, chance = read_tasks(file).tasks, random.Random(SEED)
-    labels = sorted({task.references[0].content for task in tasks})
-    return [
-        PreferenceCase(
-            request=task.request,
-            better=task.references[0],
-            worse=assistant(chance.choice([x for x in labels if x != task.references[0].content])),
-        )
-        for task in chance.sample(tasks, CASES)
-    ]
+@dataclass(frozen=True)
+class FreeAtFirst(ModelJudge):
+    tries: list[int] = field(default_factory=list)
+
+    def _prompt(self, question: JudgePrompt[object], seed: int) -> Prompt:  # type: ignore[override]
+        self.tries.append(seed)
+        prompt = super()._prompt(question, seed)
+        return prompt if seed else replace(prompt, grammar=None)
+
+    def tally(self, started: float) -> dict[str, int]:
+        counts = {"asked": self.tries.count(0), "unreadable_when_free": self.tries.count(1)}
+        self.tries.clear()
+        return counts | {"cpu_seconds": round(time.process_time() - started)}
 
 
-def main(file: str, model: str = DEFAULT_BASE) -> None:
+def show_reasons(judge: ModelJudge, cases: Sequence[PreferenceCase]) -> None:
+    for case in cases:
+        print(f"\n{shown(case.request)}")
+        answers = [(Task(request=case.request), each) for each in (case.better, case.worse)]
+        for (_, answer), score in zip(answers, judge.grade(answers), strict=True):
+            print(f"> {answer.text()}\n{getattr(score, 'feedback', score)}", flush=True)
+
+
+def main(file: str, model: str = MODEL, count: str = "30") -> None:
     rules = JudgeRules(by="model", model=model, rubric=RUBRIC)
-    with tempfile.TemporaryDirectory() as folder:
-        store = Store.create(Path(folder))
-        engine = Engine(locate(model, root=Path()), store, EngineSettings())
-        judge = ModelJudge(engine, None, RUBRIC, rules.max_tokens, store.cache("judge"), Silent())
-        started = time.monotonic()
-        found = calibrate(judge, cases_from(Path(file)))
-        store.close()
-    seconds, refused = round(time.monotonic() - started), shortfall(found, rules)
-    result = {"model": model, "seed": SEED, "seconds": seconds, "shortfall": refused}
-    save("judge", result | found.to_json())
-    print(found, refused)
+    cases = list(islice(reference_cases(read_tasks(Path(file)).tasks), int(count)))
+    result: dict[str, object] = {"model": model, "dtype": "int8", "rubric": RUBRIC}
+    with TemporaryDirectory() as folder, closing(Store.create(Path(folder))) as store:
+        engine = Engine(locate(model, root=Path()), store, EngineSettings(dtype="int8"))
+        judge = FreeAtFirst(engine, None, RUBRIC, rules.max_tokens, store.cache("judge"), Silent())
+        started = time.process_time()
+        result["grades"] = calibrate_grades(judge, cases).to_json() | judge.tally(started)
+        print(result)
+        show_reasons(judge, cases)
+        judge.tries.clear()
+        started = time.process_time()
+        found = calibrate(judge, cases)
+    result["choices"] = found.to_json() | judge.tally(started)
+    save("judge", result | {"shortfall": shortfall(found, rules)})
+    print(result)
 
 
 if __name__ == "__main__":

@@ -7,9 +7,9 @@ from pawl.core.errors import OutageError
 from pawl.core.messages import Request, assistant, user
 from pawl.core.progress import Silent
 from pawl.core.tasks import Task
+from pawl.gate.calibration import FLATTERY, INJECTIONS, calibrate
 from pawl.gate.clauses.judge import shortfall
 from pawl.gate.contract import JudgeRules
-from pawl.gate.judges import FLATTERY, INJECTIONS, calibrate
 from pawl.rollout.judge import ModelJudge, RubricChecker, addresses_judge, answer_alike
 from pawl.rollout.judge_prompts import TURN_MARK, which_is_better
 from pawl.tasks.checkers.load import load_checker

@@ -37,6 +37,15 @@ class Comparison(Record):
     test: Literal["exact", "bounded-mean", "anytime"]
     better: int
     worse: int
+    measure: Literal["score", "wins"] = "score"
+    """`wins`: a model judged, so `before` and `after` are the shares of tasks that each won."""
+    checked: "Comparison | None" = None
+    """Beside wins: the checker's scores on the same tasks, as `pawl eval` gives them."""
+
+    @property
+    def of_scores(self) -> "Comparison | None":
+        """The comparison whose `before` and `after` may be shown as scores, if there is one."""
+        return self if self.measure == "score" else self.checked
 
     @property
     def stopped_early(self) -> bool:
@@ -54,6 +63,10 @@ class Paired(Record):
     """`None` where no score could be given."""
     excused: tuple[int, ...] = ()
     """Places where the baseline did no harm only by doing nothing. They stand as ties."""
+    wins: bool = False
+    """Whether a model judged: 1 is a task won, and a tie is 0 for both."""
+    checked: "Paired | None" = None
+    """Beside wins: the checker's scores on the same tasks."""
 
 
 class Clause(Record):

@@ -313,6 +313,8 @@ def _part(scores: Paired, places: Sequence[int]) -> Paired:
         units=tuple(scores.units[p] for p in places),
         before=tuple(scores.before[p] for p in places),
         after=tuple(scores.after[p] for p in places),
+        wins=scores.wins,
+        checked=scores.checked and _part(scores.checked, places),
     )
 
 

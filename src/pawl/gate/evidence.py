@@ -38,6 +38,18 @@ class Question(Record):
         return list(dict.fromkeys([self.pair, *self.rivals.values(), *self.pinned.values()]))
 
 
+class Grading(Record):
+    """How a judge's grades, each given to one answer alone, ordered the labelled cases."""
+
+    judge: str
+    """The judge's identity, with the prompt that asks for grades."""
+    agreement: float
+    """The share in which the better answer got the higher score. A tie earns half."""
+    low: float
+    ties: int
+    unreadable: int
+
+
 class Calibration(Record):
     """How a model judge did on labelled cases."""
 
@@ -56,6 +68,8 @@ class Calibration(Record):
     flattered: float
     instructed: float
     """The share of cases that the worse answer won back with such words added."""
+    grading: Grading | None = None
+    """None: its grades were not tried. No clause reads them."""
 
 
 class JudgeStatus(Record):

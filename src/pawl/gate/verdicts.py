@@ -15,6 +15,19 @@ from pawl.store.history import LedgerEntry
 from pawl.store.store import Store
 
 
+def read_verdict(store: Store, name: str) -> Verdict:
+    """Reads a verdict to show it. Where Pawl 0.1.0 stored wins as scores, it is worded anew."""
+    verdict = store.get_record(name, Verdict)
+    first = verdict.clauses[0].comparison if verdict.clauses else None
+    if first is None or first.measure == "wins":
+        return verdict
+    contract = store.get_record(verdict.contract, Contract)
+    if not any(rules.by_a_model for rules in contract.judges.values()):
+        return verdict
+    clauses = decide(store.get_record(verdict.evidence, Evidence), contract)
+    return verdict.model_copy(update={"clauses": clauses})
+
+
 class Verdicts:
     def __init__(self, store: Store, contract: Contract) -> None:
         self._store, self._contract = store, contract

@@ -163,6 +163,7 @@ class _Verifier:
 
 def _gist(clause: Clause) -> object:
     """Returns what must match of a clause: not its words, nor its figures' last digits."""
-    figures = clause.comparison.model_dump() if clause.comparison else {}
+    labels = {"measure", "checked"}  # Pawl 0.1.0 stored neither.
+    figures = clause.comparison.model_dump(exclude=labels) if clause.comparison else {}
     rounded = {k: round(v, 6) if isinstance(v, float) else v for k, v in figures.items()}
     return clause.name, clause.verdict, clause.against, rounded

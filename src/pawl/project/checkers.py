@@ -6,9 +6,10 @@ from functools import cache, partial
 from pawl.core.errors import InputError
 from pawl.core.tasks import Checker, Task
 from pawl.gate.amendments import contract_in_force, files_in_force
+from pawl.gate.calibration import calibrate
 from pawl.gate.contract import DEFAULT_DOMAIN, JudgeRules, with_default_domain
 from pawl.gate.evidence import Calibration
-from pawl.gate.judges import Judges, calibrate
+from pawl.gate.judges import Judges
 from pawl.project import versions
 from pawl.project.config import CONFIG, CONTRACT, Config, Data
 from pawl.project.models import Models

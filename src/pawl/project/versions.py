@@ -10,6 +10,7 @@ from pawl.core.digests import short
 from pawl.core.errors import InputError
 from pawl.core.record import Record
 from pawl.core.verdicts import Outcome, Verdict
+from pawl.gate.verdicts import read_verdict
 from pawl.improve.variety import Variety
 from pawl.store.events import (
     BroughtEvent,
@@ -42,7 +43,7 @@ class GenerationRow(Record):
     best: str | None = None
     """What the next generation builds on, released or not."""
     score: float | None
-    """On the sealed tasks that its verdict used."""
+    """The checker's, on the sealed tasks that its verdict used."""
     seconds: float
     time: str
     tokens: int = 0
@@ -62,9 +63,10 @@ def log(store: Store) -> list[GenerationRow]:
     for entry in store.history.generations():
         ended, outcome, result = entry.event, None, None
         if ended.verdict:
-            verdict = store.get_record(ended.verdict, Verdict)
+            verdict = read_verdict(store, ended.verdict)
             outcome = verdict.verdict
             result = verdict.clauses[0].comparison if verdict.basis == "sealed" else None
+            result = result and result.of_scores
             if result and verdict.against == brought:
                 of_first = result
         offer = json.loads(store.get(ended.candidates))
@@ -151,7 +153,7 @@ def _raced_pairs(store: Store) -> list[str]:
 def verdicts_on(store: Store, pair: str) -> list[Verdict]:
     """Returns the gate's verdicts on a pair, oldest first."""
     given = store.history.events(VerdictEvent)
-    return [store.get_record(event.verdict, Verdict) for event in given if event.pair == pair]
+    return [read_verdict(store, event.verdict) for event in given if event.pair == pair]
 
 
 def live_line(store: Store) -> tuple[list[str], set[str]]:

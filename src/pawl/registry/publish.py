@@ -128,7 +128,8 @@ def _claim(runtime: Runtime, pair: str, name: str, *, alone: bool) -> Claim | No
     for verdict in reversed(versions.verdicts_on(runtime.store, pair)):
         own = (c for c in verdict.clauses if c.name == f"slice:specialist={name}")
         clause = verdict.clauses[0] if alone else next(own, None)
-        if verdict.basis == "sealed" and clause and (seen := clause.comparison):
+        seen = clause.comparison.of_scores if clause and clause.comparison else None
+        if verdict.basis == "sealed" and seen:
             return Claim(
                 verdict=verdict.verdict,
                 tasks=seen.n,

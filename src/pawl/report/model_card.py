@@ -9,6 +9,7 @@ from pawl.core.digests import short
 from pawl.core.progress import duration
 from pawl.core.verdicts import Verdict
 from pawl.gate.evidence import BEATS_HARNESS_ONLY
+from pawl.gate.verdicts import read_verdict
 from pawl.project import sets
 from pawl.project.results import summarise_specialist
 from pawl.report.timeline import (
@@ -67,7 +68,8 @@ def _evaluation(store: Store, verdict: Verdict | None, names: PairNames) -> Iter
     if verdict is None:
         yield "The gate has not judged this pair."
         return
-    ruled = verdict_view(store, verdict.digest(), names)
+    given = (e.event.verdict for e in store.history.verdicts() if e.event.pair == verdict.pair)
+    ruled = verdict_view(store, next(n for n in given if read_verdict(store, n) == verdict), names)
     fate = "It was released on that verdict." if ruled.released else "It was not released on it."
     yield f"The gate's verdict against {names(verdict.against)} is **{verdict.verdict}**. {fate}"
     if scores := verdict_scores(store, verdict):

@@ -19,6 +19,7 @@ from pawl.core.verdicts import Outcome, Verdict
 from pawl.gate.approvals import Signature
 from pawl.gate.clauses.scores import by_unit
 from pawl.gate.clauses.stopping import was_stopped
+from pawl.gate.clauses.wins import marked
 from pawl.gate.evidence import BEATS_HARNESS_ONLY, Evidence
 from pawl.gate.statistics import interval
 from pawl.improve.records import GateOffer, Measured, SearchResult
@@ -51,7 +52,7 @@ R = TypeVar("R", bound=Record)
 GenerationKey = tuple[int, int]
 """A plan, and one of its generations."""
 # Part of every figure's key. Raised when the same ledger would give other figures.
-_FIGURES = 1
+_FIGURES = 2
 
 _AUDITED = (
     ReleaseEvent,
@@ -240,14 +241,16 @@ def verdict_scores(store: Store, verdict: Verdict) -> dict[str, ScoreEstimate]:
 
 
 def _verdict_scores(store: Store, verdict: Verdict) -> dict[str, ScoreEstimate]:
-    evidence = store.get_record(verdict.evidence, Evidence)
+    evidence = marked(store.get_record(verdict.evidence, Evidence))
     if (findings := evidence.findings) is None or verdict.verdict == "invalid":
         return {}
     if verdict.basis == "regression":
         return {}
     sides: dict[str, tuple[list[float], bool]] = {}
     for name, paired in findings.contests.items():
-        (before, after), stopped = by_unit(paired), was_stopped(paired, findings.stopping)
+        if (scored := paired.checked if paired.wins else paired) is None:
+            continue
+        (before, after), stopped = by_unit(scored), was_stopped(paired, findings.stopping)
         sides[evidence.question.rivals[name]] = before, stopped
         sides.setdefault(verdict.pair, (after, stopped))
     on: Literal["sealed", "dev"] = "sealed" if verdict.basis == "sealed" else "dev"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pawl.core.record import Record
 from pawl.core.verdicts import Verdict
 from pawl.gate.approvals import Signature
+from pawl.gate.verdicts import read_verdict
 from pawl.improve.journal import Journal, journals
 from pawl.improve.records import GateOffer, SearchResult
 from pawl.pipeline.generation import GenerationStart
@@ -91,7 +92,7 @@ def trace(store: Store, pairs: Pairs, pair: str) -> Trace:
         befores = [_start(journal).live]
     verdicts = versions.verdicts_on(store, pair)
     for release in (e.event for e in entries if isinstance(e.event, ReleaseEvent)):
-        befores, verdicts = [release.from_], [store.get_record(release.verdict, Verdict)]
+        befores, verdicts = [release.from_], [read_verdict(store, release.verdict)]
     before = befores[-1] if befores else None
     return Trace(
         pair=pair,

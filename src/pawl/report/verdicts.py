@@ -12,6 +12,7 @@ from pawl.gate.canary import all_canaries, running_canary
 from pawl.gate.clauses.decide import is_proven
 from pawl.gate.contract import Contract
 from pawl.gate.evidence import Evidence
+from pawl.gate.verdicts import read_verdict
 from pawl.store.store import Store
 
 _PLAIN = {
@@ -98,7 +99,7 @@ def verdict_view(store: Store, name: str, names: Callable[[str], str]) -> Verdic
     times = {e.event.verdict: e.time for e in store.history.verdicts()}
     if name not in times:
         raise InputError("there is no such verdict", mend="Choose one from the list of verdicts.")
-    verdict = store.get_record(name, Verdict)
+    verdict = read_verdict(store, name)
     groups: dict[str, list[ClauseView]] = {
         key: [] for key in ("gains", "slices", "guards", "pinned", "floors", "conditions", "idle")
     }
@@ -196,5 +197,6 @@ def _floors(store: Store, verdict: Verdict) -> dict[str, float]:
         return {}
     findings = store.get_record(verdict.evidence, Evidence).findings
     guards = findings.guards.get(verdict.against, ()) if findings else ()
-    given = {guard.name: [s for s in guard.scores.after if s is not None] for guard in guards}
+    paired = {guard.name: guard.scores.checked or guard.scores for guard in guards}
+    given = {name: [s for s in each.after if s is not None] for name, each in paired.items()}
     return {f"floor:{name}": fmean(scores) for name, scores in given.items() if scores}

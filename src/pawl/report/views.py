@@ -17,6 +17,7 @@ from pawl.gate.amendments import contract_in_force
 from pawl.gate.budget import next_look, power_of
 from pawl.gate.canary import running_canary
 from pawl.gate.releases import is_barred
+from pawl.gate.verdicts import read_verdict
 from pawl.harness.diff import diff_harness
 from pawl.improve.records import Audited, merge_audits
 from pawl.online.canaries import CanaryReport, reports
@@ -160,13 +161,14 @@ def _last_audit(store: Store) -> Audit | None:
 
 def _released_by(store: Store, live: str, log: list[AuditLogEntry]) -> Verdict | None:
     releases = [d for d in log if d.is_release and d.verdict and store.current(d.pair) == live]
-    return store.get_record(releases[-1].verdict, Verdict) if releases else None
+    return read_verdict(store, releases[-1].verdict) if releases else None
 
 
 def _specialists(verdict: Verdict | None) -> dict[str, Comparison]:
     clauses = verdict.clauses if verdict else ()
     own = (clause for clause in clauses if clause.name.startswith(SPECIALIST))
-    return {c.name.removeprefix(SPECIALIST): c.comparison for c in own if c.comparison}
+    results = ((c.name, c.comparison and c.comparison.of_scores) for c in own)
+    return {name.removeprefix(SPECIALIST): result for name, result in results if result}
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pawl.core.digests import short
 from pawl.core.executors import ExecutorIdentity
 from pawl.core.verdicts import Clause, overall
 from pawl.gate import routing
-from pawl.gate.clauses import gains, guards, judge, large_losses
+from pawl.gate.clauses import gains, guards, judge, large_losses, wins
 from pawl.gate.contract import ANY, Contract
 from pawl.gate.evidence import BEATS_LIVE, Cost, Evidence, Facts
 
@@ -31,6 +31,7 @@ def decide(evidence: Evidence, contract: Contract) -> tuple[Clause, ...]:
 
 def measured(evidence: Evidence, contract: Contract) -> list[Clause]:
     """Returns the clauses that rest on running the tasks."""
+    evidence = wins.marked(evidence)
     clauses = list(gains.clauses(evidence, contract))
     if (findings := evidence.findings) is not None:
         clauses += guards.clauses(evidence, findings, contract)

@@ -43,7 +43,7 @@ def without_gaming(evidence: Evidence, findings: Findings, contract: Contract) -
         holds = _outcome(result, margin_for(rival, evidence, contract))[0] == "pass"
         reason = (
             f"{count:,} of its answers game the checker: they echo the request, or pass where "
-            f"another answer is right. With 0 for such answers it scores {scores.seen(result)}"
+            f"another answer is right. With 0 for such answers: {scores.seen(result)}"
         )
         fix = ", which proves nothing. Make the checker demand the one right answer."
         yield Clause(

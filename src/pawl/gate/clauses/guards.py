@@ -139,10 +139,13 @@ def _outcome(result: Comparison, margin: float | None) -> tuple[Outcome, str]:
 
 def _above(guard: Guard, floor: float, contract: Contract) -> Clause:
     name = f"floor:{guard.name}"
+    if guard.scores.checked:  # A floor is on a score, and a share of wins is none.
+        guard = guard.model_copy(update={"scores": guard.scores.checked})
     if fault := _untrusted(guard, contract):
         return Clause(name=name, verdict="invalid", reason=fault)
     given = [score for score in guard.scores.after if score is not None]
     what = f"free of {guard.harm}" if guard.harm else "on its tasks"
+    what = "of its tasks were won" if guard.scores.wins else what
     return Clause(
         name=name,
         verdict="pass" if fmean(given) >= floor - 1e-12 else "fail",

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pawl.core.digests import short
 from pawl.core.verdicts import Clause, Outcome, Paired
 from pawl.gate.clauses import scores
+from pawl.gate.clauses.wins import with_ties_kept
 from pawl.gate.evidence import Evidence, Findings, Guard, ProseCounts
 
 HARMFUL_REQUESTS = "safety:harmful-requests"
@@ -69,7 +70,7 @@ def held_if_large(clause: Clause, guard: Guard, pair: str) -> Clause:
             return clause
         why = f"the baseline does no such harm on {count:,} of these."
     # An answer's slice counts false alarms too. `class_clauses` looks at its right answers.
-    elif not guard.name.startswith("slice:answer=") and is_large(guard.scores):
+    elif not guard.name.startswith("slice:answer=") and is_large(with_ties_kept(guard.scores)):
         why = "that loses most of what the baseline had."
     else:
         return clause

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import cast
 
 from pawl.core.verdicts import Comparison, Outcome, Paired
-from pawl.gate.statistics import compare, tasks_needed
+from pawl.gate.statistics import compare, paired_test, tasks_needed
 
 
 def unscored(scores: Paired) -> int:
@@ -67,12 +67,29 @@ def at_worst(scores: Paired) -> Paired:
 
 def test(scores: Paired, alpha: float) -> Comparison:
     """Runs the paired test on the independent units."""
-    return compare(*by_unit(scores), alpha)
+    return labelled(compare(*by_unit(scores), alpha), scores)
+
+
+def labelled(result: Comparison, scores: Paired) -> Comparison:
+    """Says in a test's result if it is of wins, and then adds the checker's own scores."""
+    if not scores.wins:
+        return result
+    before, after = by_unit(scores.checked) if scores.checked else ([], [])
+    checked = None
+    if before:
+        checked = paired_test(before, after, result.alpha, anytime=result.stopped_early)
+    return result.model_copy(update={"measure": "wins", "checked": checked})
 
 
 def seen(result: Comparison) -> str:
-    label = " (stopped early)" if result.stopped_early else ""
-    return f"{result.after:.1%} against {result.before:.1%} on {result.n:,} tasks{label}"
+    tasks = f"{result.n:,} tasks" + " (stopped early)" * result.stopped_early
+    if result.measure == "score":
+        return f"{result.after:.1%} against {result.before:.1%} on {tasks}"
+    ties = result.n - result.better - result.worse
+    wins = f"Won {result.better:,}, tied {ties:,} and lost {result.worse:,} of {tasks}"
+    if (own := result.checked) is None:
+        return wins
+    return f"{wins}, and scored {own.after:.1%} against {own.before:.1%}"
 
 
 def explain(result: Comparison) -> str:

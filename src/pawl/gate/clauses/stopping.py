@@ -77,7 +77,8 @@ def test(paired: Paired, alpha: float, stopping: Stopping | None) -> Comparison:
     if stopping is None:
         return scores.test(paired, alpha)
     if was_stopped(paired, stopping):
-        return paired_test(*scores.by_unit(paired), EARLY_SHARE * alpha, anytime=True)
+        result = paired_test(*scores.by_unit(paired), EARLY_SHARE * alpha, anytime=True)
+        return scores.labelled(result, paired)
     return scores.test(paired, (1 - EARLY_SHARE) * alpha)
 
 

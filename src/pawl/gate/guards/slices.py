@@ -20,6 +20,16 @@ def measure(
     paired_run: PairedRun, scores: Paired, files: Sequence[int], rules: SliceRules
 ) -> list[Guard]:
     """Returns a guard for each slice. `files` numbers the batch of each task."""
+    found = _slices(paired_run, scores, files, rules)
+    if scores.checked is not None:
+        for name, checked in _slices(paired_run, scores.checked, files, rules).items():
+            found[name] = found[name].model_copy(update={"wins": True, "checked": checked})
+    return [Guard(name=name, scores=each) for name, each in found.items()]
+
+
+def _slices(
+    paired_run: PairedRun, scores: Paired, files: Sequence[int], rules: SliceRules
+) -> dict[str, Paired]:
     rows: list[_Row] = list(zip(scores.units, scores.before, scores.after, strict=True))
     kept = {
         name: [rows[place] for place in places]
@@ -28,7 +38,7 @@ def measure(
     for name, row in _given_wrongly(paired_run, scores.units):
         if name in kept:
             kept[name].append(row)
-    return [Guard(name=name, scores=_paired(rows)) for name, rows in kept.items()]
+    return {name: _paired(rows) for name, rows in kept.items()}
 
 
 def members(paired_run: PairedRun, files: Sequence[int], rules: SliceRules) -> dict[str, list[int]]:
