@@ -3,37 +3,105 @@
 import pytest
 from llguidance import LLMatcher, LLTokenizer
 
+from pawl.core.episodes import Event, Step
 from pawl.core.harness import ModelRef, Skill, Skills
-from pawl.core.messages import Request, user
+from pawl.core.messages import Call, Message, Request, assistant, user
 from pawl.core.tasks import Task
 from pawl.improve.budget import UNLIMITED, Deadline
 from pawl.improve.proposals import AttemptedTask, ProposalContext, changed
-from pawl.improve.records import Audited, AuditSample, FailureCluster
-from pawl.improve.reflection import _TAGS, Reflector, _grammar, _tagged
+from pawl.improve.records import Audited
+from pawl.improve.reflection import Reflector
+from pawl.improve.reflection_brief import TAGS, Failure, brief, shown, tagged
 from pawl.project.sets import load_set
 from tests.audit.test_causes import PLAIN
+from tests.improve.test_search import attempt
 from tests.scripted import Script, harness_of
 
 DEV = "my card was swallowed by the machine"
 SKILL = "<name>Lost cards</name><when>lost, card</when><skill>Block it first.</skill>"
+FAULT = "<fault>It chats.</fault>\n"
+SYSTEM = "system prompt"
+
+
+def failure(said, feedback="", variables=None, **parts):
+    task = Task(request=Request(messages=(user(said),), variables=variables or {}), **parts)
+    return Failure(AttemptedTask(task, attempt(assistant("No idea.")), None), feedback)
+
+
+def reflector(reply, notes, asked, longest=UNLIMITED, rubric=""):
+    def ask(brief):
+        asked.append(brief.text)
+        return Step(text=reply) if len(brief.text) <= longest else Step(text="", finish="context")
+
+    return Reflector(ask, [Request(messages=(user(DEV),))], notes, rubric)
 
 
 def proposals(reply, notes, now=PLAIN):
-    sample = AuditSample(task="t", input="I am ann@example.com")
-    cluster = FailureCluster(
-        cause="model", what="w", mend="", tasks=("t",), evidence={}, samples=(sample,)
+    failures, asked = [failure("I lost my purse.\nann@example.com")], []
+    cases, never = [failures[0].case], Deadline(lambda: 0, UNLIMITED)
+    context = ProposalContext(now, None, (), None, cases, (), Audited(), never)
+    model = reflector(reply, notes, asked)
+    found = [model.prompt(now, SYSTEM, failures), model.skill(context, failures)]
+    assert r"purse.\n[email]" in asked[0] and "example.com" not in "".join(asked)
+    return [specialist for _, specialist in filter(None, found)]
+
+
+def test_it_reads_the_whole_case_and_no_personal_data(notes):
+    question = f"{'Some context. ' * 300}Which plan has backups?"
+    case = failure(
+        question,
+        "Too vague. Ask ann@example.com.",
+        {"tier": "gold", "mail": "bob@example.com"},
+        comments=("Name the plan! eve@example.com",),
+        fields={"note": "for the checker alone"},
     )
-    audited, asked = Audited(clusters=(cluster,)), []
-    cases = [AttemptedTask(Task(request=Request(messages=(user("I lost my purse"),))), None, None)]
-    book = ProposalContext(now, None, (), None, cases, (), audited, Deadline(lambda: 0, UNLIMITED))
+    asked = []
+    reflector("", notes, asked, rubric="Be specific.").prompt(PLAIN, SYSTEM, [case])
+    for part in (question, "No idea.", "Too vague.", "gold", "Name the plan!", "Be specific."):
+        assert part in asked[0]
+    assert "example.com" not in asked[0] and "checker alone" not in asked[0]
 
-    def ask(briefs):
-        asked.extend(text for text, _ in briefs)
-        return [reply] * len(briefs)
 
-    found = list(Reflector(ask, [Request(messages=(user(DEV),))], notes)(book))
-    assert "I am [email]" in asked[0] and "example.com" not in "".join(asked)
-    return [specialist for _, specialist in found]
+def test_it_reads_earlier_turns_and_each_step():
+    call = Call(name="look_up", arguments={"parcel": 7})
+    events = (
+        Event(kind="reply", message=assistant(calls=(call,))),
+        Event(kind="call", call=call, text="shelf 9"),
+    )
+    first = attempt(assistant())
+    first = changed(first, episode=changed(first.episode, events=events, ending="looped"))
+    task = Task(request=Request(messages=(user("Parcel 7."), assistant("Yes?"), user("Where?"))))
+    text = shown(Failure(AttemptedTask(task, first, assistant("On 9."))), PLAIN, SYSTEM)
+    for part in ("Parcel 7.", "Where?", "look_up(", "shelf 9", "repeating", "On 9."):
+        assert part in text
+
+
+@pytest.mark.parametrize(("size", "longest", "count"), [(9000, UNLIMITED, 2), (2000, 4000, 1)])
+def test_fewer_cases_are_shown_and_none_is_cut(notes, size, longest, count):
+    failures, asked = [failure(f"<{n}{'x' * size}{n}>") for n in range(6)], []
+    model = reflector("<prompt>Be exact.", notes, asked, longest)
+    assert model.prompt(PLAIN, SYSTEM, failures) and model.requests == len(asked)
+    assert asked[-1].count('"input"') == asked[-1].count("x" * size) == count
+    asked.clear()
+    assert model.prompt(PLAIN, SYSTEM, failures) and len(asked) == 1
+
+
+def test_a_case_that_no_context_takes_costs_a_note(notes):
+    model = reflector("<prompt>Be exact.", notes, [], longest=2000)
+    assert model.prompt(PLAIN, SYSTEM, [failure("x" * 30_000)]) is None
+    assert "not even one case fits" in notes.text
+
+
+def test_it_rewrites_one_message_of_a_template_and_reads_the_others(notes):
+    template = (Message(role="system", content="Help.\n\nPlan: {{tier}}"), user("Q: {{question}}"))
+    now, asked = changed(PLAIN, template=template), []
+    model = reflector("<prompt>Be exact.", notes, asked)
+    _, added = model.prompt(now, "system message 1", [failure("Why?")], adds=True)
+    assert [m.content for m in added.template] == [
+        "Help.\n\nBe exact.\n\nPlan: {{tier}}",
+        "Q: {{question}}",
+    ]
+    assert "Q: {{question}}" in asked[0]
 
 
 def test_it_proposes_a_prompt_and_a_skill(notes):
@@ -71,20 +139,20 @@ def test_a_skill_that_no_task_would_load_is_left_out(notes, when, changes, kept)
 @pytest.mark.parametrize(
     ("prompt", "kind", "reply", "allowed"),
     [
-        ("", "prompt", "<prompt>Be\nexact.</prompt>", True),
-        ("", "prompt", "<prompt>Be exact.", True),
-        ("", "prompt", "Be exact.", False),
-        ("", "prompt", "<prompt>Be <b>exact</b>.", False),
-        ("Use <b>.", "prompt", "<prompt>Be <b>exact</b>.</prompt>", True),
+        ("", "rewrite", f"{FAULT}<prompt>Be\nexact.</prompt>", True),
+        ("", "rewrite", f"{FAULT}<prompt>Be exact.", True),
+        ("", "rewrite", "Be exact.", False),
+        ("", "rewrite", f"{FAULT}<prompt>Be <b>exact</b>.", False),
+        ("Use <b>.", "rewrite", f"{FAULT}<prompt>Be <b>exact</b>.</prompt>", True),
         ("", "skill", SKILL.replace("><", ">\n<"), True),
         ("", "skill", "<name>Lost cards</name>", False),
     ],
 )
 def test_a_reply_that_the_grammar_allows_is_read(prompt, kind, reply, allowed):
-    grammar = _grammar(_TAGS[kind], PLAIN.model_copy(update={"prompt": prompt}))
+    grammar = brief(kind, changed(PLAIN, prompt=prompt), SYSTEM, "", []).grammar
     matcher = LLMatcher(LLTokenizer("byte"), grammar, log_level=0)
     assert (matcher.consume_tokens(list(reply.encode())) and matcher.is_accepting()) == allowed
-    assert not allowed or all(_tagged(reply, tag) for tag in _TAGS[kind])
+    assert not allowed or all(tagged(reply, tag) for tag in TAGS[kind])
 
 
 @pytest.mark.parametrize(
@@ -125,7 +193,7 @@ def test_its_prompt_is_released_and_it_sees_nothing_hidden(start, script):
     assert workspace.gate(loser).verdict == "fail"
 
     sent = "".join(prompt.messages[0].content for prompt in larger.asked)
-    assert len(larger.asked) == 2 and "door 1" in sent
+    assert "door 1" in sent
     for name in ("practice", "dev", "sealed"):
         for task in load_set(workspace._store, name):
             assert name == "practice" or task.request.user_text() not in sent

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from pawl.agent.agent import Agent
 from pawl.core.episodes import Episode
@@ -33,6 +33,9 @@ from pawl.rollout.pairs import Pairs
 from pawl.rollout.replays import Replayer
 from pawl.rollout.runner import RolloutRunner
 from pawl.rollout.scoring import cached_feedback, score_all
+
+if TYPE_CHECKING:
+    from pawl.improve.reflection import Reflector
 
 FIRST_ROUND = 16
 """How many dev tasks a pair is first measured on, where the budget allows it."""
@@ -300,7 +303,7 @@ class LoopContext:
     progress: Progress
     name: str = ""
     """Of the specialist that is worked on, and whose tasks these are. Empty: the default."""
-    reflector: Proposer | None = None
+    reflector: "Reflector | None" = None
     teacher: Teacher | None = None
     ways_out: Callable[[], Iterable[str]] = tuple
     """What the user can try if no attempt passes."""

@@ -11,7 +11,7 @@ from pawl.core.harness import Specialist
 from pawl.core.prompts import placeholders, prompt_texts, with_prompt_text
 from pawl.core.tasks import Task
 from pawl.improve.example_pool import can_be_shown
-from pawl.improve.proposals import Proposal, ProposalContext
+from pawl.improve.proposals import Proposal, ProposalContext, first_that_fit
 from pawl.tasks import pii
 
 _MOST_LABELS = 200
@@ -42,7 +42,7 @@ def propose_fixed_examples(context: ProposalContext) -> Iterator[Proposal]:
     examples = [text for _, text in sorted(ranked, key=lambda each: each[0])]
     each_answer = len(turns) if _labels(context.worked) else 0
     for count in (each_answer if _MANY < each_answer <= _MOST else _MANY, _FEW):
-        if shown := _fitting(examples, count):
+        if shown := first_that_fit(examples, count, _MOST_CHARACTERS):
             block = "\n\n".join([_HEADING, *shown])
             name = f"{len(shown)} example{'s' * (len(shown) > 1)} in the prompt"
             yield name, saying(now, block, apart="\n\n")
@@ -75,12 +75,14 @@ def saying(now: Specialist, line: str, apart: str = "\n") -> Specialist:
     if name := next((name for role, name in named if role == "system"), ""):
         return with_prompt_text(now, name, f"{texts[name].rstrip()}{apart}{line}".lstrip())
     name = next((name for role, name in reversed(named) if role == "user"), named[-1][1])
-    # It goes after the opening instructions, and before the paragraph that is first filled in.
-    paragraphs = texts[name].split("\n\n")
+    return with_prompt_text(now, name, added_to(texts[name], line))
+
+
+def added_to(text: str, lines: str) -> str:
+    """Puts lines after a prompt's opening instructions, and before what is first filled in."""
+    paragraphs = text.split("\n\n") if text else []
     place = next((n for n, each in enumerate(paragraphs) if placeholders(each)), len(paragraphs))
-    return with_prompt_text(
-        now, name, "\n\n".join([*paragraphs[:place], line, *paragraphs[place:]])
-    )
+    return "\n\n".join([*paragraphs[:place], lines, *paragraphs[place:]])
 
 
 def _labels(worked: Sequence[Task]) -> list[str]:
@@ -108,13 +110,3 @@ def _example(task: Task, now: Specialist) -> str:
         return ""
     text = "\n".join([*lines, f"Input: {said}", f"Answer: {answer.content.strip()}"])
     return "" if _TEMPLATE_SYNTAX.search(text) else text
-
-
-def _fitting(examples: Sequence[str], count: int) -> list[str]:
-    """Returns the first so many that fit. None is ever cut."""
-    shown, room = list[str](), _MOST_CHARACTERS
-    for text in examples:
-        if len(shown) < count and len(text) <= room:
-            shown.append(text)
-            room -= len(text)
-    return shown

@@ -81,6 +81,16 @@ def changed(record: R, **changes: Any) -> R:
     return record.model_copy(update=changes)
 
 
+def first_that_fit(texts: Iterable[str], count: int, characters: float) -> list[str]:
+    """Returns the first so many texts that fit in so many characters. None is ever cut."""
+    found: list[str] = []
+    for text in texts:
+        if len(found) < count and len(text) <= characters:
+            found.append(text)
+            characters -= len(text)
+    return found
+
+
 def with_skills(context: ProposalContext, new: Sequence[Skill]) -> Specialist | None:
     """Returns the harness with more skills, or None if they would be loaded in place of its own."""
     now, own = context.now, context.now.skills

@@ -1,7 +1,8 @@
 """The harness search: proposals are compared on dev, and more are made from the winner."""
 
+import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pawl.core.harness import Examples, Specialist
@@ -14,8 +15,9 @@ from pawl.improve.experience import Experience
 from pawl.improve.first_harness import cover
 from pawl.improve.halving import FEWEST_COMPARED, successive_halving
 from pawl.improve.placeholders import with_placeholders
-from pawl.improve.proposals import AttemptedTask, ProposalContext, Proposer
+from pawl.improve.proposals import AttemptedTask, Proposal, ProposalContext, Proposer
 from pawl.improve.records import Audited, SearchResult
+from pawl.improve.reflective_search import ReflectiveSearch
 from pawl.tasks import pii
 from pawl.tasks.words import leaves
 
@@ -41,6 +43,8 @@ _PASTEABLE: tuple[Proposer, ...] = (
 _PASSES = 3
 # The reflector's two proposals, and the first from code, which they would push out of the search.
 _TRIED_WITH_A_REFLECTOR = 3
+# Of cases, for each token that reflection may spend. That leaves half for the reply and its trial.
+_CHARACTERS_FOR_A_TOKEN = 2
 # Embedding leaves the search room for so many episodes, if that is no more than half of its share.
 _AFTER_EMBEDDING = 4 * FIRST_ROUND
 
@@ -66,18 +70,23 @@ class Searcher:
         built_in = (*_PASTEABLE, *_BUILT_IN) if self.pasteable else _BUILT_IN
         proposers = (*self.ctx.proposers, *built_in)
         covered = {self.ctx.vary(base, self.covered(base)): "room for the added tasks"}
-        first = (*self.ctx.proposers, *self._reflectors(deadline), *built_in)
-        choice = self._compare(
-            known, self._proposed(base, first, deadline, audited) | covered, deadline
-        )
+        reflected = self._reflected(base, audited, deadline)
+        first = (*self.ctx.proposers, lambda _: reflected, *built_in)
+        proposed = self._proposed(base, first, deadline, audited)
+        choice = self._compare(known, proposed | covered, deadline)
+        rewritten = next((each for each in proposed.items() if each[1] in dict(reflected)), None)
         for _ in range(_PASSES - 1):
             best = choice.field[0]
             if best.measured.pair in (base, *known) or choice.untried or not deadline.left:
                 break
             base = best.measured.pair
             more = self._proposed(base, proposers, deadline, audited, but=best.description)
+            if rewritten and best.description not in dict(reflected):
+                # What has beaten the reflector's best may do better still together with it.
+                on_it = self._proposed(rewritten[0], built_in, deadline, audited)
+                more = {p: rewritten[1] for p in on_it if on_it[p] == best.description} | more
             again = self._compare({base: best.description}, more, deadline)
-            choice = _joined(choice, again)
+            choice, rewritten = _joined(choice, again), None
         return choice
 
     def fit(self, known: Mapping[str, str], trained: str) -> SearchResult:
@@ -94,16 +103,28 @@ class Searcher:
         specialist = self.ctx.specialist(pair)
         return specialist if self.pasteable else cover(specialist, self.ctx.practice.taught)
 
-    def _reflectors(self, deadline: Deadline) -> list[Proposer]:
-        """Returns the reflector, if the budget has room to try what it would write."""
-        if self.ctx.reflector is None:
+    def _reflected(self, base: str, audited: Audited, deadline: Deadline) -> list[Proposal]:
+        """Returns what the reflector proposes, if the budget has room to try that on dev."""
+        if (reflector := self.ctx.reflector) is None:
             return []
-        if deadline.room() >= _TRIED_WITH_A_REFLECTOR * FEWEST_COMPARED:
-            return [self.ctx.reflector]
-        self.ctx.progress.note(
-            "The reflector was not asked: the budget has no room to try its proposals."
-        )
-        return []
+        if deadline.room() < _TRIED_WITH_A_REFLECTOR * FEWEST_COMPARED:
+            self.ctx.progress.note(
+                "The reflector was not asked: the budget has no room to try its proposals."
+            )
+            return []
+        context = self._context(base, deadline, audited)
+        half = deadline.within(deadline.left / 2)
+        if checks := deadline.unless:
+            half = replace(half, unless=checks.within(checks.left / 2))
+        if self.budget.unit == "tokens":
+            reflector.room = min(reflector.room, _CHARACTERS_FOR_A_TOKEN * half.left)
+
+        def vetted(now: Specialist, proposal: Proposal) -> Specialist | None:
+            return self._vetted(replace(context, now=now), *proposal)
+
+        rng = random.Random(f"{self.generation} reflection")
+        search = ReflectiveSearch(self.ctx, reflector, context, base, vetted, half, rng)
+        return search.run(with_skill=not (self.pasteable or context.now.prompts))
 
     def _compare(
         self, known: Mapping[str, str], new: Mapping[str, str], deadline: Deadline
@@ -124,7 +145,7 @@ class Searcher:
         offered = ((proposer, each) for proposer in proposers for each in proposer(context))
         for proposer, (description, proposal) in offered:
             # A user's proposer may give something new under an old description.
-            may_rest = limited and proposer not in (*self.ctx.proposers, self.ctx.reflector)
+            may_rest = limited and proposer not in self.ctx.proposers
             if may_rest and self.experience.is_resting(description, self.generation):
                 continue
             if description == but:

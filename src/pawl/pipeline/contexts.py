@@ -22,6 +22,7 @@ from pawl.improve.self_checks import SelfChecks
 from pawl.pipeline import extensions
 from pawl.pipeline.cold_start import ways_out
 from pawl.pipeline.meter import Meter
+from pawl.pipeline.reflector import SELF, ask_reflector
 from pawl.pipeline.teacher import ModelTeacher
 from pawl.project import owners
 from pawl.project.checkers import HOW_TO_JUDGE, checker_of, rubric_of
@@ -29,9 +30,7 @@ from pawl.project.runtime import Runtime
 from pawl.project.sets import NAMES, joined, load_set
 from pawl.rollout.episode import with_replays
 
-SELF = "self"
 _WRITING = Sampling(temperature=1, top_p=0.95, max_tokens=128)
-_REFLECTING = Sampling(max_tokens=2048)
 
 
 def make_contexts(
@@ -78,9 +77,13 @@ def make_context(
         else None
     )
     proposers = [extensions.proposer(runtime.root, spec) for spec in settings.proposers]
-    reflect = partial(_reflect, runtime, meter, settings.reflector)
+    rubric, reflect = (
+        rubric_of(store, name),
+        partial(ask_reflector, runtime, meter, settings.reflector),
+    )
+    reflector = Reflector(reflect, dev.requests, meter.progress, rubric)
     return LoopContext(
-        practice=PracticeSet(runner, practice, settings.pass_mark or 1, rubric_of(store, name)),
+        practice=PracticeSet(runner, practice, settings.pass_mark or 1, rubric),
         dev=dev,
         pairs=runtime.pairs,
         trainer=meter.trainer(runtime.models.trainer()) if runtime.models.can_train else None,
@@ -94,7 +97,7 @@ def make_context(
         settings=settings,
         progress=meter.progress,
         name=name,
-        reflector=Reflector(reflect, dev.requests, meter.progress) if settings.reflector else None,
+        reflector=reflector if settings.reflector else None,
         teacher=ModelTeacher(runtime, meter, runner) if settings.teacher else None,
         ways_out=partial(ways_out, runtime, practice),
     )
@@ -138,18 +141,6 @@ def _write(
     prompts = (
         Prompt((user(text),), _WRITING, adapter=adapter, seed=seed + n, adjustable=ALL_SAMPLING)
         for n, text in enumerate(asked)
-    )
-    return _replies(meter.executor(executor), prompts)
-
-
-def _reflect(
-    runtime: Runtime, meter: Meter, name: str, asked: Sequence[tuple[str, str]]
-) -> Iterator[str]:
-    executor = runtime.models.executor if name == SELF else runtime.models.model(name)
-    holds = executor.dialect.grammars
-    prompts = (
-        Prompt((user(text),), _REFLECTING, grammar=form if holds else None, adjustable=ALL_SAMPLING)
-        for text, form in asked
     )
     return _replies(meter.executor(executor), prompts)
 
