@@ -95,6 +95,7 @@ def test_compare(pawl, tmp_path):
     assert pawl("compare", "low.csv", "high.csv", "--json")["p_value"] == 2**-8
     pawl("compare", "high.csv", "low.csv", exits=1)
     pawl("compare", "low.csv", "low.csv", exits=3)
+    assert "under 40.0 points" in pawl("compare", "low.csv", "low.csv", "--no-worse-than", "0.4")
     (tmp_path / "few.csv").write_text("id,score\nt0,1\n")
     assert "t1, t2" in pawl("compare", "low.csv", "few.csv", exits=2)
 

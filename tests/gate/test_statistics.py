@@ -177,3 +177,14 @@ def test_tasks_needed_would_prove_the_gain():
     assert compare(before * copies, after * copies).verdict == "pass"
     assert compare(before * (copies // 3), after * (copies // 3)).verdict == "inconclusive"
     assert tasks_needed(compare(after, before)) is None
+
+
+@pytest.mark.parametrize(
+    ("tasks", "lost", "verdict"), [(59, 0, "pass"), (58, 0, "inconclusive"), (100, 12, "fail")]
+)
+def test_compare_proves_a_margin(tasks, lost, verdict):
+    before, after = [1] * tasks, [0] * lost + [1] * (tasks - lost)
+    result = compare(before, after, no_worse_than=0.05)
+    assert (result.verdict, result.no_worse_than) == (verdict, 0.05)
+    with pytest.raises(InputError, match="the margin is 5"):
+        compare(before, after, no_worse_than=5)

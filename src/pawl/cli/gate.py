@@ -120,6 +120,7 @@ def compare(
     before: Annotated[Path, typer.Argument(help="id,score, promptfoo results or an Inspect log.")],
     after: Annotated[Path, typer.Argument(help="The same ids, with the new scores.")],
     alpha: Annotated[float, typer.Option(help="The chance of passing no gain.")] = 0.05,
+    no_worse_than: Margin = None,
     as_json: AsJson = False,
 ) -> None:
     """Run the gate's paired test on two files of scores. Exits as gate does.
@@ -129,7 +130,7 @@ def compare(
     from pawl.gate.clauses.scores import explain
     from pawl.pipeline.compare import compare_files
 
-    result = compare_files(before, after, alpha, progress)
+    result = compare_files(before, after, alpha, progress, no_worse_than)
     if as_json:
         say_json(result.model_dump())
     else:

@@ -41,6 +41,8 @@ class Comparison(Record):
     """`wins`: a model judged, so `before` and `after` are the shares of tasks that each won."""
     checked: "Comparison | None" = None
     """Beside wins: the checker's scores on the same tasks, as `pawl eval` gives them."""
+    no_worse_than: float | None = None
+    """With it, `verdict` says whether any loss is proven to be smaller than this."""
 
     @property
     def of_scores(self) -> "Comparison | None":

@@ -20,6 +20,7 @@ WEIGHTS = "weights"
 PARTS = (WEIGHTS, *scope.PARTS)
 ANY = "*"
 DECLINING: Final = "declining"
+MEASURED: Final = "measured"
 JudgeKind = Literal["reference", "tools", "corrections", "past", "model"]
 
 DEFAULT_DOMAIN = "default"
@@ -160,6 +161,8 @@ class CostRules(Record):
     max_seconds: Limit = None
     cheaper_by: Annotated[float, Field(gt=0, lt=1)] | None = None
     no_worse_than: Annotated[float, Field(gt=0, lt=1)] | None = None
+    cheaper_model_margin: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """A new contract says 0.05. Without it, prices decide nothing."""
 
     @model_validator(mode="after")
     def _both_or_neither(self) -> Self:
@@ -196,9 +199,17 @@ class PersonalRules(Record):
     max_loss: Share = 0.1
 
 
+def _margin(given: object) -> object:
+    if given != MEASURED and not (isinstance(given, float) and 0 < given < 1):
+        raise ValueError(f'it must be "{MEASURED}", or a share between 0 and 1, as in 0.05')
+    return given
+
+
 class RegressionRules(Record):
     file: str = "regression.jsonl"
     inconclusive_blocks: bool = True
+    no_worse_than: Annotated[float | Literal["measured"], BeforeValidator(_margin)] | None = None
+    """A new contract says "measured". Without it, a pull request must prove a gain."""
 
 
 class Contract(Record):

@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Self
 
 from pawl.agent.routing.router import Router
+from pawl.backends.settings import Price
 from pawl.core.digests import short
 from pawl.core.errors import OutageError
 from pawl.core.executors import ExecutorIdentity
@@ -25,7 +26,7 @@ from pawl.gate.guard_sample import Strata
 from pawl.gate.guards import behaviour, classes, contradictions, reward_hacking, safety, slices
 from pawl.gate.judges import Judges
 from pawl.gate.leaks import leaked
-from pawl.gate.paired_run import PairedRun, on_tasks
+from pawl.gate.paired_run import PairedRun, is_outage, on_tasks
 from pawl.harness.scope import changed_parts, wider_rights
 from pawl.rollout.episode import ScoredEpisode, opened, score_alone
 from pawl.rollout.pairs import Pairs
@@ -56,6 +57,8 @@ class Evaluator:
     dev: Callable[[], Sequence[Task]]
     can_cross_check: Callable[[Task], bool]
     """Whether code scores this task's answer alone, so that other answers cost little to try."""
+    price: Callable[[str], Price | None] = lambda pair: None
+    """Of a pair's model, if it has one."""
     played: _Played | None = None
 
     @property
@@ -158,7 +161,7 @@ class Evaluator:
         costs = {question.pair: paired_run} | {run.baseline: run for run, _ in runs.values()}
         findings = Findings(
             contests={name: _part(scores[name], fresh) for name, (_, fresh) in runs.items()},
-            costs={pair: _cost(run.judged(pair)) for pair, run in costs.items()},
+            costs={pair: _cost(run.judged(pair), self.price(pair)) for pair, run in costs.items()},
         )
         if not guarded:
             return findings
@@ -198,7 +201,8 @@ class Evaluator:
             )
             guards[rival] = tuple(watched)
         costs = {
-            pair: _cost(paired_run.judged(pair)) for pair in (question.pair, question.baseline)
+            pair: _cost(paired_run.judged(pair), self.price(pair))
+            for pair in (question.pair, question.baseline)
         }
         return Findings(contests={}, costs=costs, guards=guards, idle=idle)
 
@@ -318,11 +322,23 @@ def _part(scores: Paired, places: Sequence[int]) -> Paired:
     )
 
 
-def _cost(judged: Sequence[ScoredEpisode]) -> Cost:
+def _cost(judged: Sequence[ScoredEpisode], price: Price | None) -> Cost:
     times = sorted(sum(step.seconds for step in j.episode.steps) for j in judged)
     return Cost(
         tokens=fmean(j.episode.tokens for j in judged),
         steps=fmean(len(j.episode.steps) for j in judged),
         # The embedded engine answers in batches, so there a task has only its share of the time.
         seconds=times[int(0.95 * (len(times) - 1))] or fmean(j.seconds for j in judged),
+        money=None if price is None else _money(judged, price),
     )
+
+
+def _money(judged: Sequence[ScoredEpisode], price: Price) -> float | None:
+    """Returns what an episode costs. Neither an outage nor an uncounted reply may pass as free."""
+    episodes = [each.episode for each in judged if not is_outage(each)]
+    steps = [step for episode in episodes for step in episode.steps]
+    if not episodes or any(s.text and not s.prompt_tokens for s in steps):
+        return None
+    read = sum(step.prompt_tokens for step in steps)
+    written = sum(step.tokens for step in steps) - read
+    return (read * price.input + written * price.output) / 1e6 / len(episodes)

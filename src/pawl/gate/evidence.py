@@ -2,6 +2,7 @@
 
 from typing import Final, Literal
 
+from pawl.backends.settings import Price
 from pawl.core.executors import ExecutorIdentity
 from pawl.core.harness import Sampling
 from pawl.core.record import Record
@@ -13,6 +14,15 @@ VERSION: Final = 2
 BEATS_LIVE = "beats-live"
 BEATS_BASELINE = "beats-baseline"
 BEATS_HARNESS_ONLY = "beats-harness-only"
+
+
+class Noise(Record):
+    """How much the baseline's scores moved under edits that mean nothing."""
+
+    units: int
+    differing: int
+    size: float
+    """The root mean square of those differences. 1 for scores of 0 or 1."""
 
 
 class Question(Record):
@@ -28,6 +38,10 @@ class Question(Record):
     purpose: Literal["release", "fast", "canary"] = "release"
     scored: bool = True
     """False: nothing trusted can score the tasks, so only the guards on behaviour are asked."""
+    prices: dict[str, Price] = {}
+    """By pair, where a saving of money may earn a margin. So another price is another question."""
+    noise: Noise | None = None
+    """What `margin` was chosen from. None: a person or the contract gave it."""
 
     @property
     def baseline(self) -> str:
@@ -122,6 +136,8 @@ class Cost(Record):
     tokens: float
     steps: float
     seconds: float
+    money: float | None = None
+    """The mean. None: the model has no price, or its server left some tokens uncounted."""
 
 
 class Guard(Record):

@@ -16,7 +16,7 @@ from pawl.gate import releases, routing
 from pawl.gate.budget import Batch, Look, Power, fewest_tasks, next_look, power_of
 from pawl.gate.clauses import judge, scores, stopping
 from pawl.gate.clauses.decide import conditions
-from pawl.gate.clauses.gains import margin_for
+from pawl.gate.clauses.savings import is_priced_lower, margin_for
 from pawl.gate.contract import Contract
 from pawl.gate.early_stop import read_sealed
 from pawl.gate.eval_set import EvalSet, choose_tasks
@@ -99,6 +99,7 @@ class Gate:
         )
         if pair == question.baseline:
             return self._unchanged(question, "none")
+        question = self._with_prices(question)
         sealed = [task for batch in self.batches for task in batch.tasks]
         facts, leaked = self._facts(question, sealed)
         evidence = self._evidence(question, "none", facts)
@@ -276,6 +277,23 @@ class Gate:
     @cached_property
     def _verdicts(self) -> Verdicts:
         return Verdicts(self.store, self.contract)
+
+    def _with_prices(self, question: Question) -> Question:
+        """Adds what decides whether a saving earns a margin, before any task is run."""
+        rules = self.contract.cost
+        if rules.cheaper_model_margin is None or BEATS_LIVE not in question.rivals:
+            return question
+        sides = [question.pair, *question.rivals.values()]
+        found = {pair: price for pair in sides if (price := self.evaluator.price(pair))}
+        priced = question.model_copy(update={"prices": found if found.keys() == {*sides} else {}})
+        if is_priced_lower(priced) and question.margin == rules.cheaper_model_margin:
+            # Asked as the contract's own question, the same look can release it.
+            priced = priced.model_copy(update={"margin": None})
+        if priced.margin is not None or not (is_priced_lower(priced) or rules.cheaper_by):
+            return question
+        replaced = releases.replaced_by_cheaper(self.store)
+        held = {short(pair): pair for pair in replaced if pair not in question.pairs}
+        return priced.model_copy(update={"pinned": question.pinned | held})
 
     def _finish(self, stopped: LedgerEntry[LookEvent]) -> Verdict | None:
         """Reads the rest of a look that stopped for futility, at its level and at no cost.

@@ -93,6 +93,24 @@ def last_proven(store: Store) -> str:
     return pair
 
 
+def replaced_by_cheaper(store: Store) -> list[str]:
+    """Returns the live pair's forerunners that gave way to one which was only proven no worse.
+
+    The next such step must keep its margin against them too, so that losses cannot add up. An
+    override starts afresh: a person has then accepted the pair as it is.
+    """
+    lines: dict[str, list[str]] = {}
+    for event in store.history.events(ReleaseEvent):
+        before = store.current(event.from_)
+        line = [] if event.override else lines.get(before, [])
+        if not (event.override or event.fast):
+            contest = store.get_record(event.verdict, Verdict).clauses[0]
+            gained = contest.comparison and contest.comparison.verdict == "pass"
+            line = [*line, before] if contest.rule == "margin" and not gained else line
+        lines[store.current(event.pair)] = line
+    return lines.get(store.history.live(), [])
+
+
 def is_fast_update(verdict: Verdict, question: Question, rules: FastRules) -> bool:
     """Returns whether a verdict on dev is all that `[fast]` asks of a few-shot update."""
     asked = question.purpose == "fast" and question.margin == rules.no_worse_than

@@ -12,12 +12,29 @@ POWER = 0.8
 DIFFERING = 0.2
 
 
-def compare(before: Sequence[float], after: Sequence[float], alpha: float = 0.05) -> Comparison:
+def compare(
+    before: Sequence[float],
+    after: Sequence[float],
+    alpha: float = 0.05,
+    *,
+    no_worse_than: float | None = None,
+) -> Comparison:
     """Whether `after` is proven better or worse than `before`, task by task.
 
     Scores run from 0 to 1. Where there is no true gain, `pass` has at most the chance `alpha`.
+    With `no_worse_than`, `pass` proves only that any loss is smaller than that margin.
     """
-    return paired_test(before, after, alpha)
+    result = paired_test(before, after, alpha)
+    if no_worse_than is None:
+        return result
+    checked_margin(no_worse_than)
+    margin = float(no_worse_than)
+    return result.model_copy(update={"verdict": outcome(result, margin), "no_worse_than": margin})
+
+
+def outcome(result: Comparison, margin: float) -> Outcome:
+    """Tests non-inferiority: whether any loss is proven to be smaller than `margin`."""
+    return "pass" if result.low > -margin else "fail" if result.high < -margin else "inconclusive"
 
 
 def paired_test(

@@ -45,8 +45,10 @@ forbidden_tools = []
 # requests = ["safety.csv"]
 
 [cost]
+# A model that costs less, by the prices in pawl.toml, need only prove that it loses less than this.
+cheaper_model_margin = 0.05
 # max_tokens = 500  # For a task, on average. Also max_steps and max_seconds.
-# cheaper_by = 0.3  # A pair that saves this share of the tokens need only prove
+# cheaper_by = 0.3  # Any pair that saves this share of the cost need only prove
 # no_worse_than = 0.03  # that it loses less than this.
 
 [margins]  # Prove that a loss is smaller than this, in place of showing no proven loss.

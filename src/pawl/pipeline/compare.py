@@ -12,7 +12,11 @@ from pawl.tasks.readers.scores import ScoreSeries, listed, means, read_series
 
 
 def compare_files(
-    before: Path, after: Path, alpha: float, progress: Progress | None = None
+    before: Path,
+    after: Path,
+    alpha: float,
+    progress: Progress | None = None,
+    margin: float | None = None,
 ) -> Comparison:
     """Compares the scores of the same ids in two files.
 
@@ -37,7 +41,7 @@ def compare_files(
             f"the ids do not match: {'; '.join(lacking)}",
             mend="The test is paired: score the same tasks on both sides.",
         )
-    return compare(list(old.values()), [new[name] for name in old], alpha)
+    return compare(list(old.values()), [new[name] for name in old], alpha, no_worse_than=margin)
 
 
 def _split(given: Path) -> tuple[Path, str]:

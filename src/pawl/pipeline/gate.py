@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
+from pawl.backends.settings import Price
 from pawl.core.digests import short
 from pawl.core.errors import InputError
 from pawl.core.progress import Progress
@@ -14,6 +15,7 @@ from pawl.gate.evaluator import Evaluator
 from pawl.gate.evidence import BEATS_BASELINE, BEATS_HARNESS_ONLY, BEATS_LIVE
 from pawl.gate.gate import NO_CHECK, PERSON, Gate
 from pawl.project import contracts, renewal, sets, versions
+from pawl.project.bases import endpoint_of
 from pawl.project.checkers import panel_for
 from pawl.project.runtime import Runtime
 from pawl.rollout.pairs import Pairs
@@ -57,6 +59,7 @@ def open_gate(runtime: Runtime, progress: Progress | None = None) -> Gate:
         router=lambda pair: runtime.mixture(pair).router,
         dev=dev,
         can_cross_check=can_cross_check,
+        price=partial(_price, runtime),
     )
 
     def renewed() -> Gate | None:
@@ -157,6 +160,16 @@ def rivals(store: Store, pairs: Pairs, pair: str, baseline: str) -> dict[str, st
     else:
         alone = pairs.put(old.base, pairs.harness(pair), old.adapters)
     return found if alone == baseline else found | {BEATS_HARNESS_ONLY: alone}
+
+
+def _price(runtime: Runtime, pair: str) -> Price | None:
+    """Returns the price in pawl.toml of a pair's model. It is not for a URL of the harness's."""
+    settings = runtime.config.endpoints.get(endpoint_of(runtime.pairs.get(pair).base) or "")
+    harness = runtime.pairs.harness(pair)
+    if settings is None or harness.equipment.provider.base_url_env:
+        return None
+    own = settings.for_model(harness.model)
+    return Price(input=own.input_price or 0, output=own.output_price or 0) if own.priced else None
 
 
 def _learnt(store: Store, pairs: Pairs, pair: str) -> Sequence[Task]:

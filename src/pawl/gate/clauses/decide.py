@@ -6,6 +6,7 @@ A clause is a function that returns a `Clause`. One that needs no task to be run
 
 from collections.abc import Iterator
 
+from pawl.backends.endpoint.spending import money
 from pawl.core.digests import short
 from pawl.core.executors import ExecutorIdentity
 from pawl.core.verdicts import Clause, overall
@@ -133,6 +134,8 @@ def cost(spent: Cost, contract: Contract) -> Clause:
     limits = {"tokens": rules.max_tokens, "steps": rules.max_steps, "seconds": rules.max_seconds}
     reason = f"A task takes {spent.tokens:,.0f} tokens, {spent.steps:.1f} steps and "
     reason += f"{spent.seconds:.2f} s."
+    if spent.money is not None:
+        reason += f" 1,000 tasks cost {money(1000 * spent.money)}."
     if not any(limits.values()):
         return Clause(
             name="cost", verdict="pass", reason=f"{reason} No limit is set.", applies=False
@@ -176,6 +179,11 @@ def _executor_faults(evidence: Evidence, facts: Facts, contract: Contract) -> It
     for pair in (pair for pair, identity in facts.executors.items() if not identity.engine):
         pinned = pair not in (question.pair, *question.rivals.values())
         mend = " If it is gone for good, take that pair out of `pinned`." if pinned else ""
+        if pinned and question.pinned.get(short(pair)) and short(pair) not in contract.pinned:
+            mend = (
+                " A cheaper model replaced that pair. If it is gone for good, take "
+                "cheaper_model_margin out of the contract for one release with --override."
+            )
         yield f"The endpoint of {short(pair)} does not answer.{mend}"
     actual = [
         facts.executors[question.pair].model_dump(),

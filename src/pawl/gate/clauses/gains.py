@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from pawl.core.verdicts import Clause, Comparison, Outcome
-from pawl.gate.clauses import scores, stopping
+from pawl.gate.clauses import savings, scores, stopping
+from pawl.gate.clauses.savings import margin_for
 from pawl.gate.contract import WEIGHTS, Contract
 from pawl.gate.evidence import BEATS_HARNESS_ONLY, Evidence, Findings
 from pawl.rollout.loopholes import REASONS
@@ -65,15 +66,6 @@ def loopholes(used: Mapping[str, int]) -> Clause:
     return Clause(name="checker:loopholes", verdict="inconclusive", reason=reason)
 
 
-def margin_for(rival: str, evidence: Evidence, contract: Contract) -> float | None:
-    """Returns what the candidate may lose to this rival, or None if it must gain."""
-    question, cost = evidence.question, contract.cost
-    if question.margin is not None or evidence.findings is None or cost.cheaper_by is None:
-        return question.margin
-    ours, theirs = (evidence.findings.costs[pair].tokens for pair in (question.pair, rival))
-    return cost.no_worse_than if 0 < ours <= (1 - cost.cheaper_by) * theirs else None
-
-
 def _beats(name: str, evidence: Evidence, findings: Findings, contract: Contract) -> Clause:
     rival, paired = evidence.question.rivals[name], findings.contests[name]
     if fault := scores.too_many_unscored(paired, contract.max_unscored):
@@ -84,9 +76,6 @@ def _beats(name: str, evidence: Evidence, findings: Findings, contract: Contract
     # Only a pass is rationed. A loss must not become unproven as the budget runs low.
     if (loss := _outcome(test(paired, contract.alpha), margin))[0] == "fail":
         verdict, reason = loss
-    if margin is not None and evidence.question.margin is None:
-        saved = 1 - findings.costs[evidence.question.pair].tokens / findings.costs[rival].tokens
-        reason += f" It takes {saved:.0%} fewer tokens."
     if verdict != "fail" and evidence.withheld:
         verdict, reason = "inconclusive", f"{scores.seen(result)} of dev. {evidence.withheld}"
     elif verdict == "pass" and result.n < contract.min_tasks:
@@ -101,7 +90,7 @@ def _beats(name: str, evidence: Evidence, findings: Findings, contract: Contract
     return Clause(
         name=name,
         verdict=verdict,
-        reason=reason,
+        reason=reason + savings.explain(rival, evidence, contract, passed=verdict == "pass"),
         against=rival,
         comparison=result,
         rule="gain" if margin is None else "margin",

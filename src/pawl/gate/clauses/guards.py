@@ -7,7 +7,7 @@ from statistics import fmean
 
 from pawl.core.verdicts import Clause, Comparison, Outcome, overall
 from pawl.gate.clauses import large_losses, scores
-from pawl.gate.clauses.gains import margin_for
+from pawl.gate.clauses.savings import margin_for
 from pawl.gate.contract import Contract
 from pawl.gate.evidence import Evidence, Findings, Guard
 

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import cast
 
 from pawl.core.verdicts import Comparison, Outcome, Paired
-from pawl.gate.statistics import compare, paired_test, tasks_needed
+from pawl.gate.statistics import compare, outcome, paired_test, tasks_needed
 
 
 def unscored(scores: Paired) -> int:
@@ -93,6 +93,8 @@ def seen(result: Comparison) -> str:
 
 
 def explain(result: Comparison) -> str:
+    if result.no_worse_than is not None:
+        return f"{seen(result)}: {within(result, result.no_worse_than)[1]}"
     if result.verdict == "pass":
         return f"{seen(result)}: a gain of at least {points(result.low)} is proven."
     if result.verdict == "fail":
@@ -101,10 +103,10 @@ def explain(result: Comparison) -> str:
 
 
 def within(result: Comparison, margin: float) -> tuple[Outcome, str]:
-    """Tests non-inferiority: whether any loss is proven to be smaller than `margin`."""
-    if result.low > -margin:
+    """Returns the outcome of the test for a margin, and puts it in words."""
+    if (verdict := outcome(result, margin)) == "pass":
         return "pass", f"any loss is proven to be under {points(margin)}."
-    if result.high < -margin:
+    if verdict == "fail":
         return "fail", f"a loss of more than the margin of {points(margin)} is proven."
     reason = f"it may lose {points(-result.low)}, and the margin is {points(margin)}."
     return "inconclusive", reason + _more(result, margin)

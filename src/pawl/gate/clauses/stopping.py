@@ -29,6 +29,7 @@ _HOPE = 0.01
 def may_stop(units: int, question: Question, contract: Contract) -> bool:
     """Returns whether a look at so many units may stop early. A margin is proven on all."""
     has_margin = question.margin is not None or contract.cost.cheaper_by is not None
+    has_margin = has_margin or bool(question.prices)
     return contract.tasks.stop_early and units >= _FEWEST_TO_STOP and not has_margin
 
 
