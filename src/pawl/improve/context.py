@@ -10,10 +10,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from pawl.agent.agent import Agent
-from pawl.core.episodes import Episode
+from pawl.core.episodes import Episode, Step
 from pawl.core.errors import OutageError
 from pawl.core.executors import Capabilities, Embedder, Trainer
 from pawl.core.harness import ModelRef, Sampling, Specialist
@@ -33,9 +33,6 @@ from pawl.rollout.pairs import Pairs
 from pawl.rollout.replays import Replayer
 from pawl.rollout.runner import RolloutRunner
 from pawl.rollout.scoring import cached_feedback, score_all
-
-if TYPE_CHECKING:
-    from pawl.improve.reflection import Reflector
 
 FIRST_ROUND = 16
 """How many dev tasks a pair is first measured on, where the budget allows it."""
@@ -268,6 +265,16 @@ Writer = Callable[[str, Sequence[str], int], Iterable[str]]
 """Given the pair at work, instructions and a seed: a model's reply to each, in their order."""
 
 
+@dataclass(frozen=True)
+class Brief:
+    """One request to the reflector."""
+
+    text: str
+    grammar: str
+    """Holds the reply to its form, where the executor can."""
+    max_tokens: int
+
+
 class Teacher(Protocol):
     """Another model, which attempts practice tasks under a cap."""
 
@@ -303,7 +310,8 @@ class LoopContext:
     progress: Progress
     name: str = ""
     """Of the specialist that is worked on, and whose tasks these are. Empty: the default."""
-    reflector: "Reflector | None" = None
+    reflector: Callable[[Brief], Step] | None = None
+    """Raises `OutageError` if the model does not answer."""
     teacher: Teacher | None = None
     ways_out: Callable[[], Iterable[str]] = tuple
     """What the user can try if no attempt passes."""

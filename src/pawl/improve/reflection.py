@@ -12,15 +12,16 @@ from pawl.core.harness import Skill, Specialist
 from pawl.core.messages import Request
 from pawl.core.progress import Progress
 from pawl.core.prompts import SYSTEM_PROMPT, prompt_texts, with_prompt_text
+from pawl.improve.context import Brief
 from pawl.improve.prompt_proposers import added_to
 from pawl.improve.proposals import Proposal, ProposalContext, first_that_fit, with_skills
-from pawl.improve.reflection_brief import TAGS, Brief, Failure, Kind, brief, shown, tagged
+from pawl.improve.reflection_brief import TAGS, Failure, Kind, brief, shown, tagged
 from pawl.tasks import pii
 from pawl.tasks.words import ngrams, words
 
 _MOST_CASES = 6
-CASE_CHARACTERS = 24_000
-"""What the cases of one request may take together. A longer one is shown alone."""
+# For the cases of one request together. A longer one is shown only if no other fits.
+_CASE_CHARACTERS = 24_000
 _LONGEST = 8000
 # So many words in a row are a copy, and so is the whole of a shorter request, if not very short.
 _COPY, _SHORTEST_COPY = 8, 4
@@ -32,14 +33,13 @@ class Reflector:
     """Asks a model for a better prompt or a new skill, and vets its reply."""
 
     ask: Callable[[Brief], Step]
-    """Raises `OutageError` if the model does not answer."""
     dev: Sequence[Request]
     """Never sent. A proposal that repeats one would win the search unfairly."""
     progress: Progress
     rubric: str = ""
     requests: int = 0
     """How many it has been sent."""
-    room: float = CASE_CHARACTERS
+    room: float = _CASE_CHARACTERS
     """The characters of cases in one request. It shrinks to what the model's context takes."""
 
     def prompt(

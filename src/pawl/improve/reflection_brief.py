@@ -12,6 +12,7 @@ from pawl.core.harness import Specialist
 from pawl.core.messages import Message
 from pawl.core.prompts import placeholders, prompt_texts
 from pawl.core.record import Json
+from pawl.improve.context import Brief
 from pawl.improve.proposals import AttemptedTask
 from pawl.tasks import pii
 
@@ -73,16 +74,6 @@ class Failure:
 
     case: AttemptedTask
     feedback: str = ""
-
-
-@dataclass(frozen=True)
-class Brief:
-    """One request to the reflector."""
-
-    text: str
-    grammar: str
-    """Holds the reply to its form, where the executor can."""
-    max_tokens: int
 
 
 def brief(kind: Kind, now: Specialist, name: str, rubric: str, cases: Sequence[str]) -> Brief:

@@ -63,7 +63,7 @@ class ReflectiveSearch:
 
     def run(self, *, with_skill: bool) -> list[Proposal]:
         """Returns the last few proposals that were kept, the best first, and perhaps a skill."""
-        before, skill = self.reflector.requests, None
+        skill = None
         try:
             self._rounds()
             failures = self._failures(self.context.cases)
@@ -71,7 +71,7 @@ class ReflectiveSearch:
                 skill = self.reflector.skill(self.context, failures)
         except OutageError as error:
             self.ctx.progress.note(f"Reflection ended early: {error}")
-        if requests := self.reflector.requests - before:
+        if requests := self.reflector.requests:
             self.ctx.progress.note(
                 f"Reflection: {requests} request{'s' * (requests > 1)}, of which "
                 f"{len(self._kept) + bool(skill)} gave something to try on dev."

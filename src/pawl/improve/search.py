@@ -17,6 +17,7 @@ from pawl.improve.halving import FEWEST_COMPARED, successive_halving
 from pawl.improve.placeholders import with_placeholders
 from pawl.improve.proposals import AttemptedTask, Proposal, ProposalContext, Proposer
 from pawl.improve.records import Audited, SearchResult
+from pawl.improve.reflection import Reflector
 from pawl.improve.reflective_search import ReflectiveSearch
 from pawl.tasks import pii
 from pawl.tasks.words import leaves
@@ -105,7 +106,7 @@ class Searcher:
 
     def _reflected(self, base: str, audited: Audited, deadline: Deadline) -> list[Proposal]:
         """Returns what the reflector proposes, if the budget has room to try that on dev."""
-        if (reflector := self.ctx.reflector) is None:
+        if (ask := self.ctx.reflector) is None:
             return []
         if deadline.room() < _TRIED_WITH_A_REFLECTOR * FEWEST_COMPARED:
             self.ctx.progress.note(
@@ -116,6 +117,9 @@ class Searcher:
         half = deadline.within(deadline.left / 2)
         if checks := deadline.unless:
             half = replace(half, unless=checks.within(checks.left / 2))
+        reflector = Reflector(
+            ask, self.ctx.dev.requests, self.ctx.progress, self.ctx.practice.rubric
+        )
         if self.budget.unit == "tokens":
             reflector.room = min(reflector.room, _CHARACTERS_FOR_A_TOKEN * half.left)
 

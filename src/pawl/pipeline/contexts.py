@@ -17,7 +17,6 @@ from pawl.gate.amendments import contract_in_force
 from pawl.gate.contract import DEFAULT_DOMAIN
 from pawl.improve.context import DevSet, LoopContext, PracticeSet
 from pawl.improve.journal import journals_of
-from pawl.improve.reflection import Reflector
 from pawl.improve.self_checks import SelfChecks
 from pawl.pipeline import extensions
 from pawl.pipeline.cold_start import ways_out
@@ -77,13 +76,9 @@ def make_context(
         else None
     )
     proposers = [extensions.proposer(runtime.root, spec) for spec in settings.proposers]
-    rubric, reflect = (
-        rubric_of(store, name),
-        partial(ask_reflector, runtime, meter, settings.reflector),
-    )
-    reflector = Reflector(reflect, dev.requests, meter.progress, rubric)
+    reflect = partial(ask_reflector, runtime, meter, settings.reflector)
     return LoopContext(
-        practice=PracticeSet(runner, practice, settings.pass_mark or 1, rubric),
+        practice=PracticeSet(runner, practice, settings.pass_mark or 1, rubric_of(store, name)),
         dev=dev,
         pairs=runtime.pairs,
         trainer=meter.trainer(runtime.models.trainer()) if runtime.models.can_train else None,
@@ -97,7 +92,7 @@ def make_context(
         settings=settings,
         progress=meter.progress,
         name=name,
-        reflector=reflector if settings.reflector else None,
+        reflector=reflect if settings.reflector else None,
         teacher=ModelTeacher(runtime, meter, runner) if settings.teacher else None,
         ways_out=partial(ways_out, runtime, practice),
     )

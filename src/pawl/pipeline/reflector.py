@@ -8,7 +8,7 @@ from pawl.core.executors import ALL_SAMPLING, Prompt
 from pawl.core.harness import Sampling
 from pawl.core.messages import user
 from pawl.core.model_output import split_thinking
-from pawl.improve.reflection_brief import Brief
+from pawl.improve.context import Brief
 from pawl.pipeline.meter import Meter
 from pawl.project.runtime import Runtime
 from pawl.store.events import GenerationEvent, PlanEvent
