@@ -361,7 +361,7 @@ def _replay(agent: Agent, request: Request, episode: Episode) -> list[TrainingEx
             message = message.model_copy(update={"calls": calls})
             step = episode.steps[event.step]
             main.valid = step.valid
-            example = _reply_example(agent, sub if event.depth else main, message, step)
+            example = reply_example(agent, sub if event.depth else main, message, step)
             examples.append(replace(example, follows=bool(examples)))
             event, thinking = event.model_copy(update={"message": message}), step.thinking
         if event.depth:
@@ -370,9 +370,10 @@ def _replay(agent: Agent, request: Request, episode: Episode) -> list[TrainingEx
     return examples
 
 
-def _reply_example(
+def reply_example(
     agent: Agent, conversation: Conversation, message: Message, step: Step
 ) -> TrainingExample:
+    """Makes the example of one reply. It keeps the sampled tokens if they still read as that."""
     prompt = agent.prompt(conversation, 0)
     read = agent.read(conversation.request, step, conversation.tools)
     if step.text and read.text() == message.text() and len(read.calls) == len(message.calls):

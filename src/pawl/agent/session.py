@@ -19,7 +19,7 @@ from pawl.agent.scheduler import Work
 from pawl.agent.streaming import DeltaEmitter
 from pawl.agent.tools.toolbox import Toolbox, ToolPolicy
 from pawl.core.digests import digest
-from pawl.core.episodes import Event, Step
+from pawl.core.episodes import Ending, Event, Step
 from pawl.core.harness import Equipment, Harness, Specialist
 from pawl.core.messages import Message, Request, assistant, user
 
@@ -189,6 +189,15 @@ class Session:
         for turn in exchanges(self._messages[self._seen[name] : -1]):
             self.loop.add_other_turn(list(summarised_turn(turn, turn[-1].specialist)))
         return (yield from self._turn(said, before))
+
+    @property
+    def ending(self) -> Ending:
+        """How the latest turn ended."""
+        return self.loop.ending
+
+    @property
+    def seed(self) -> int:
+        return self.loop.seed
 
     def overflow(self) -> str:
         """Describes how the latest turn overflowed the model's context. Empty if it did not."""

@@ -5,16 +5,27 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pawl.core.digests import digest
-from pawl.core.messages import Call, Message, Tool, user
+from pawl.core.harness import Overrides
+from pawl.core.messages import Call, Message, Request, Tool, user
 from pawl.core.record import Json, Record
 from pawl.core.tasks import Task
 
 Finish = Literal["stop", "length", "context", "exhausted"]
 Ending = Literal[
-    "answered", "steps", "time", "context", "exhausted", "diverged", "outage", "done", "looped"
+    "answered",
+    "steps",
+    "time",
+    "context",
+    "exhausted",
+    "diverged",
+    "outage",
+    "done",
+    "looped",
+    "crashed",
 ]
 """`exhausted`: no reply was left that the constraint or the runbook allows. `done`: the environment
-ended the episode. `looped`: one call kept giving the same result."""
+ended the episode. `looped`: one call kept giving the same result. `crashed`: the user's
+application failed."""
 RouteReason = Literal["only", "pinned", "matched", "stayed", "unsure"]
 """Why a specialist has a turn. `stayed`: a follow-up, or the result of its call or interface."""
 Level = Literal["weights", "context", "repl", "disk"]
@@ -33,6 +44,8 @@ EventKind = Literal[
     "remembered",  # `text` was written to memory.
     "saved",  # The function `name`, whose source is `text`, was saved as a private tool.
     "routed",  # The conversation moved to the specialist `name`.
+    "request",  # The user's application sent `request` with `overrides`. The reply follows.
+    "crashed",  # The application failed as `name` says, and `text` has its report.
 ]
 CallOutcome = Literal[
     "ok",
@@ -123,6 +136,8 @@ class Event(Record):
     """For a compaction: how many of the latest replies stayed whole."""
     depth: int = 0
     """1 inside a subagent."""
+    request: Request | None = None
+    overrides: Overrides | None = None
 
     @property
     def level(self) -> Level:

@@ -100,6 +100,24 @@ class Provider(Record):
     """Passed on to a server as they are."""
 
 
+class App(Record):
+    """The user's own application, which makes the calls of the model in place of Pawl's loop.
+
+    Every path is from the folder that it runs in.
+    """
+
+    function: str = ""
+    """As `FILE.py:NAME`."""
+    command: str = ""
+    """In place of `function`, for any language."""
+    source: tuple[File, ...] = ()
+    """Its code, and its prompts' files as the user had them."""
+    data: dict[str, str] = {}
+    """The digest of each data file that is part of it, by its path."""
+    prompts: dict[str, str] = {}
+    """The path of each prompt's file, by its name. `Specialist.prompts` has the texts to use."""
+
+
 class Equipment(Record):
     """What a harness can start or reach: Python functions, MCP servers, hooks and variables."""
 
@@ -115,6 +133,7 @@ class Equipment(Record):
     safe: tuple[str, ...] = ()
     """The tools that may really be called outside serving."""
     provider: Provider = Provider()
+    app: App | None = None
 
     def allows(self, tool: str) -> bool:
         return self.allow is None or tool in self.allow

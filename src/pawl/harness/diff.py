@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from pawl.core.digests import digest_bytes
-from pawl.core.harness import Equipment, Example, File, Harness, Specialist, State
+from pawl.core.digests import digest_bytes, short
+from pawl.core.harness import App, Equipment, Example, File, Harness, Specialist, State
 from pawl.core.record import Json, Record
 
 WIDTH = 100
@@ -47,6 +47,8 @@ def diff_harness(before: Harness, after: Harness) -> list[str]:
 def _diff_specialist(before: Specialist, after: Specialist) -> Iterator[str]:
     sides = (before, after)
     yield from diff_text("prompt", before.prompt, after.prompt)
+    for name in before.prompts | after.prompts:
+        yield from diff_text(f"prompt {name}", *(side.prompts.get(name, "") for side in sides))
     old, new = (specialist.model_dump(exclude=_APART) for specialist in sides)
     for name in old:
         yield from diff_values(name, old[name], new[name])
@@ -63,7 +65,7 @@ def _diff_specialist(before: Specialist, after: Specialist) -> Iterator[str]:
 
 def _diff_equipment(before: Equipment, after: Equipment) -> Iterator[str]:
     sides = (before, after)
-    old, new = (side.model_dump(exclude={"servers", "hooks", "files"}) for side in sides)
+    old, new = (side.model_dump(exclude={"servers", "hooks", "files", "app"}) for side in sides)
     for name in old:
         where = f"tools.{name}" if name in ("python", "allow", "safe") else name
         yield from diff_values(where, old[name], new[name])
@@ -73,6 +75,19 @@ def _diff_equipment(before: Equipment, after: Equipment) -> Iterator[str]:
     yield from diff_tables(
         "file", *({file.path: _file(file) for file in side.files} for side in sides)
     )
+    yield from _diff_app(before.app or App(), after.app or App())
+
+
+def _diff_app(before: App, after: App) -> Iterator[str]:
+    """Yields the changes to an application. Those to its prompts are the specialist's."""
+    sides = (before, after)
+    yield from diff_values("app", *(side.function or side.command for side in sides))
+    code = (
+        {file.path: _file(file) for file in side.source if file.path not in side.prompts.values()}
+        | {path: {"sha256": short(name)} for path, name in side.data.items()}
+        for side in sides
+    )
+    yield from diff_tables("app file", *code)
 
 
 def diff_text(name: str, before: str, after: str) -> Iterator[str]:
@@ -155,6 +170,7 @@ SHOWN = 3
 
 _APART: Any = {
     "prompt": True,
+    "prompts": True,
     "tools": True,
     "routing": True,
     "examples": {"pool"},

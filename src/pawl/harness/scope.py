@@ -12,7 +12,8 @@ from pawl.core.harness import Equipment, Exit, Harness, Runbook, Specialist
 from pawl.core.record import Record
 
 _ANSWER_ONLY = {"name", "context_window", "tool_choice", "parallel_tool_calls"}
-_KNOWN = {"python", "servers", "hooks", "files", "env", "allow", "safe", "provider"}
+# Only a person changes an application, and it runs only once they have trusted it.
+_KNOWN = {"python", "servers", "hooks", "files", "env", "allow", "safe", "provider", "app"}
 _STATE_KNOWN = {"name", "instructions", "tools", "exits", "speaks", "replies", "skill"}
 
 
@@ -187,6 +188,7 @@ _PART_OF = {
     "allow": "tools",
     "safe": "tools",
     "provider": "model",
+    "prompts": "prompt",
     "thinking_tokens": "sampling",
 }
 _NESTED = {"specialists", "equipment"}

@@ -19,7 +19,7 @@ def program_digest(harness: Harness) -> str | None:
     """Returns the digest of all that the harness would run or reach, or None if that is nothing."""
     equipment, given = harness.equipment, harness.equipment.provider
     address = Provider(base_url_env=given.base_url_env, api_key_env=given.api_key_env)
-    if not equipment.starts_anything and address == Provider():
+    if not (equipment.starts_anything or equipment.app) and address == Provider():
         return None
     # A list of allowed tools only takes away from what was trusted.
     runs = equipment.model_copy(update={"allow": None, "provider": address})
@@ -28,7 +28,7 @@ def program_digest(harness: Harness) -> str | None:
 
 def names_used(harness: Harness) -> set[str]:
     """Returns every word that may be the name of an environment variable that the harness needs."""
-    bare = harness.equipment.model_copy(update={"files": ()})
+    bare = harness.equipment.model_copy(update={"files": (), "app": None})
     return set(re.findall(r"\w+", json.dumps(bare.to_json())))
 
 
@@ -68,7 +68,10 @@ def _lines(equipment: Equipment, private: Mapping[str, str]) -> Iterator[str]:
     yield from (f"${name} is {_shown(value)}" for name, value in private.items())
     if equipment.safe:
         yield f"Really calls these in practice and at the gate: {', '.join(equipment.safe)}"
-    for file in equipment.files:
+    if app := equipment.app:
+        yield f"Runs the application {app.function or app.command}, with all of your variables"
+        yield from (f"  with the data file {path}" for path in app.data)
+    for file in (*equipment.files, *(app.source if app else ())):
         yield from _source(file)
 
 

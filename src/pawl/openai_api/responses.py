@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from pawl.agent.turns import TurnRequest, TurnResult
-from pawl.core.episodes import CallDelta, Delta, TextDelta, ThinkingDelta, TurnStarted
+from pawl.core.episodes import Delta, TextDelta, ThinkingDelta, TurnStarted
 from pawl.core.messages import Message, assistant, user
 from pawl.core.record import Json
 from pawl.openai_api.chat import finish_reason
@@ -29,7 +29,7 @@ from pawl.openai_api.parameters import (
     parse_call,
     response_schema,
 )
-from pawl.openai_api.writers import event
+from pawl.openai_api.writers import event, pieces_of
 
 StoredAnswers = Callable[[str], Message | None]
 """The answer of a stored response of the caller's, by its id."""
@@ -183,7 +183,7 @@ class ResponseWriter:
         self,
         body: ResponsesRequest,
         order: TurnRequest,
-        keep: Callable[[TurnResult], Awaitable[None]],
+        keep: Callable[[TurnResult], Awaitable[None]] | None = None,
     ) -> None:
         self._keep, self._id = keep, order.id
         self._numbers = itertools.count()
@@ -193,17 +193,12 @@ class ResponseWriter:
         self._response = _initial_response(body, order) | {"output": self._items}
 
     async def store(self, finished: TurnResult) -> None:
-        await self._keep(finished)
+        if self._keep:
+            await self._keep(finished)
 
     def whole(self, finished: TurnResult) -> Json:
         """Builds the response by running through its events, so that the two cannot differ."""
-        message = finished.message
-        pieces: list[TextDelta | CallDelta] = (
-            [TextDelta(message.content)] if message.content else []
-        )
-        for n, call in enumerate(message.to_openai().get("tool_calls", ())):
-            function = call["function"]
-            pieces.append(CallDelta(n, call["id"], function["name"], function["arguments"]))
+        pieces = pieces_of(finished)
         deque(itertools.chain(*map(self.piece, pieces), self.closing(finished)), maxlen=0)
         return self._response
 

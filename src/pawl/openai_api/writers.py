@@ -1,11 +1,11 @@
 """What the writers of the two APIs have in common."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from pawl.agent.turns import TurnResult
-from pawl.core.episodes import Delta, TurnStarted
+from pawl.core.episodes import CallDelta, Delta, TextDelta, ThinkingDelta, TurnStarted
 from pawl.core.record import Json
 from pawl.openai_api.errors import ApiError
 
@@ -33,6 +33,16 @@ class ReplyWriter(Protocol):
 
     def failing(self, error: ApiError) -> Iterable[str]:
         """Returns the events that end a stream with an error."""
+
+
+def pieces_of(finished: TurnResult) -> Iterator[Delta]:
+    """Yields a whole reply as a stream would have it."""
+    if finished.thinking:
+        yield ThinkingDelta(finished.thinking)
+    if finished.message.content:
+        yield TextDelta(finished.message.content)
+    for n, call in enumerate(finished.message.to_openai().get("tool_calls", ())):
+        yield CallDelta(n, call["id"], call["function"]["name"], call["function"]["arguments"])
 
 
 def event(data: Json, name: str = "") -> str:

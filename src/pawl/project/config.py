@@ -8,9 +8,9 @@ import json
 import re
 from datetime import time
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, Field, StringConstraints, ValidationError
+from pydantic import AfterValidator, Field, StringConstraints, ValidationError, model_validator
 
 from pawl.backends.settings import TEMPLATE as SERVER_TEMPLATE
 from pawl.backends.settings import EndpointSettings, ServerSettings
@@ -51,6 +51,26 @@ class Data(Record):
     environment: str = ""
     variables: bool = False
     """Whether a row's other columns go with its input, for a template or an application."""
+
+
+class AppSettings(Record):
+    """`[app]`: where the user's own application is, and how it is run."""
+
+    folder: str = "."
+    """From the workspace. The application runs there, and the other paths are from there."""
+    function: str = ""
+    command: str = ""
+    prompts: str = ""
+    files: tuple[str, ...] = ()
+    at_once: int = Field(default=32, ge=1, le=256)
+    other_routes: str = ""
+    """The endpoint that is sent what the pair does not answer, such as embeddings."""
+
+    @model_validator(mode="after")
+    def _has_one_entry(self) -> Self:
+        if bool(self.function) == bool(self.command):
+            raise ValueError("give either function or command")
+        return self
 
 
 class Entailment(Record):
@@ -149,6 +169,7 @@ class Config(Record):
     learn: LearnSettings = LearnSettings()
     ray: RaySettings = RaySettings()
     entailment: Entailment = Entailment()
+    app: AppSettings | None = None
 
     def data_of(self, specialist: str) -> Data:
         return self.specialists.get(specialist, self.data)
@@ -241,10 +262,24 @@ variables = {json.dumps(config.data.variables)}  # for a template or an applicat
 # languages = {json.dumps(config.entailment.languages)}
 """
     local = [_engine_text(config.base, config.engine), SERVER_TEMPLATE] if config.base.model else []
+    own = [_app_text(config.app)] if config.app else []
     served = [endpoint_text(name, settings) for name, settings in config.endpoints.items()]
     return "\n".join(
-        [head, *local, *served, RAY_TEMPLATE, SERVE_TEMPLATE, TRAFFIC_TEMPLATE, TEMPLATE]
+        [head, *own, *local, *served, RAY_TEMPLATE, SERVE_TEMPLATE, TRAFFIC_TEMPLATE, TEMPLATE]
     )
+
+
+def _app_text(app: AppSettings) -> str:
+    entry = "function" if app.function else "command"
+    return f"""\
+[app]  # Your own code. `pawl commit` makes a candidate of it as it is now.
+folder = {quoted(app.folder)}  # it runs here, and the paths below are from here
+{entry} = {quoted(app.function or app.command)}
+prompts = {quoted(app.prompts)}  # a folder with a file for each prompt
+files = [{", ".join(map(quoted, app.files))}]  # data files and folders that are part of each pair
+# at_once = {app.at_once}  # episodes that run together, each in a process
+# other_routes = ""  # the [endpoints.NAME] that is sent embeddings and other such requests
+"""
 
 
 def endpoint_text(name: str, settings: EndpointSettings) -> str:

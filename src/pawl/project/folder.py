@@ -5,6 +5,7 @@ and a write that was interrupted is finished when the workspace is next opened.
 """
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -26,7 +27,7 @@ from pawl.harness.hcp.storage import (
     write_folder,
 )
 from pawl.harness.hcp.writer import unused_keys
-from pawl.project import bases, trust
+from pawl.project import apps, bases, trust
 from pawl.project.bases import Endpoints, base_for, endpoint_of
 from pawl.project.config import CONFIG, HARNESS, STORE, Config, read_toml
 from pawl.project.personal import count_inactive
@@ -36,6 +37,7 @@ from pawl.store.events import CommitEvent, FolderEvent, ImportEvent, ReleaseEven
 from pawl.store.store import Store
 
 _UPDATE = "folder.json"
+_NAMED = 8
 
 
 def open_store(root: str | PathLike[str]) -> Store:
@@ -69,7 +71,8 @@ class HarnessFolder:
         self._store, self._pairs, self._progress = store, pairs, progress
 
     def read(self) -> Harness:
-        return read_hcp(self.path)
+        """Returns the harness of the files, with the application as the user has it now."""
+        return self._with_app(read_hcp(self.path), digest_bytes)
 
     def is_edited(self) -> bool:
         """Tells whether the files hold anything that no stored pair does."""
@@ -81,7 +84,8 @@ class HarnessFolder:
         harness = reading.harness
         if not trust.holds(self._store, harness, reading.private):
             return True
-        return all(harness != self._pairs.harness(refs[name]) for name in ("folder", "live"))
+        stored = (self._pairs.harness(refs[name]) for name in ("folder", "live"))
+        return all(harness != apps.with_app(each, None) for each in stored)
 
     def committed_edit(self) -> str | None:
         """Returns the folder's pair, if a user committed it on top of the live one."""
@@ -102,6 +106,7 @@ class HarnessFolder:
         )
         if count := count_inactive(self._store, self._pairs):
             self._progress.note(INACTIVE_ADAPTERS.format(count))
+        self._tell_of_app(live)
         if self.is_edited():
             self._leave_edited(live)
             return
@@ -194,7 +199,12 @@ class HarnessFolder:
                 file=self.path,
                 mend="Restore model.id. `pawl rebase MODEL` moves to another base.",
             )
+        harness = self._with_app(harness, self._store.put)
         self._take_in(harness, reading.private)
+        if harness.equipment.app and not trust.awaits_trust(
+            self._store, apps.with_app(harness, None)
+        ):
+            trust.grant(self._store, harness)  # It comes from the user's own files.
         if self._store.history.folder_pair() != live and not self.committed_edit():
             self._progress.note(
                 "These files are older than the live pair. `pawl diff` shows all that they would "
@@ -217,6 +227,7 @@ class HarnessFolder:
         reading, live = read_path(file, confined=True), self._store.history.live()
         parts, before = self._pairs.get(live), self._pairs.harness(live)
         harness = _fit_to_workspace(reading.harness, before, self._config().endpoints, file)
+        harness = self._with_stored_app(harness, before, file)
         if reading.harness.model not in ("", harness.model):
             named = reading.harness.model
             self._progress.note(f"The file names {named}. Here it runs on {harness.model}.")
@@ -227,6 +238,42 @@ class HarnessFolder:
         if pair != live and event not in self._store.history:
             self._store.history.append(event, blobs=self._pairs.blobs(pair))
         return pair
+
+    def _with_app(self, harness: Harness, put: Callable[[bytes], str]) -> Harness:
+        if (settings := self._config().app) is None:
+            return harness
+        if harness.specialists[1:]:
+            mend = "Remove the others. Make a workspace for each application."
+            raise InputError("an application has one specialist", file=self.path, mend=mend)
+        before = self._pairs.harness(self._store.history.folder_pair())
+        return apps.updated(harness, before, apps.read(self.path.parent, settings, put))
+
+    def _with_stored_app(self, harness: Harness, live: Harness, file: Path) -> Harness:
+        """Gives an imported harness the live application, unless it brings its own."""
+        if (app := harness.equipment.app) is None:
+            prompts = live.default.prompts | harness.default.prompts
+            specialist = harness.default.model_copy(update={"prompts": prompts})
+            return apps.with_app(harness.with_specialist(specialist), live.equipment.app)
+        if absent := [path for path, name in app.data.items() if not self._store.has(name)]:
+            cause = f"its application has the data file {absent[0]!r}, which this store lacks"
+            raise InputError(cause, file=file, mend="Put that file in place, and `pawl commit`.")
+        return harness
+
+    def _tell_of_app(self, live: str) -> None:
+        """Says where the user's own files, which Pawl never rewrites, differ from the live pair."""
+        harness = self._pairs.harness(live)
+        if harness.equipment.app is None or (settings := self._config().app) is None:
+            return
+        try:
+            paths = apps.differences(self.path.parent, settings, harness)
+        except InputError as error:
+            paths = [error.file or error.cause]
+        if paths:
+            some = ", ".join(paths[:_NAMED]) + ", ..." * bool(paths[_NAMED:])
+            self._progress.note(
+                f"Your own files are as you left them, and differ from the live pair's: {some}. "
+                "`pawl export live DIR` writes the live pair's."
+            )
 
     def _config(self) -> Config:
         return read_toml(self.path.parent / CONFIG, Config)

@@ -13,11 +13,14 @@ from pawl.project.checkers import checker_for
 from pawl.project.config import Config
 from pawl.project.models import Models
 from pawl.project.personal import compatibility_key
+from pawl.project.trust import require_trust
 from pawl.rollout.runner import RolloutRunner
 from pawl.store.users import Memories, user_store
 from pawl.tasks.environments import load_environment
 
 if TYPE_CHECKING:
+    from pawl.app.rollout import AppRollout
+    from pawl.project.applications import Applications
     from pawl.project.toolboxes import Toolboxes
 
 
@@ -31,6 +34,7 @@ class Runtime:
         self.mixture = lru_cache(maxsize=8)(self._mixture)
         self.environment = cache(partial(load_environment, root=root))
         self.memories = Memories(store.path)
+        self._trusted: set[str] = set()
         self._compatibility_key = lru_cache(maxsize=64)(partial(compatibility_key, pairs))
 
     @property
@@ -56,7 +60,17 @@ class Runtime:
             progress or self.progress,
             self.toolbox,
             self.environment,
+            applications=partial(self.application, is_sealed=cache == "sealed"),
         )
+
+    def application(self, pair: str, *, is_sealed: bool = False) -> "AppRollout | None":
+        """Returns the pair's application, if it has one. Raises `InputError` if it is untrusted."""
+        if (harness := self.pairs.harness(pair)).equipment.app is None:
+            return None
+        if pair not in self._trusted:
+            require_trust(self.store, harness, pair)
+            self._trusted.add(pair)
+        return self._applications.rollout(pair, harness, is_sealed=is_sealed)
 
     def mixture_for(self, pair: str, user: str | None) -> Mixture:
         """Returns the pair's agents, with the user's personal adapter if it applies."""
@@ -90,10 +104,18 @@ class Runtime:
         return self.environment(name) if name else None
 
     def close(self) -> None:
-        """Ends the processes of every tool, and Pawl's own server."""
+        """Ends the processes of every tool and application, and Pawl's own server."""
         if "_toolboxes" in self.__dict__:
             self._toolboxes.close()
+        if "_applications" in self.__dict__:
+            self.__dict__.pop("_applications").close()
         self.models.close()
+
+    @cached_property
+    def _applications(self) -> "Applications":
+        from pawl.project.applications import Applications
+
+        return Applications(self.root, self.config, self.store.get, self.progress)
 
     @cached_property
     def _toolboxes(self) -> "Toolboxes":

@@ -123,14 +123,19 @@ def holds(store: Store, harness: Harness, values: Values) -> bool:
 
 
 def variables_of(root: Path, store: Store, harness: Harness, pair: str) -> Variables:
-    """Returns the variables that a harness runs on. This is where trust is enforced."""
+    """Returns the variables that a harness runs on, if it is trusted."""
+    folder = root / HARNESS / working_folder(harness.kept)
+    return Variables(harness.equipment.env, root, folder, require_trust(store, harness, pair))
+
+
+def require_trust(store: Store, harness: Harness, pair: str) -> Values:
+    """Returns the trusted values, or raises `InputError`. This is where trust is enforced."""
     if (values := trusted_values(store, harness)) is None:
         raise InputError(
             f"the pair {short(pair)} runs programs or names a server, and is not trusted",
             mend=f"`pawl trust {short(pair)}` shows what it would run, and asks.",
         )
-    folder = root / HARNESS / working_folder(harness.kept)
-    return Variables(harness.equipment.env, root, folder, values)
+    return values
 
 
 def model_address(root: Path, store: Store, harness: Harness, pair: str) -> tuple[str, str] | None:

@@ -57,10 +57,11 @@ class RemoteWorkerPool:
     def takes(self, pair: str) -> bool:
         """Tells whether a pair may run on a worker.
 
-        One with real tools or hooks may not: they were trusted on this machine, and their secrets
-        stay.
+        One with real tools, hooks or an application may not: they were trusted on this machine,
+        and their secrets stay.
         """
         here = not isinstance(self.runtime.toolbox(pair), NoTools)
+        here |= self.runtime.pairs.harness(pair).equipment.app is not None
         return not here and isinstance(self.runtime.models.executor_for(pair), RelayExecutor)
 
     def play(

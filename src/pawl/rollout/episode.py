@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from pawl.agent.loop import EpisodeOptions
 from pawl.agent.routing.router import Route
@@ -16,7 +17,7 @@ from pawl.agent.session import Mixture, RoutedRequest, Session
 from pawl.agent.tools.toolbox import Mode, Toolbox, ToolPolicy
 from pawl.core.awaiting import awaited
 from pawl.core.digests import digest, short
-from pawl.core.episodes import Episode, Event
+from pawl.core.episodes import Ending, Episode, Event
 from pawl.core.errors import OutageError, PawlError
 from pawl.core.executors import ALL_SAMPLING, Prompt
 from pawl.core.harness import Sampling
@@ -91,7 +92,7 @@ class Rollout:
                 routed = yield from session.prepare(task.request, routed)
                 answer = yield from session.start(routed)
                 if scenario is not None:
-                    answer = yield from _converse(session, policy, scenario, task, answer)
+                    answer = yield from converse(session, policy, scenario, task, answer)
                     # A game's score is in its state, so what was won before a limit is kept.
                     if session.loop.ending == "answered" or ends_itself(scenario):
                         score = score_of(scenario, answer)
@@ -161,8 +162,20 @@ def _with_memories(options: EpisodeOptions, task: Task) -> EpisodeOptions:
     return replace(options, snapshot=options.snapshot.model_copy(update={"memories": memories}))
 
 
-def _converse(
-    session: Session, policy: ToolPolicy, scenario: Scenario, task: Task, answer: Message
+class Assistant(Protocol):
+    """The other side of a scenario's conversation: Pawl's own loop, or the user's application."""
+
+    @property
+    def ending(self) -> Ending: ...
+
+    @property
+    def seed(self) -> int: ...
+
+    def reply(self, said: str) -> Work[Message]: ...
+
+
+def converse(
+    session: Assistant, policy: ToolPolicy, scenario: Scenario, task: Task, answer: Message
 ) -> Work[Message]:
     """Plays the user's side of a scenario, by its script or by a model, until it ends."""
     told = Message(role="system", content=f"{scenario.persona}\n\n{_USER.format(_DONE)}")
@@ -171,9 +184,9 @@ def _converse(
     turned: dict[str, Callable[[str], Message]] = {"user": assistant, "assistant": user}
     for message in (m for m in task.request.messages if m.role in turned and not m.calls):
         heard.append(turned[message.role](message.content))
-    seed = session.loop.seed
+    seed = session.seed
     for turn in range(1, scenario.turns):
-        if session.loop.ending != "answered":
+        if session.ending != "answered":
             break
         if scenario.persona:
             heard.append(user(answer.text()))

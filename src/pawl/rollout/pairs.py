@@ -49,7 +49,8 @@ class Pairs:
         """Lists every blob that the pair needs, its own included."""
         pair = self.get(digest)
         weights = [blob for a in pair.adapters.values() for blob in self._store.adapter_blobs(a)]
-        return [digest, pair.harness, *weights]
+        app = self._harness(pair.harness).equipment.app
+        return [digest, pair.harness, *weights, *(app.data.values() if app else ())]
 
     def diff(self, before: str, after: str) -> list[str]:
         """Describes what changed between two pairs, a line for each change."""

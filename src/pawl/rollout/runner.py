@@ -65,6 +65,21 @@ class EpisodeWorkers(Protocol):
         """Yields each episode as it ends, with its index, its seconds and its tokens."""
 
 
+class Application(Protocol):
+    """The user's own code, which plays a pair's episodes in place of Pawl's loop."""
+
+    identity: str
+    """A digest of what it depends on outside the pair."""
+    crashed: dict[str, bytes]
+    """Takes the cache's place for crashes, whose cause may be gone by the next command."""
+
+    def at_once(self, executor: str) -> int:
+        """Returns how many episodes may run together."""
+
+    def play(self, rollout: Rollout, task: Task, options: EpisodeOptions) -> Work[ScoredEpisode]:
+        """Returns the coroutine of one episode."""
+
+
 def _no_environment(name: str) -> Environment:
     raise InputError(f"a task needs the environment {name}, and none is loaded")
 
@@ -87,6 +102,7 @@ class RolloutRunner:
     spend: Callable[[int], None] = lambda tokens: None
     """Called with the tokens that the workers computed, which `executor` never sees."""
     answers: AnswerLog | None = None
+    applications: Callable[[str], Application | None] = lambda pair: None
 
     def recording(self, store: Store, name: HeldOutSet) -> Self:
         """Returns a runner that also stores the answers to this set, for reports to read."""
@@ -156,12 +172,17 @@ class RolloutRunner:
         """Yields a coroutine for each task, made when it is needed. No cache is used."""
         executor, mixture = self.executor.identity.digest(), self.mixtures(pair)
         rollout = Rollout(pair, executor, mixture, self.toolboxes(pair), self.environments, probing)
+        if app := self.applications(pair):
+            yield from (app.play(rollout, *each) for each in zip(tasks, options, strict=True))
+            return
         for start in range(0, len(tasks), _ROUTED_TOGETHER):
             group = slice(start, start + _ROUTED_TOGETHER)
             yield from rollout.works(tasks[group], options[group])
 
     def at_once(self, pair: str, tasks: Sequence[Task]) -> int:
         """Returns how many of these episodes to run together."""
+        if app := self.applications(pair):
+            return app.at_once(self.executor.identity.digest())
         parts = (s for s in self.mixtures(pair).harness.specialists if self.pin in ("", s.name))
         acts = any(map(builtin_tools_of, parts)) or self.toolboxes(pair).tools
         return _AT_ONCE_WITH_TOOLS if acts or any(task.instance for task in tasks) else _AT_ONCE
@@ -184,8 +205,9 @@ class RolloutRunner:
         missing: dict[int, PendingEpisode] = {}
         keys = list(self._keys(pair, tasks, options, probing))
         cached = self.cache.get_many(key for key, _ in keys)
-        for index, ((key, route), stored) in enumerate(zip(keys, cached, strict=True)):
-            if stored is None:
+        crashed = app.crashed if (app := self.applications(pair)) else {}
+        for index, ((key, route), found) in enumerate(zip(keys, cached, strict=True)):
+            if (stored := found or crashed.get(key)) is None:
                 missing[index] = PendingEpisode(key, pair, tasks[index], options[index], probing)
             else:
                 seconds, fields, score = json.loads(stored)
@@ -216,6 +238,7 @@ class RolloutRunner:
         )
         shared = [_PROMPT_VERSION, executor, probing, [tool.digest() for tool in toolbox.tools]]
         shared += [toolbox.identity] if toolbox.identity else []
+        shared += [app.identity] if (app := self.applications(pair)) else []
         shared += [first.seed, first.snapshot.digest(), first.sampling and first.sampling.digest()]
         mixture = self.mixtures(pair)
         routes = mixture.router.routes([task.request for task in tasks], self.pin)
@@ -233,7 +256,8 @@ class RolloutRunner:
         """Plays episodes and caches them. Only workers are given several pairs at once."""
         if not missing:
             return
-        workers = self.workers if self.workers and self.workers.takes(missing[0].pair) else None
+        pair = missing[0].pair
+        workers = self.workers if self.workers and self.workers.takes(pair) else None
         for place, played, seconds, tokens in (workers.play if workers else self._play_here)(
             missing, at_once
         ):
@@ -241,7 +265,10 @@ class RolloutRunner:
             if not played.outage:
                 self.checks.calls += played.score is not None
                 stored = json.dumps([seconds, played.episode.to_json(), played.score]).encode()
-                self.cache.put(missing[place].key, stored)
+                if played.episode.ending == "crashed" and (app := self.applications(pair)):
+                    app.crashed[missing[place].key] = stored
+                else:
+                    self.cache.put(missing[place].key, stored)
             yield place, replace(played, seconds=seconds)
 
     def _play_here(
@@ -261,7 +288,7 @@ class RolloutRunner:
 
 
 def _own_score(played: ScoredEpisode) -> float | None:
-    """Returns the score that needs no checker. To run out of steps, time or context scores 0."""
+    """Returns the score that needs no checker. A crash or a limit scores 0."""
     if played.episode.ending in ("answered", "diverged", "outage"):
         return played.score
     return played.score or 0.0

@@ -349,16 +349,21 @@ class DataFiles:
             return
         if not _watched:
             sys.addaudithook(_audit_hook)
-        self._sources, self._on_edit = {_plain(path) for path in sources}, on_edit
-        for path, source in sources.items():
+        for path in sources:
             _watched.setdefault(str(path), {})[self._file] = self
+        self.follow(sources, on_edit)
+
+    def follow(self, sources: Mapping[Path, bytes], on_edit: Callable[[Path], NoReturn]) -> None:
+        """As `watch`, for modules that run in another process. The caller says what they open."""
+        self._sources, self._on_edit = {_plain(path) for path in sources}, on_edit
+        for path, source in sources.items() if self._log else ():
             for named in _named_in(source, path.parent):
                 if self._name(named) not in self._kinds and self._is_data(named):
                     self._note(named, NAMED)
 
     def opened(self, path: Path, *, writes: bool, may_write: bool) -> None:
         """Records that the user's code opened a file."""
-        if not self._is_data(path):
+        if self._log is None or not self._is_data(path):
             return
         name = self._name(path)
         kind, is_new = self._kinds.get(name), (_stamp(path) or (0, 0))[0] > self._since
@@ -373,6 +378,10 @@ class DataFiles:
             is_data = self._is_near(path) and path.is_file() and not may_write
             if is_data:
                 self._on_edit(path)
+
+    def is_read(self, path: Path) -> bool:
+        """Tells whether the code has been seen to read this file, and never to write it."""
+        return self._kinds.get(self._name(path)) == READ
 
     def _is_data(self, path: Path) -> bool:
         is_own = path in self._sources or not {_STORE, "__pycache__"}.isdisjoint(path.parts)

@@ -11,6 +11,7 @@ from typing import Any
 
 from pawl.core.errors import InputError
 from pawl.core.harness import (
+    App,
     Constraint,
     Examples,
     Harness,
@@ -67,6 +68,7 @@ def read_harness(
     root = document.root
     _check_version(document, root, ("version",), HCP_VERSION)
     foreign = "pawl" not in root
+    app = None if foreign else _take_app(document)
     listed, own_tools, router = ([], {}, Routing()) if foreign else _own_tables(document)
     if isinstance(names := root.get("tools"), str):
         root["tools"] = [name.strip() for name in names.split(",") if name.strip()]
@@ -87,6 +89,7 @@ def read_harness(
     fields = {key: tables[t].pop(key) for key, t in _SAMPLING.items() if key in tables[t]}
     sampling = validate(document, Sampling, fields, lambda at: (_SAMPLING[str(at[0])], *at))
     equipment = read_equipment(document, files, tables, own_tools, cwd, foreign=foreign)
+    equipment = equipment.model_copy(update={"app": app})
     skills = _read_default_skills(document, files, cwd, foreign)
     specialists: list[Specialist] = []
     for n, table in enumerate(listed or [{"name": "default"}]):
@@ -165,6 +168,10 @@ def read_specialist(
         raise document.error(at, error.cause, error.mend or "") from None
     apart = {"examples": examples, "constraint": constraint, "runbook": runbook}
     apart["skills"] = part(Skills, policy, at).model_copy(update={"library": tuple(library)})
+    named, at = inner("prompt_paths")
+    for name in list(named):
+        text = files.read(document.take(named, (*at, name), str), (*at, name), read_prompt)
+        table["prompts"] = document.take(table, (*place, "prompts"), dict, {}) | {name: text}
     own, at = inner("sampling")
     unset = document.take_list(own, (*at, "unset"), str)
     table["sampling"] = {k: v for k, v in sampling.to_json().items() if k not in unset} | own
@@ -197,6 +204,12 @@ def _check_version(document: TomlDocument, table: Json, place: KeyPath, known: i
     if version > known:
         cause = f"`{name}` is {version}, a later format than the {known} that this Pawl reads"
         raise document.error(place, cause, "Upgrade Pawl: pip install --upgrade pawl-loop")
+
+
+def _take_app(document: TomlDocument) -> App | None:
+    pawl, place = document.root["pawl"], ("pawl", "app")
+    table = document.take(pawl, place, dict) if isinstance(pawl, dict) else None
+    return None if table is None else validate(document, App, table, place)
 
 
 def _own_tables(document: TomlDocument) -> tuple[list[Json], Json, Routing]:

@@ -10,7 +10,7 @@ from pawl.core.harness import File, Harness, Specialist
 from pawl.core.record import Json
 from pawl.harness.hcp import resources, skills
 from pawl.harness.hcp.equipment import equipment_tables, own_table
-from pawl.harness.hcp.files import check_name, embedded_names, normal_path
+from pawl.harness.hcp.files import check_name, embedded_names, is_folder_name, normal_path
 from pawl.harness.hcp.secrets import extract_secrets
 from pawl.harness.hcp.toml import write_toml
 
@@ -56,6 +56,8 @@ class HarnessLayout:
             specialists[0] = {key: value for key, value in specialists[0].items() if value != {}}
         pawl: Json = {"version": PAWL_VERSION, "tools": own_table(equipment)}
         pawl |= {"router": self._router(harness), "specialists": specialists}
+        if equipment.app and not editable:  # The files to edit are the user's own.
+            pawl["app"] = equipment.app.to_json()
         whole = merge_tables({"version": HCP_VERSION} | tables, kept)
         self.document: Json = merge_tables(
             {name: value for name, value in whole.items() if value or name not in tables},
@@ -76,6 +78,15 @@ class HarnessLayout:
             return {kind: prompt}
         return {f"{kind}_path": self._file(kind, f"{folder}prompt.md", text)}
 
+    def _prompt_paths(self, prompts: dict[str, str], folder: str) -> Json:
+        """Writes a file for each of an application's prompts, or none unless all can have one."""
+        texts = {name: resources.write_prompt(text) for name, text in prompts.items()}
+        is_distinct = len({name.lower() for name in texts}) == len(texts)
+        if not (is_distinct and all(map(is_folder_name, texts)) and all(texts.values())):
+            return {}
+        paths = ((name, f"{folder}prompts/{name}.md", text) for name, text in texts.items())
+        return {name: self._file("prompt", path, text or "") for name, path, text in paths}
+
     def _system_prompt(self, prompt: str) -> Json:
         if self._moved:
             return {"system_prompt": prompt}
@@ -87,6 +98,9 @@ class HarnessLayout:
         if table.pop("routing", None):
             text = resources.write_routing(specialist.routing)
             table["routing_path"] = self._file("routing", f"{folder}routing.jsonl", text)
+        if self._editable and (paths := self._prompt_paths(specialist.prompts, folder)):
+            del table["prompts"]
+            table["prompt_paths"] = paths
         if folder:
             table |= self._prompt(specialist.prompt, "prompt", folder)
         if specialist.tools:

@@ -1,0 +1,283 @@
+"""The processes that run an application. This file is run by its path, and imports nothing of Pawl.
+
+The first process is a fork server, as in `multiprocessing`. It imports the application's libraries
+once, and forks a worker for each order on its standard input, which is a socket. A worker then
+imports the application's own modules, so that their clients, connections and threads are its own.
+It runs one episode at a time. Messages are lines of JSON.
+"""
+
+import asyncio
+import dataclasses
+import gc
+import importlib
+import importlib.util
+import inspect
+import json
+import os
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, NoReturn
+
+PARAMETERS = ("input", "fields", "base_url", "prompts", "tools", "messages")
+_OPENS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})
+_TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "object": dict}
+_LONGEST_REPORT = 4000
+
+Json = dict[str, Any]
+
+
+class UsageError(Exception):
+    """The application does not keep to what Pawl asks of it."""
+
+
+class ToolError(RuntimeError):
+    """An environment's tool failed."""
+
+
+class Tools(list[Callable[..., Any]]):
+    """An environment's tools as functions, by their place or their name."""
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return {tool.__name__: tool for tool in self}[key]
+        return super().__getitem__(key)
+
+
+def _fork_server() -> None:
+    control = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    workers: dict[int, int] = {}
+    while (received := socket.recv_fds(control, 8, 1))[0]:
+        number, descriptors = int.from_bytes(received[0]), received[1]
+        if not descriptors:  # Only here is a worker reaped, so its id cannot be another's by now.
+            for kill in (os.kill, os.killpg):
+                with suppress(ProcessLookupError, PermissionError):
+                    kill(workers[number], signal.SIGKILL)
+            os.waitpid(workers.pop(number), 0)
+            continue
+        os.set_inheritable(descriptors[0], False)
+        with socket.socket(fileno=descriptors[0]) as own, own.makefile("rwb") as channel:
+            order = json.loads(channel.readline())
+            _preload(order["libraries"])
+            if (worker := os.fork()) == 0:
+                try:
+                    control.close()
+                    os.setsid()
+                    _work(order, channel)
+                finally:
+                    os._exit(0)
+            workers[number] = worker
+
+
+def _preload(names: list[str]) -> None:
+    """Imports libraries for all workers to share. macOS's own do not outlast a fork."""
+    if sys.platform != "linux":
+        return
+    for name in names:
+        while name and name not in sys.modules:  # Its last part may name a class.
+            with suppress(Exception, SystemExit):
+                importlib.import_module(name)
+            name = name.rpartition(".")[0]
+    gc.freeze()
+
+
+def _work(order: Json, channel: Any) -> None:
+    opened: dict[str, bool] = {}
+    shared = set(sys.modules)
+
+    def send(**message: Any) -> None:
+        new = {name: sys.modules[name] for name in list(sys.modules) if name not in shared}
+        shared.update(new)
+        libraries = [name for name, module in new.items() if _is_installed(module)]
+        message |= {"opened": dict(opened), "libraries": libraries}
+        opened.clear()
+        channel.write(json.dumps(message).encode() + b"\n")
+        channel.flush()
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _OPENS and isinstance(arguments[0], str | os.PathLike):
+            caller = sys._getframe().f_back
+            if event == "open" or not (caller and "importlib" in caller.f_code.co_filename):
+                path = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100
+                writes = event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
+                opened[path] = opened.get(path, False) or writes
+
+    os.chdir(order["folder"])
+    os.environ.update(order["variables"])
+    sys.path[:0], sys.dont_write_bytecode = order["path"], True
+    before = _peak_bytes()
+    try:
+        sys.addaudithook(note)
+        run = _command(order["command"]) if order["command"] else _function(*order["function"])
+        send(ready=_peak_bytes() - before)
+        for line in channel:
+            send(answer=run(json.loads(line)))
+    except BaseException as error:
+        send(**_crash(error, Path(order["copy"]), Path(order["folder"])))
+
+
+def _is_installed(module: object) -> bool:
+    file = str(inspect.getattr_static(module, "__file__", ""))
+    return "-packages" in file or file.startswith(sys.base_prefix + "/lib")
+
+
+def _peak_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def _function(file: str, module_name: str, name: str) -> Callable[[Json], str]:
+    """Imports the function, and returns what runs it for one turn."""
+    sys.argv = [file]
+    if "." in module_name:
+        module = importlib.import_module(module_name)
+    else:  # By its path, since a library may have taken its name.
+        spec = importlib.util.spec_from_file_location(module_name, file)
+        assert spec is not None and spec.loader is not None
+        module = importlib.util.module_from_spec(spec)
+        sys.modules.setdefault(module_name, module)
+        spec.loader.exec_module(module)
+    if not callable(function := getattr(module, name, None)):
+        raise UsageError(f"there is no function {name!r} in {Path(file).name}")
+    names = _parameters_of(function, name)
+    loop = asyncio.new_event_loop()  # One for all episodes: an async client is bound to its loop.
+
+    def run(given: Json) -> str:
+        os.environ["OPENAI_BASE_URL"] = os.environ["OPENAI_API_BASE"] = given["base_url"]
+        given["tools"] = Tools(_tool(each, given["base_url"]) for each in given["tools"])
+        answer = function(**{key: given[key] for key in names})
+        return _as_text(loop.run_until_complete(answer) if inspect.isawaitable(answer) else answer)
+
+    return run
+
+
+def _parameters_of(function: Callable[..., Any], name: str) -> list[str]:
+    """Lists those of `PARAMETERS` that the function takes."""
+    parameters = inspect.signature(function).parameters.values()
+    for each in parameters:
+        is_given = each.name in PARAMETERS and each.kind != each.POSITIONAL_ONLY
+        is_rest = each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        if each.default is each.empty and not (is_given or is_rest):
+            known = ", ".join(PARAMETERS)
+            raise UsageError(f"{name} needs `{each.name}`, and is given only, by name: {known}")
+    if any(each.kind == each.VAR_KEYWORD for each in parameters):
+        return list(PARAMETERS)
+    return [each.name for each in parameters if each.name in PARAMETERS]
+
+
+def _as_text(answer: object) -> str:
+    if isinstance(answer, str):
+        return answer
+    if answer is None:
+        raise UsageError("the function returned None in place of its answer")
+    return json.dumps(answer, ensure_ascii=False, default=_as_json)
+
+
+def _as_json(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
+    raise UsageError(f"the answer holds a {type(value).__name__}, which is not text or JSON")
+
+
+def _command(words: list[str]) -> Callable[[Json], str]:
+    def run(given: Json) -> str:
+        variables = dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), given["base_url"])
+        ended = subprocess.run(
+            words,
+            input=json.dumps(given, ensure_ascii=False) + "\n",
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            env=os.environ | variables,
+            check=True,
+        )
+        return ended.stdout.removesuffix("\n")
+
+    return run
+
+
+def _tool(schema: Json, base_url: str) -> Callable[..., Any]:
+    """Makes a function that has Pawl run a tool, with the signature that frameworks read."""
+    import urllib.parse
+    import urllib.request
+
+    name, parameters = schema["function"]["name"], schema["function"].get("parameters", {})
+    properties: Json = parameters.get("properties", {})
+    required = parameters.get("required", ())
+    names = sorted(properties, key=lambda key: key not in required)
+
+    def tool(*given: Any, **named: Any) -> Any:
+        arguments = dict(zip(names, given, strict=False)) | named
+        arguments = {k: v for k, v in arguments.items() if v is not None or k in required}
+        url = f"{base_url}/tools/{urllib.parse.quote(name, safe='')}"
+        with urllib.request.urlopen(url, json.dumps(arguments, default=_as_json).encode()) as reply:
+            result = json.load(reply)
+        if "error" in result:
+            raise ToolError(result["error"])
+        return result["result"]
+
+    told = [f"    {k}: {p['description']}" for k, p in properties.items() if "description" in p]
+    description = schema["function"].get("description", "")
+    tool.__name__ = tool.__qualname__ = name
+    tool.__doc__ = "\n".join([description, *(["", "Args:", *told] if told else [])])
+    tool.__annotations__ = {key: _annotation(properties[key]) for key in names}
+    vars(tool)["schema"] = schema
+    with suppress(ValueError):  # A parameter's name may be none of Python's.
+        vars(tool)["__signature__"] = inspect.Signature(
+            [
+                inspect.Parameter(
+                    key,
+                    inspect.Parameter.POSITIONAL_OR_KEYWORD,
+                    default=inspect.Parameter.empty
+                    if key in required
+                    else properties[key].get("default"),
+                    annotation=tool.__annotations__[key],
+                )
+                for key in names
+            ]
+        )
+    return tool
+
+
+def _annotation(schema: Json) -> Any:
+    if "enum" in schema:
+        return Literal[tuple(schema["enum"])]
+    if schema.get("type") == "array":
+        return list[_annotation(schema.get("items", {}))]  # type: ignore[misc]
+    return _TYPES.get(str(schema.get("type")), Any)
+
+
+def _crash(error: BaseException, copy: Path, folder: Path) -> Json:
+    """Describes an error: its kind, its last place in the user's code, and what Python prints."""
+    if isinstance(error, subprocess.CalledProcessError) and error.stderr is not None:
+        kind, said = f"exit status {error.returncode}", error.stderr.strip()
+        return {"crash": kind, "file": "", "line": None, "report": said[-_LONGEST_REPORT:]}
+    places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
+    places += [(error.filename or "", error.lineno)] if isinstance(error, SyntaxError) else []
+    own = [place for place in places if Path(place[0]).is_relative_to(copy)]
+    file, line = (os.path.relpath(own[-1][0], folder), own[-1][1]) if own else ("", None)
+    trace = error.__traceback__
+    while trace and not Path(trace.tb_frame.f_code.co_filename).is_relative_to(copy):
+        trace = trace.tb_next
+    printed = "".join(traceback.format_exception(type(error), error, trace, chain=False))
+    report = str(error) if isinstance(error, UsageError) else printed.replace(f"{folder}/", "")
+    kind = type(error).__name__
+    return {"crash": kind, "file": file, "line": line, "report": report.strip()[-_LONGEST_REPORT:]}
+
+
+def _main() -> NoReturn:
+    _fork_server()
+    os._exit(0)  # A library's own threads must not keep it alive.
+
+
+if __name__ == "__main__":
+    _main()
