@@ -102,6 +102,10 @@ class Workspace:
         data: StrPath | None = None,
         *,
         env: str | None = None,
+        app: str | None = None,
+        app_command: str | None = None,
+        prompts: StrPath | None = None,
+        app_files: Sequence[StrPath] = (),
         draw: int | None = None,
         input: str | None = None,
         target: str | None = None,
@@ -128,6 +132,7 @@ class Workspace:
 
         Its tasks are read from `data`, or `draw` of them are drawn from `env`, as `FILE.py:NAME`.
         Beside `env`, `data` holds transcripts to learn from.
+        With `app`, as `FILE.py:NAME`, or `app_command`, the pair is your own application.
         With an `executor` and no `base`, no model is downloaded.
         """
         from pawl.project import init
@@ -155,6 +160,10 @@ class Workspace:
             key_env=key_env,
             seed=seed,
             executor=executor,
+            app=app,
+            app_command=app_command,
+            prompts=optional_path(prompts),
+            app_files=tuple(map(Path, app_files)),
         )
         with gc_paused():
             init.create(Path(path), given, progress or Silent())

@@ -149,6 +149,8 @@ def _thinking_tokens(agent: Agent, asked: Overrides) -> int | None:
     if asked.thinking_tokens is not None and not agent.dialect.grammars:
         return asked.thinking_tokens  # Only the endpoint knows what its model takes.
     if asked.thinking_tokens and kind == "none" and not own:
+        if asked.tuning is not None:
+            return own
         raise ParameterError("reasoning_effort", "this model cannot be told to think")
     already_off = asked.thinking_tokens == 0 and not own and kind != "always"
     return own if asked.thinking_tokens is None or already_off else asked.thinking_tokens
@@ -190,7 +192,7 @@ def _endpoint_options(
     prompt: Prompt, asked: Overrides, conversation: Conversation, seed: int
 ) -> Json:
     """Returns the parameters that ask an endpoint for what a grammar would enforce."""
-    options = dict(prompt.options)
+    options = prompt.options | (asked.tuning or {})
     if asked.tool_choice is not None:
         options.pop("tool_choice", None)
         if prompt.tools and not conversation.has_results:

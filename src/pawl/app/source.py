@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from pawl.core.errors import InputError
@@ -102,7 +103,7 @@ def _with_imports(scripts: Sequence[Path], folder: Path) -> list[Path]:
 def _of_command(words: Sequence[str], folder: Path) -> list[Path]:
     """Lists the user's files that a command names, with the code that goes with them."""
     named = [folder / word for word in words if os.path.isfile(folder / word)]  # noqa: PTH113
-    for before, word in zip(words, words[1:], strict=False):
+    for before, word in pairwise(words):
         if before == "-m":
             named += files_along(folder, f"{word}.__main__", Path.is_file)
     # An interpreter is no part of it, even one in a virtual environment of the project's.

@@ -12,7 +12,6 @@ from pawl.core.messages import Message
 from pawl.core.record import Json
 from pawl.openai_api.chat import ChatRequest, ChatWriter
 from pawl.openai_api.errors import ApiError, validation_error
-from pawl.openai_api.parameters import MODEL
 from pawl.openai_api.responses import PREFIX, ResponsesRequest, ResponseWriter
 from pawl.openai_api.writers import ReplyWriter, pieces_of
 
@@ -43,7 +42,7 @@ class ApiReader:
             raise validation_error(faults) from None
         if isinstance(sent, ResponsesRequest):
             return self._response(sent)
-        order = sent.model_copy(update={"model": MODEL}).read(_Application())
+        order = sent.for_application().read(_Application())
         return order, partial(_written, ChatWriter(sent, order), bool(sent.stream))
 
     def _response(self, sent: ResponsesRequest) -> tuple[TurnRequest, Write]:
@@ -53,7 +52,7 @@ class ApiReader:
             raise ApiError(400, message, "previous_response_id", "previous_response_not_found")
         said = sent.new_messages(lambda id: self._conversations.get(id, (None,))[-1])
         conversation = (*self._conversations.get(previous, ()), *said)
-        order = sent.model_copy(update={"model": MODEL}).read(_Application(), conversation)
+        order = sent.for_application().read(_Application(), conversation)
 
         def write(finished: TurnResult) -> HttpReply:
             self._conversations[order.id] = (*conversation, finished.message)

@@ -18,6 +18,16 @@ def init(
     env: Annotated[
         str | None, option("An environment. --data then holds transcripts.", "FILE:NAME")
     ] = None,
+    app: Annotated[
+        str | None, option("Your own application: a function that returns the answer.", "FILE:NAME")
+    ] = None,
+    app_command: Annotated[
+        str | None, option("The same in any language, over standard input and output.", "CMD")
+    ] = None,
+    prompts: Annotated[Path | None, option("Its prompts, a file for each.", "DIR")] = None,
+    app_file: Annotated[
+        list[Path] | None, option("A data file or folder that is part of it. Repeatable.")
+    ] = None,
     draw: Annotated[
         int | None, option("How many tasks to draw from it. Default: 1000, or its whole list.", "N")
     ] = None,
@@ -60,6 +70,10 @@ def init(
         folder,
         data,
         env=env,
+        app=app,
+        app_command=app_command,
+        prompts=prompts,
+        app_files=app_file or (),
         draw=draw,
         input=input,
         target=target,
@@ -84,5 +98,9 @@ def init(
     if as_json:
         say_json({"pair": status.live, "checker": status.checker, "tasks": status.tasks})
     else:
-        step = "commit --prompt FILE" if endpoint else "improve --budget 20m"
+        step = (
+            "commit --prompt FILE"
+            if endpoint and not (app or app_command)
+            else "improve --budget 20m"
+        )
         say(f"Made {folder}. Next:", f"  pawl -C {shlex.quote(str(folder))} {step}")

@@ -34,7 +34,7 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
     if now.waiting:
         say(f"Not live yet: {', '.join(now.waiting)}. `pawl improve` trains and gates them.")
     if now.edited:
-        say("harness/ has edits. `pawl diff` shows them, and `pawl commit` makes a candidate.")
+        say("There are edits. `pawl diff` shows them, and `pawl commit` makes a candidate.")
     if now.interrupted:
         say("A run of `pawl improve` is unfinished. If it has stopped, the same command resumes.")
     if now.silent:

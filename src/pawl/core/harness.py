@@ -510,3 +510,6 @@ class Overrides:
     seeded: bool = False
     """Whether the caller chose the seed, so that a server is told it."""
     thinking_tokens: int | None = None
+    tuning: Json | None = None
+    """Of an application's call: what it set to suit the model that it was written for. An endpoint
+    is sent that, and the embedded engine does without it, as it does without thinking."""

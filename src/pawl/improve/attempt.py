@@ -32,6 +32,8 @@ _NARROWEST, _WIDEST = 8, 128
 _WIDEST_WITH_STEPS = 32
 _UNCHECKED_AT_ONCE = 32
 _EXPLORING = 0.8
+# An application's last call can learn the reference. Its earlier calls learn only from a pass.
+_TRIES_WITH_A_CORRECTION = 4
 # Two epochs, over it and as much replay.
 _PASSES_FOR_A_FIND = 4
 # Tries past some number stop once so many of them have solved fewer than this share.
@@ -72,7 +74,7 @@ def attempt_tasks(run: SpecialistRun, discovered: Discovered) -> Attempted:
     elif all(task.references for task in queue):
         # No answer is to be found, so training has more use for the budget.
         deadline = budget.share(SURVEY_SHARE, of_checks=1)
-    elif not run.cannot_train and any(task.instance for task in queue):
+    elif not run.cannot_train and _have_steps(ctx, queue):
         overtime = _overtime(run)
     made = list(AttemptRunner(ctx, pair, deadline, checks, seed, overtime).run(queue, patience))
     attempts += _with_improvements(made) if ctx.settings.pass_mark is None else made
@@ -122,7 +124,7 @@ class AttemptRunner:
         tried, solved, gained, graded = Counter[int](), Counter[int](), Counter[int](), 0
         found: set[str] = set()
         learns_gains = self.ctx.settings.pass_mark is None
-        widest = _WIDEST_WITH_STEPS if any(task.instance for task in queue) else _WIDEST
+        widest = _WIDEST_WITH_STEPS if _have_steps(self.ctx, queue) else _WIDEST
         for number, (width, ending) in enumerate(self._rounds(widest, found)):
             if not (ending and unsolved):
                 room = min(len(waiting), width - len(unsolved))
@@ -193,6 +195,8 @@ class AttemptRunner:
 
     def _goes_on(self, task: Task, attempts: Sequence[Attempt]) -> bool:
         last, most = attempts[-1], self.ctx.settings.tries
+        if self.ctx.practice.can_correct(attempts[0]):
+            most = min(most, _TRIES_WITH_A_CORRECTION)
         if last.passed or last.score is None or task.references or len(attempts) >= most:
             return False
         if can_fork(attempts):
@@ -202,6 +206,10 @@ class AttemptRunner:
     def _exploring(self) -> Sampling:
         own = self.ctx.specialist(self.pair).sampling
         return own.model_copy(update={"temperature": _EXPLORING, "top_p": 1.0})
+
+
+def _have_steps(ctx: LoopContext, tasks: Sequence[Task]) -> bool:
+    return ctx.practice.is_app or any(task.instance for task in tasks)
 
 
 def _to_avoid(earlier: Sequence[Attempt]) -> list[Episode]:

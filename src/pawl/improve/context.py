@@ -13,11 +13,12 @@ from functools import cached_property
 from typing import Protocol
 
 from pawl.agent.agent import Agent
+from pawl.agent.app_calls import passes_on_last_reply
 from pawl.core.episodes import Episode, Step
 from pawl.core.errors import OutageError
 from pawl.core.executors import Capabilities, Embedder, Trainer
 from pawl.core.harness import ModelRef, Sampling, Specialist
-from pawl.core.messages import Request, Tool
+from pawl.core.messages import Message, Request, Tool
 from pawl.core.progress import Progress, Silent
 from pawl.core.record import Json
 from pawl.core.tasks import UNCHECKED, Task, TaskGenerator
@@ -51,11 +52,21 @@ class PracticeSet:
     """
 
     def __init__(
-        self, runner: RolloutRunner, tasks: Iterable[Task], pass_mark: float, rubric: str = ""
+        self,
+        runner: RolloutRunner,
+        tasks: Iterable[Task],
+        pass_mark: float,
+        rubric: str = "",
+        *,
+        is_app: bool = False,
     ) -> None:
         self._runner, self._pass_mark = runner, pass_mark
         self.rubric = rubric
         """What a model judge of these tasks is told makes an answer good. Empty: there is none."""
+        self.is_app = is_app
+        self.answers: dict[str, Message] = {}
+        """An application's taught references. They are no reply of the model's, and so its tasks
+        are attempted as those with none are."""
         self._whole: dict[str, Task] = {}
         self.tasks: dict[str, Task] = {}
         """By id: the user's and those that the loop made, each without what is hidden."""
@@ -93,6 +104,9 @@ class PracticeSet:
         for task in tasks:
             if (name := task.id) not in self._whole:
                 self._whole[name], self.tasks[name] = task, _without_hidden_answer(task)
+                if self.is_app and (references := self.tasks[name].references):
+                    self.answers[name] = references[0]
+                    self.tasks[name] = task.model_copy(update={"references": ()})
 
     def attempt(
         self,
@@ -129,6 +143,10 @@ class PracticeSet:
             return ""
         reasons = cached_feedback(task, attempt.episode.answer, runner.checker, runner.cache)
         return f"{_DISLIKED}\n{reasons}".strip() if self.repeats(attempt) else reasons
+
+    def can_correct(self, attempt: Attempt) -> bool:
+        """Tells whether an application's last call can be taught the task's reference."""
+        return attempt.task in self.answers and passes_on_last_reply(attempt.episode)
 
     def misrouted(self, pair: str, tasks: Sequence[Task]) -> dict[str, str]:
         """Maps the ids of the tasks that are routed to another specialist to its name."""

@@ -132,6 +132,14 @@ class Experience:
             if each.task not in solved and (flagged or not self.is_flagged(each.task, each))
         }
 
+    def corrections(self) -> dict[str, Attempt]:
+        """Returns the first try at each of an application's unsolved tasks that can be corrected."""
+        solved = self.solutions()
+        firsts = {task: t.attempts[0] for task, t in self.tries.items() if task not in solved}
+        return {
+            task: a for task, a in firsts.items() if not a.passed and self.practice.can_correct(a)
+        }
+
     def episodes(self) -> list[Episode]:
         """Returns the demonstrations, and the passing episodes in which tools were run."""
         solved = (found.attempt.episode for found in self.solutions().values())
@@ -143,6 +151,8 @@ class Experience:
 
     def worked(self) -> list[Task]:
         """Returns the user's tasks whose answer is known: taught, or found in one step."""
+        if self.practice.is_app:
+            return []
         solved = [
             self.practice.given[task].model_copy(
                 update={"references": (found.attempt.episode.answer,), "taught": True}

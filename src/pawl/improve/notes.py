@@ -77,6 +77,7 @@ _ENDINGS = {
     "context": "outgrew the model's context",
     "exhausted": "had no reply left that the harness allows",
     "diverged": "made a call that has no recording",
+    "crashed": "ended in a crash of the application",
     "outage": "met an outage",
 }
 _NARROW = 0.3

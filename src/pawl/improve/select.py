@@ -57,11 +57,14 @@ def training_pool(
             (found.replay if seen[name] else found.new).append(trajectory)
         elif not earlier or not filtered:
             found.easy.append(trajectory)
+    corrections = experience.corrections()
     for name, attempt in experience.improvements(generation, flagged=not filtered).items():
         episode = attempt.episode
-        found.new.append(
-            Trajectory(task=name, kind="improved", episode=episode.digest(), pair=episode.pair)
-        )
+        better = Trajectory(task=name, kind="improved", episode=episode.digest(), pair=episode.pair)
+        found.new += [] if name in corrections else [better]
+    for name in corrections:
+        trajectory = Trajectory(task=name, kind="taught", replayed=name in seen)
+        (found.replay if seen[name] and name not in tried else found.new).append(trajectory)
     for name in experience.practice.demonstrations:
         trajectory = Trajectory(task=name, kind="taught", replayed=name in seen)
         (found.replay if seen[name] else found.new).append(trajectory)

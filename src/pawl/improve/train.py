@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from pawl.agent.app_calls import corrected_example, examples_from
 from pawl.core.errors import TrainingError
 from pawl.core.executors import TrainConfig, Trainer, TrainingExample, TrainResult, episodes_in
 from pawl.core.harness import Specialist
@@ -97,11 +98,15 @@ def examples_of(
             episode = solutions[trajectory.task].attempt.episode
         elif trajectory.task in ctx.practice.demonstrations:
             episode = ctx.practice.demonstrations[trajectory.task]
+        elif answer := ctx.practice.answers.get(trajectory.task):
+            first = experience.tries[trajectory.task].attempts[0]
+            examples.append(corrected_example(agent, first.episode, answer))
+            continue
         else:
             examples += agent.training_examples(task.request, task.references)
             continue
         if episode.events or episode.tools:
-            examples += agent.training_examples_from(task.request, episode)[:steps]
+            examples += examples_from(agent, task.request, episode)[:steps]
         else:
             # Written afresh: a search can reach an answer in an order not worth learning.
             examples += agent.training_examples(task.request, [episode.answer])

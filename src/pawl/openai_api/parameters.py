@@ -4,7 +4,7 @@ import json
 import re
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, Protocol
+from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
@@ -20,6 +20,8 @@ MAX_TOOLS = 128
 MAX_SCHEMA = 100_000
 
 MODEL = "pawl"
+_TUNING = ("frequency_penalty", "presence_penalty", "verbosity")
+_BILLING = ("service_tier", "prompt_cache_retention", "prompt_cache_options")
 
 Tokens = Annotated[int, Field(ge=1, le=2**31)]
 Short = Annotated[str, StringConstraints(max_length=512)]
@@ -96,6 +98,16 @@ class CommonParameters(BaseModel):
     prompt_cache_key: str | None = None
     """A hint. Prefixes are shared by their content, with or without it."""
 
+    _tuning: Json | None = None
+
+    def for_application(self) -> Self:
+        """Returns an application's request, whatever model it names and is tuned for."""
+        other = self.model_copy(update={"model": MODEL})
+        extra = other.model_extra or {}
+        taken = {name: extra.pop(name) for name in (*_TUNING, *_BILLING) if name in extra}
+        other._tuning = {name: taken[name] for name in _TUNING if taken.get(name) is not None}
+        return other
+
     def check(self) -> None:
         """Rejects parameters that are unknown, or that ask for something Pawl cannot do."""
         if self.stream_options and self.stream_options.include_obfuscation:
@@ -134,6 +146,7 @@ class CommonParameters(BaseModel):
             exact=form[1],
             seeded=self.seed is not None,
             thinking_tokens=None if effort is None else THINKING_FOR_EFFORT[effort],
+            tuning=self._tuning,
         )
         return TurnRequest(
             Request(messages=tuple(messages), tools=checked_tools(allowed, functions)),

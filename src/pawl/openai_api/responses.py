@@ -5,7 +5,7 @@ import re
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field
 
@@ -148,6 +148,14 @@ class ResponsesRequest(CommonParameters):
         return self.turn_request(
             caller, messages, tools, most, form, None if effort == "auto" else effort
         )
+
+    def for_application(self) -> Self:
+        other = super().for_application()
+        if self.text and self.text.verbosity:
+            other.text = ResponseText(format=self.text.format)
+            other._tuning = (other._tuning or {}) | {"verbosity": self.text.verbosity}
+        other.reasoning = {"effort": (self.reasoning or {}).get("effort")}  # No summary is written.
+        return other
 
     def check(self) -> None:
         super().check()

@@ -78,7 +78,13 @@ def make_context(
     proposers = [extensions.proposer(runtime.root, spec) for spec in settings.proposers]
     reflect = partial(ask_reflector, runtime, meter, settings.reflector)
     return LoopContext(
-        practice=PracticeSet(runner, practice, settings.pass_mark or 1, rubric_of(store, name)),
+        practice=PracticeSet(
+            runner,
+            practice,
+            settings.pass_mark or 1,
+            rubric_of(store, name),
+            is_app=runtime.config.app is not None,
+        ),
         dev=dev,
         pairs=runtime.pairs,
         trainer=meter.trainer(runtime.models.trainer()) if runtime.models.can_train else None,

@@ -92,6 +92,8 @@ def _begin(
         )
         asked = asked.model_copy(update={"skip": (*asked.skip, "gate")})
     gate = open_gate_for_generation(runtime, meter.progress, renews=asked.switches.gates)
+    if folder.has_app_edits():
+        note("Your application has edits that this run does not use. `pawl commit` takes them in.")
     contexts = make_contexts(runtime, meter, pair := folder.working())
     if (
         asked.specialist

@@ -14,28 +14,34 @@ from pawl.project.config import HARNESS, AppSettings
 
 
 def settings_for(
-    root: Path, function: str, command: str, prompts: Path | None, files: Sequence[Path]
+    root: Path,
+    function: str | None,
+    command: str | None,
+    prompts: Path | None,
+    files: Sequence[Path],
 ) -> AppSettings:
     """Turns the arguments of `init` into settings. The application runs in the current folder.
 
     A function that lies outside that runs in its own file's folder.
     """
-    from pawl.app.source import split_function
+    from pawl.app.source import split_command, split_function
 
     folder = Path.cwd()
 
     def from_folder(path: Path) -> str:
         return Path(os.path.relpath(path.resolve(), folder)).as_posix()
 
-    if function:
+    if function is None:
+        split_command(command or "")
+    else:
         file, name = split_function(function)
         script = Path(file).resolve()
         folder = folder if script.is_relative_to(folder) else script.parent
         function = f"{from_folder(script)}:{name}"
     return AppSettings(
         folder=Path(os.path.relpath(folder, root.resolve())).as_posix(),
-        function=function,
-        command=command,
+        function=function or "",
+        command=command or "",
         prompts=from_folder(prompts) if prompts else "",
         files=tuple(map(from_folder, files)),
     )

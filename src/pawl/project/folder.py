@@ -74,6 +74,17 @@ class HarnessFolder:
         """Returns the harness of the files, with the application as the user has it now."""
         return self._with_app(read_hcp(self.path), digest_bytes)
 
+    def has_app_edits(self) -> bool:
+        """Tells whether the user's application differs from the pair that the folder holds."""
+        if (settings := self._config().app) is None:
+            return False
+        try:
+            now = apps.read(self.path.parent, settings)
+        except InputError:
+            return True
+        stored = self._pairs.harness(self._store.history.folder_pair())
+        return now != stored.equipment.app
+
     def is_edited(self) -> bool:
         """Tells whether the files hold anything that no stored pair does."""
         refs = self._store.history.refs()

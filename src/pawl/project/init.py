@@ -31,7 +31,8 @@ from pawl.harness.hcp.equipment import python_tools
 from pawl.harness.hcp.files import check_name
 from pawl.harness.hcp.storage import write_folder
 from pawl.improve.first_harness import first_specialist, with_episode_limits, without_constraints
-from pawl.project import bases, contracts, intake, trust
+from pawl.project import apps, bases, contracts, intake, trust
+from pawl.project.app_init import first_app, plain_specialist
 from pawl.project.candidates import NO_ADAPTERS, SERVE_IT, load_adapter
 from pawl.project.config import (
     CONFIG,
@@ -39,6 +40,7 @@ from pawl.project.config import (
     DEFAULT_BASE,
     HARNESS,
     STORE,
+    AppSettings,
     Base,
     Config,
     Data,
@@ -94,6 +96,10 @@ class InitOptions:
     seed: int = 0
     executor: Executor | None = None
     """The caller's own. With it, a workspace needs no `base`."""
+    app: str | None = None
+    app_command: str | None = None
+    prompts: Path | None = None
+    app_files: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -122,8 +128,14 @@ def create(root: Path, given: InitOptions, progress: Progress) -> None:
     _refuse_overwriting(root)
     check_name(given.specialist)
     served = _endpoint(given)
+    app, app_data = _app_settings(root, given), list[bytes]()
     material = initial_tasks(root, given, progress)
-    harness = first_harness(given, material, progress)
+    if app:
+        own = plain_specialist(given.specialist, given.max_tokens, is_served=bool(served))
+        first = first_app(root, app, own, given.model or "", progress)
+        harness, app_data = first.harness, first.data
+    else:
+        harness = first_harness(given, material, progress)
     if served:
         [(name, settings)] = served.items()
         weights, base, adapter = bases.endpoint_base(name), Base(), None
@@ -149,13 +161,15 @@ def create(root: Path, given: InitOptions, progress: Progress) -> None:
 
     with closing(Store.create(root / STORE)) as store, store.writer("init"):
         pairs = Pairs(store)
+        for content in app_data:
+            store.put(content)
         adapters = {given.specialist: store.put_adapter(adapter)} if adapter else {}
         pair = pairs.put(weights, harness, adapters)
         sets, blobs = put_sets(store, material.sets, material.source)
         write_folder(harness, root / HARNESS)
         with writing(root):
             config = Config(
-                version=1, seed=given.seed, base=base, data=material.data, endpoints=served
+                version=1, seed=given.seed, base=base, data=material.data, endpoints=served, app=app
             )
             (root / CONFIG).write_text(config_text(config), encoding="utf-8")
         own_sealed = given.sealed is not None
@@ -350,6 +364,23 @@ def _seen_from(root: Path, spec: str) -> str:
 def _note_outside(what: str, spec: str, progress: Progress) -> None:
     if spec.startswith("../"):
         progress.note(f"The {what} is outside the workspace. {CONFIG} says where it is.")
+
+
+def _app_settings(root: Path, given: InitOptions) -> AppSettings | None:
+    """Returns where the user's application is, if any, and refuses flags that clash with it."""
+    if given.app is None and given.app_command is None:
+        if given.prompts or given.app_files:
+            mend = "Give --app FILE.py:NAME. One system prompt or template goes under --prompt."
+            raise InputError("--prompts and --app-file go with an application", mend=mend)
+        return None
+    if given.app is not None and given.app_command is not None:
+        raise InputError("--app and --app-command do not go together", mend="Give one.")
+    for flag in ("prompt", "tools", "schema", *(("data", "teach") if given.env else ())):
+        if getattr(given, flag) is not None:
+            mend = "Leave it out. The application makes its own calls, with --prompts DIR."
+            beside = " and --env" * (flag in ("data", "teach"))
+            raise InputError(f"--{flag} does not go with an application{beside}", mend=mend)
+    return apps.settings_for(root, given.app, given.app_command, given.prompts, given.app_files)
 
 
 def _endpoint(given: InitOptions) -> dict[str, EndpointSettings]:

@@ -45,7 +45,7 @@ class Project:
             checker=read_toml(self.root / CONFIG, Config).data.checker,
             generations=len(self.store.history.generations()),
             tasks=tasks | ({"unapproved": unapproved} if unapproved else {}),
-            edited=self.folder.is_edited(),
+            edited=self.folder.is_edited() or self.folder.has_app_edits(),
             interrupted=plans.unfinished(self.store) is not None,
             silent=count_inactive(self.store, self.pairs),
         )

@@ -45,6 +45,8 @@ def add_specialist(
     store, name, start = runtime.store, given.specialist, folder.working()
     before = runtime.pairs.harness(start)
     check_name(name, before.names)
+    if before.equipment.app:
+        raise InputError("an application has one specialist", mend="Leave out --specialist.")
     if folder.is_edited():
         mend = "Run `pawl commit` first, so that the new specialist can be written beside them."
         raise InputError(f"{HARNESS}/ has edits", file=folder.path, mend=mend)

@@ -58,6 +58,9 @@ def package(runtime: Runtime, pair: str, options: PublishOptions) -> tuple[Card,
         raise InputError(
             "a specialist is published for a base, and this runs on an endpoint", mend=mend
         )
+    if whole.equipment.app:
+        mend = "`pawl export` writes its prompts and its adapter."
+        raise InputError("an application's pair is of no use without its code", mend=mend)
     if not options.specialist and len(whole.names) > 1:
         mend = f"Name one of {', '.join(whole.names)}."
         raise InputError("it is not clear which specialist to publish", mend=mend)

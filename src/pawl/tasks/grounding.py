@@ -138,6 +138,10 @@ def ungrounded(task: Task, episode: Episode, harness: Harness) -> list[tuple[Cal
         # What code passes on was computed, and a subagent's question is the model's own.
         if event.call is not None and not (event.from_code or is_listed):
             found.append((event.call, support.ungrounded(event.call, tools)))
+        if event.request is not None:  # What an application has looked up is in its request.
+            for message in (m for m in event.request.messages if m.role != "assistant"):
+                support.add(message.content)
+            tools += event.request.tools
         if event.kind in ("call", "user", "recalled") and event.outcome in ("ok", "replayed"):
             support.add(event.text)
     found += [(call, support.ungrounded(call, tools)) for call in episode.answer.calls]
@@ -150,7 +154,7 @@ def instructions(harness: Harness) -> Iterator[str]:
     Few-shot examples are left out, since their values are other people's.
     """
     for specialist in harness.specialists:
-        parts = specialist.model_dump(include={"prompt", "skills", "runbook"})
+        parts = specialist.model_dump(include={"prompt", "prompts", "skills", "runbook"})
         yield from (text for _, text in leaves(parts) if isinstance(text, str))
 
 

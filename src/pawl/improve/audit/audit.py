@@ -173,7 +173,8 @@ def _failures(
     needed = {tool for tool, n in Counter(chain(*called)).items() if 2 * n > len(called)}
     for name, first in failed.items():
         task, passed, answer = practice.tasks[name], passes.get(name), first.episode.answer
-        right = next(iter(task.references), passed.episode.answer if passed else None)
+        found = practice.answers.get(name, passed.episode.answer if passed else None)
+        right = next(iter(task.references), found)
         if task.instance and (task.instance.state or first.episode.tools):
             passing = [each for each in (passed and passed.episode, shown.get(name)) if each]
             left = departure(first.episode, passing)

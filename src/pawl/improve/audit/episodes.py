@@ -8,7 +8,7 @@ from itertools import takewhile
 from pawl.core.episodes import Episode
 from pawl.core.harness import Specialist
 from pawl.core.messages import Call, Message, assistant
-from pawl.improve.audit.symptoms import ENDINGS, Symptom, cut_off, went_astray
+from pawl.improve.audit.symptoms import ENDINGS, Symptom, cut_off, in_the_application, went_astray
 from pawl.improve.first_harness import most_repeats
 
 _DEMONSTRATE = "Teach more solutions, or write a skill or a runbook for these."
@@ -68,6 +68,8 @@ def episode_symptom(
     failed: Episode, left: Departure | None, needed: set[str], specialist: Specialist
 ) -> Symptom:
     """Describes a failed episode. `needed` has the tools that most passes of other tasks call."""
+    if crashed := in_the_application(failed):
+        return crashed
     if failed.ending in ("outage", "diverged", "time", "context"):
         return ENDINGS[failed.ending]
     if barred := _withheld(left, needed, specialist) or _refused(failed, left, specialist):

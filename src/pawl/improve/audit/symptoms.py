@@ -38,7 +38,9 @@ class Symptom:
 _FORM = Symptom("is right but for its form", "Show the form, or loosen the checker.")
 ENDINGS = {
     "steps": Symptom("runs out of steps", "Raise limits.steps, or add a runbook.", "harness"),
-    "time": Symptom("runs out of time", "Raise limits.seconds.", "harness"),
+    "time": Symptom(
+        "runs out of time", "Raise limits.seconds, or an application's call_seconds.", "harness"
+    ),
     "context": Symptom("the prompt does not fit the model", "Shorten the harness.", "harness"),
     "diverged": Symptom("makes a call that has no recording", "Record that call too.", "task"),
     "outage": Symptom("a model or a tool did not answer", "See that it is running.", "harness"),
@@ -54,6 +56,8 @@ def symptom(
     enforces constraints.
     """
     episode, answer = attempt.episode, attempt.episode.answer
+    if failed := in_the_application(episode):
+        return failed
     if episode.events and (lost := went_astray(episode)):
         return lost
     if episode.ending in ENDINGS:
@@ -77,6 +81,15 @@ def symptom(
     if answer.calls or right.calls:
         return _in_calls(answer, right)
     return _in_text(answer.content.strip(), right.content.strip(), specialist)
+
+
+def in_the_application(episode: Episode) -> Symptom | None:
+    """Returns a symptom if the user's own application crashed."""
+    if episode.ending == "crashed":
+        crash = next(event for event in reversed(episode.events) if event.kind == "crashed")
+        mend = "Handle that in your code. `pawl ask` on one of these shows the traceback."
+        return Symptom(f"the application crashes: {crash.name}", mend, "harness", presumed=True)
+    return None
 
 
 def all_it_did(episode: Episode) -> Message:

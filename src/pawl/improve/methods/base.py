@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from pawl.core.harness import Specialist
 from pawl.improve.attempt import attempt_tasks
+from pawl.improve.proposals import changed
 from pawl.improve.records import Attempted, Discovered, Selected, Training
 from pawl.improve.settings import METHODS
 from pawl.improve.state import SpecialistRun
@@ -55,6 +56,8 @@ class TrainingMethod(ABC):
         run, ctx = self.run, self.run.ctx
         pair = run.start.edit or run.searched.winner.pair
         specialist = self.training_harness(run.searcher.covered(pair))
+        if ctx.practice.is_app and not run.start.edit:  # Its calls were made with those prompts.
+            specialist = changed(specialist, prompts=ctx.specialist(run.start.best).prompts)
         pair = ctx.vary(pair, ctx.specialist(pair), ctx.adapter(run.start.best))
         return TrainingTarget(pair, specialist)
 

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from pawl.agent.app_calls import examples_from
 from pawl.core.episodes import Episode
 from pawl.core.errors import TrainingError
 from pawl.core.executors import TrainingExample, TrainResult
@@ -180,7 +181,7 @@ class _GrpoLoop:
             [
                 GroupSample(
                     0.0 if self.experience.is_flagged(task.id, attempt) else attempt.score,
-                    agent.training_examples_from(task.request, attempt.episode),
+                    examples_from(agent, task.request, attempt.episode),
                 )
                 for attempt in group
                 if attempt.score is not None
@@ -189,7 +190,7 @@ class _GrpoLoop:
 
     def _replay(self, pair: str, chosen: Sequence[Episode]) -> list[TrainingExample]:
         agent, tasks = self.ctx.agent(self.ctx.specialist(pair)), self.ctx.practice.tasks
-        return [x for e in chosen for x in agent.training_examples_from(tasks[e.task].request, e)]
+        return [x for e in chosen for x in examples_from(agent, tasks[e.task].request, e)]
 
     def _step(
         self, pair: str, examples: Sequence[TrainingExample], seed: int, doing: str
