@@ -5,7 +5,7 @@ opens `.env`, `node_modules` or `../data` finds it.
 """
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,21 +24,18 @@ class Checkout:
         root: Path,
     ) -> None:
         """`own_folder` is where the user keeps the application. `root` is new, for the copy."""
-        contents = {file.path: file.data() for file in app.source}
-        # For an application that opens its prompts' files itself.
-        contents |= {
-            path: prompts[name].encode() for name, path in app.prompts.items() if name in prompts
+        own = {
+            path: _plain(own_folder / path) for path in (*(f.path for f in app.source), *app.data)
         }
-        own = {path: _plain(own_folder / path) for path in (*contents, *app.data)}
         self.stored = set(own.values())
         """The user's files whose place is taken by stored ones."""
         self.root = root
         self._top = Path(os.path.commonpath([own_folder.parent, *(p.parent for p in self.stored)]))
         self.folder = self.copy_of(own_folder)
         self.folder.mkdir(parents=True)
-        for path, file in own.items():
-            (copy := self.copy_of(file)).parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(contents[path] if path in contents else blobs(app.data[path]))
+        for path, content in contents_of(app, prompts, blobs):
+            (copy := self.copy_of(own[path])).parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(content)
             copy.chmod(0o700)  # It may be the command's program.
         for folder in [Path(each) for each, _, _ in os.walk(root)]:
             with suppress(OSError):  # The user may have removed or closed it.
@@ -51,6 +48,16 @@ class Checkout:
 
     def original_of(self, file: Path) -> Path:
         return self._top / file.relative_to(self.root) if file.is_relative_to(self.root) else file
+
+
+def contents_of(
+    app: App, prompts: Mapping[str, str], blobs: Callable[[str], bytes]
+) -> Iterator[tuple[str, bytes]]:
+    """Yields each file's path and bytes. A prompt's has the pair's text, for code that opens it."""
+    texts = {path: prompts[name] for name, path in app.prompts.items() if name in prompts}
+    for file in app.source:
+        yield file.path, texts[file.path].encode() if file.path in texts else file.data()
+    yield from ((path, blobs(name)) for path, name in app.data.items())
 
 
 def _plain(path: Path) -> Path:

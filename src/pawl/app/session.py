@@ -157,7 +157,7 @@ class AppSession:
         name = _name(content, self._times[content])
         seed = int(digest([name, self._options.seed])[:15], 16)
         seed = order.seed if order.overrides.seeded else seed
-        order, first = replace(order, request=request, seed=seed), len(self.steps)
+        order = replace(order, request=request, seed=seed)
         work = answer_call(self._mixture, self._pair, order)
         finished = yield from self._exploring(work, name)
         # Ids are part of later requests, which must be the same in every run.
@@ -168,7 +168,7 @@ class AppSession:
         if finished.ending == "exhausted":
             raise _StoppedError("exhausted")
         self._record(Event(kind="request", request=request, overrides=order.overrides))
-        self._record(Event(kind="reply", message=reply, step=first + len(finished.steps) - 1))
+        self._record(Event(kind="reply", name="app", message=reply, step=len(self.steps) - 1))
         if calls and self._policy.mode == "decide" and (self._planted is None or is_planted):
             raise _StoppedError("answered", reply.bare())
         self._unanswered |= {call.id: call for call in reply.bare().calls}

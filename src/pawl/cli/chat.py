@@ -22,8 +22,9 @@ Seed = Annotated[int, typer.Option(help="For sampling, and for an environment's 
 _WHY = {"stayed": " (stayed)", "unsure": " (the default: the router is unsure)"}
 _STOPPED = {
     "steps": "The agent reached limits.steps of harness/hcp.toml before it had an answer.",
-    "time": "The agent reached limits.seconds of harness/hcp.toml before it had an answer.",
+    "time": "There is no answer within limits.seconds or call_seconds of harness/hcp.toml.",
     "looped": "The agent kept making one call, and reached limits.repeats of harness/hcp.toml.",
+    "crashed": "There is no answer: the application crashed.",
     "exhausted": "There is no answer: the runbook waits for a tool that is not there.",
     "diverged": "There is no answer: the agent called a tool that has no code.",
 }
@@ -140,7 +141,9 @@ def _as_json(answer: "Answer") -> object:
 
 
 def _show_step(event: "Event") -> None:
-    if line := " ".join(_describe_event(event)[: 4 * _WIDTH].split()):
+    if event.kind == "crashed":
+        progress.note(event.text or event.name)
+    elif line := " ".join(_describe_event(event)[: 4 * _WIDTH].split()):
         line = line if len(line) <= _WIDTH else line[: _WIDTH - 3] + "..."
         progress.note(f"  {event.level:<8}{'  ' * event.depth}{line}")
 
@@ -148,7 +151,9 @@ def _show_step(event: "Event") -> None:
 def _describe_event(event: "Event") -> str:
     """Describes an event, unless the user typed it or is about to read it as the answer."""
     if event.message is not None:
-        return event.message.text() if event.message.calls or event.depth else ""
+        return event.message.text() if event.message.calls or event.depth or event.name else ""
+    if event.request is not None:
+        return f"request: {event.request.messages[-1].text()}"
     if event.call is not None:
         outcome = "" if event.outcome == "ok" else f" ({event.outcome})"
         return f"{event.call.name}{outcome} -> {event.text}"

@@ -30,7 +30,7 @@ RouteReason = Literal["only", "pinned", "matched", "stayed", "unsure"]
 """Why a specialist has a turn. `stayed`: a follow-up, or the result of its call or interface."""
 Level = Literal["weights", "context", "repl", "disk"]
 EventKind = Literal[
-    "reply",  # The model wrote `message`.
+    "reply",  # The model wrote `message`. If the user's application asked, `name` is `app`.
     "call",  # `call` came to `outcome`, and the model was told `text`.
     "user",  # The user said `text`.
     "state",  # The runbook entered the state `name`.

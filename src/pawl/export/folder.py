@@ -11,7 +11,7 @@ from pawl.core.errors import InputError
 from pawl.core.pairs import Adapter
 from pawl.engine import peft_layout
 from pawl.engine.installed import require_engine
-from pawl.export import tools
+from pawl.export import app, tools
 from pawl.export.forms import FORMS, MANIFEST, Form, Manifest, left_out
 from pawl.export.tools import RealTools, real_tools
 from pawl.project.bases import endpoint_of
@@ -82,7 +82,10 @@ def export(
         if real.tools:
             schemas = json.dumps([t.to_openai() for t in real.tools], ensure_ascii=False, indent=1)
             (aside / tools.FILE).write_text(schemas + "\n", encoding="utf-8", newline="\n")
-        lines = [_TOOLS] * bool(real.tools) + (_losses(lost, served) or [_WHOLE] * (not served))
+        if harness.equipment.app:
+            app.write_app(harness, models.store.get, aside)
+        lines = [app.README] * bool(harness.equipment.app)
+        lines += [_TOOLS] * bool(real.tools) + (_losses(lost, served) or [_WHOLE] * (not served))
         rest = "\n\n".join(textwrap.fill(line, 100) for line in lines)
         if served:
             files = _SERVED.format(rest=rest)

@@ -84,6 +84,8 @@ def left_out(harness: Harness, form: Form, real: RealTools) -> dict[str, list[st
 
 
 def _left_out(harness: Harness, specialist: Specialist, form: Form, real: RealTools) -> list[str]:
+    if harness.equipment.app:  # Its own code does what a script or a server would have to.
+        return []
     parts = _not_scripted(specialist, harness.equipment)
     had, has = specialist.constraint, carried(specialist, form).constraint
     served, enforced = form not in SCRIPTED, had.kind == has.kind

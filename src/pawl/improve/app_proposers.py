@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 from pawl.agent.app_calls import AppCall, calls_in, passes_on_last_reply
 from pawl.core.episodes import Episode
 from pawl.core.harness import Specialist
+from pawl.core.messages import assistant
 from pawl.core.prompts import placeholders, with_prompt_text
 from pawl.core.tasks import Task
+from pawl.improve.example_pool import can_be_shown
 from pawl.improve.proposals import Proposal, ProposalContext, changed
-from pawl.tasks import pii
 from pawl.tasks.words import ngrams, words
 
 # A prompt went into a call that has this share of its own runs of words.
@@ -98,10 +99,10 @@ def _in_turns(worked: Sequence[tuple[Task, str]]) -> list[str]:
     times, ranked = Counter[str](), []
     for task, reply in worked:
         text = f"Input: {task.request.user_text()}\nReply: {reply.strip()}"
-        if reply.strip() and len(text) <= _LONGEST and not task.fields.get(OWNER):
-            if not pii.find_pii(text):
-                times[reply] += 1
-                ranked.append((times[reply], text))
+        shown = task.model_copy(update={"references": (assistant(reply),)})
+        if reply.strip() and len(text) <= _LONGEST and can_be_shown(shown):
+            times[reply] += 1
+            ranked.append((times[reply], text))
     return [text for _, text in sorted(ranked, key=lambda each: each[0])]
 
 

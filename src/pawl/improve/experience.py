@@ -133,7 +133,7 @@ class Experience:
         }
 
     def corrections(self) -> dict[str, Attempt]:
-        """Returns the first try at each of an application's unsolved tasks that can be corrected."""
+        """Returns the first try at each unsolved task whose last call can be corrected."""
         solved = self.solutions()
         firsts = {task: t.attempts[0] for task, t in self.tries.items() if task not in solved}
         return {

@@ -234,16 +234,18 @@ def tasks_from_file(
     checker = given.checker or ""
     if checker not in ("", JUDGE):
         load_checker(checker, root=Path())
-    reading = intake.read_file(
-        file, given.input, given.target, progress, like=Data(checker=checker)
-    )
+    like = Data(checker=checker, variables=bool(given.app or given.app_command))
+    reading = intake.read_file(file, given.input, given.target, progress, like=like)
     if checker == UNCHECKED:  # Nobody has vouched for the replies in a log.
         bare = [task.model_copy(update={"references": ()}) for task in reading.tasks]
         reading = replace(reading, tasks=bare)
     checker, why = (checker, "") if checker else pick_checker(reading.tasks, reading.target or "")
     progress.note(f"Checker: {checker}. {why}".strip())
     data = Data(
-        checker=_seen_from(root, checker), input=reading.input or "", target=reading.target or ""
+        checker=_seen_from(root, checker),
+        input=reading.input or "",
+        target=reading.target or "",
+        variables=like.variables,
     )
     shared, system, tools = SharedContext.find(reading.tasks)
     if deal:

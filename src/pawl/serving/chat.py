@@ -19,6 +19,7 @@ from pawl.project.runtime import Runtime
 from pawl.project.sets import load_set
 from pawl.rollout.episode import opened, users_code
 from pawl.rollout.pairs import uncached_embeddings
+from pawl.serving.app_chat import AppChat
 from pawl.store.users import user_store
 
 
@@ -42,6 +43,10 @@ class Chat:
         self._said: list[str] = []
         self._open = ExitStack()
         self._system: tuple[Message, ...] = ()
+        self._app: AppChat | None = None
+        if app := runtime.application(pair):
+            self._app = AppChat(runtime, pair, app, self._policy, self._options)
+            self._open.callback(self._app.close)
         self.example = ""
         """In a workspace with an environment: what this scenario's own user would ask."""
         if environment := runtime.own_environment():
@@ -60,6 +65,8 @@ class Chat:
         text = valid_text(text).strip()
         if not text:
             raise InputError("there is nothing to ask", mend='Give some text: pawl ask "..."')
+        if self._app:
+            return self._app.say(Request(messages=(*self._system, user(text))))
         session = self._session
         events = len(session.events) if session else 0
         if session is None:

@@ -1,0 +1,175 @@
+"""What an application is given, and what becomes of one that fails."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from pawl.core.errors import InputError
+from tests import scripted
+
+
+def edit(file, old, new):
+    assert old in (text := Path(file).read_text())
+    Path(file).write_text(text.replace(old, new))
+
+
+def is_gone(pid):
+    for _ in range(100):
+        if not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def test_each_call_is_a_step_and_the_checker_scores_the_answer(sorter, script):
+    result = sorter.eval("data.csv", tasks=40)
+    assert (result.score, result.steps) == (1, 2)
+    events = sorter.ask("plum 1").events
+    assert [event.kind for event in events] == ["request", "reply"] * 2
+    assert [m.content for m in script.asked[-1].messages] == ["Sort it.", "plum"]
+
+
+def test_fields_have_every_column_but_the_target(app, tmp_path):
+    rows = "".join(f"q{n // 2},t{n % 2},{{x}},right\n" for n in range(60))
+    (data := tmp_path / "rows.csv").write_text("text,tier,note,label\n" + rows)
+    made = app("async def answer(**given): return given['fields']", data, checker="exact")
+    answers = [json.loads(each.answer.content) for each in made.eval(data).tasks]
+    assert answers == [{"tier": f"t{n % 2}", "note": "{x}"} for n in range(60)]
+
+
+@pytest.mark.parametrize(
+    ("source", "cause", "line"),
+    [
+        ("import nowhere\ndef answer(input): ...", "No module named 'nowhere'", 1),
+        ("\ndef answer(input:", "SyntaxError", 2),
+        ("def answer(question): ...", "needs `question`", None),
+        ("def other(input): ...", "no function 'answer'", None),
+    ],
+)
+def test_init_refuses_what_does_not_load(app, tmp_path, source, cause, line):
+    with pytest.raises(InputError, match=cause) as raised:
+        app(source)
+    assert (raised.value.file, raised.value.line) == ("app.py", line)
+    assert not (tmp_path / "work").exists()
+
+
+def test_init_says_that_the_code_will_really_run(app, notes):
+    app("def answer(input): return input")
+    assert any("will really run" in note for note in notes)
+
+
+FAILS = """
+    import os, subprocess, sys, time
+
+    def answer(input):
+        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"])
+        with open({log!r}, "a") as log:
+            print(os.getpid(), child.pid, file=log)
+        if input.startswith("bad"):
+            {failure}
+        return "yes"
+"""
+
+
+@pytest.mark.parametrize(
+    ("failure", "ending"),
+    [
+        ("raise KeyError(input)", "crashed"),
+        ("os._exit(3)", "crashed"),
+        ("sys.exit(0)", "crashed"),
+        ("return None", "crashed"),
+        ("while True: time.sleep(1)", "time"),
+    ],
+)
+def test_a_failure_scores_zero_spares_the_others_and_leaves_no_process(
+    app, tmp_path, failure, ending
+):
+    made = app(FAILS.format(log=str(tmp_path / "pids"), failure=failure), checker="exact")
+    edit("work/harness/hcp.toml", "call_seconds = 60.0", "call_seconds = 4.0")
+    rows = scripted.write_csv(tmp_path / "some.csv", [(t, "yes") for t in ("a", "bad", "b")])
+    result = made.eval(rows, made.commit())
+    found = [(each.score, each.ending) for each in result.tasks]
+    assert found == [(1, "answered"), (0, ending), (1, "answered")]
+    pids = [*map(int, (tmp_path / "pids").read_text().split())]
+    made.close()
+    assert len(pids) == 6 and all(map(is_gone, pids))
+
+
+def test_endless_calls_end_at_the_limit(app, script):
+    made = app(
+        """
+        import json, urllib.request
+        def answer(base_url):
+            body = json.dumps({"model": "m", "input": "again"}).encode()
+            while True:
+                urllib.request.urlopen(base_url + "/responses", body)
+        """
+    )
+    assert made.ask("go").ending == "steps" and len(script.asked) == 50
+
+
+def test_a_crash_is_not_kept_for_the_next_command(app, monkeypatch, notes):
+    made = app("import os\ndef answer(input): return os.environ['SORTER_KIND']")
+    assert made.eval("data.csv").score == 0
+    assert sum("KeyError at app.py, line 2" in note for note in notes) == 1
+    made.close()
+    monkeypatch.setenv("SORTER_KIND", "fruit")
+    with type(made)("work") as again:
+        assert again.eval("data.csv").score > 0.2
+
+
+def test_a_crash_on_a_sealed_task_does_not_quote_it(sorter, project, notes, capfd):
+    project(stage="def tidy(text):\n    print('SAID', text)\n    raise ValueError('SAID ' + text)")
+    pair = sorter.commit()
+    notes.clear()
+    assert sorter.gate(pair, anyway=True).verdict == "fail"
+    assert any("ValueError at stage.py, line 3" in note for note in notes)
+    assert "SAID" not in "".join([*notes, *capfd.readouterr()])
+
+
+def test_what_one_pair_keeps_in_memory_never_reaches_another(app, project):
+    project(prompts__say="one")
+    source = "seen = {}\ndef answer(input, prompts): return seen.setdefault(input, prompts['say'])"
+    made = app(source, prompts="prompts")
+    project(prompts__say="two")
+    said = [made.ask("x", ref).message.content for ref in ("live", made.commit())]
+    assert said == ["one", "two"]
+
+
+COMMAND = """
+    import json, os, sys, urllib.request
+    from stage import mark
+    given = json.load(sys.stdin)
+    if given["input"] == "bad":
+        sys.exit("no good")
+    body = json.dumps({"model": "m", "messages": given["messages"]}).encode()
+    reply = urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)
+    print(given["prompts"]["say"], json.load(reply)["choices"][0]["message"]["content"], mark)
+"""
+
+
+def test_a_command_reads_standard_input_and_keeps_its_own_source(app, project):
+    project(stage="mark = 'é1'", prompts__say="Well,")
+    made = app(COMMAND, app=None, app_command=f"{sys.executable} app.py", prompts="prompts")
+    project(stage="mark = 'é2'")
+    said = [made.ask("hi", ref).message.content for ref in ("live", made.commit())]
+    assert said == ["Well, hello é1", "Well, hello é2"]
+    crash = made.ask("bad").events[-1]
+    assert (crash.name, crash.text) == ("exit status 1", "no good")
+
+
+def test_a_script_of_another_language_brings_the_files_beside_it(app, tmp_path):
+    (tmp_path / "run.sh").write_text(". ./lib.sh\necho $WORD")
+    (tmp_path / "lib.sh").write_text("WORD=old")
+    made = app("", app=None, app_command="sh run.sh")
+    (tmp_path / "lib.sh").write_text("WORD=new")
+    assert [made.ask("x", r).message.content for r in ("live", made.commit())] == ["old", "new"]
+
+
+def test_init_refuses_a_command_that_is_not_there(app):
+    with pytest.raises(InputError, match="no program 'nodee'"):
+        app("", app=None, app_command="nodee app.js")
