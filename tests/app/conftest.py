@@ -24,7 +24,8 @@ KIND_OF = {word: kind for kind, words in scripted.KINDS.items() for word in word
 def sorts(prompt):
     """The model of `SORTER`: it picks the first word, and knows its kind."""
     said = prompt.messages[-1].content
-    return said.split()[0] if prompt.messages[0].content.startswith("Pick") else KIND_OF[said]
+    is_first = prompt.messages[0].content.startswith("Pick")
+    return said.split()[0] if is_first else KIND_OF.get(said, "thing")
 
 
 @pytest.fixture

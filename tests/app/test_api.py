@@ -19,7 +19,7 @@ CLIENT = """
 
     client = OpenAI(max_retries=0)
     SAID = [{"role": "user", "content": "hi"}]
-    TOOL = {"name": "add", "parameters": {"type": "object", "properties": {"a": {"type": "integer"}}}}
+    TOOL = {"name": "add", "parameters": {"properties": {"a": {"type": "integer"}}}}
 
     class Kind(BaseModel):
         kind: str
@@ -42,7 +42,8 @@ CLIENT = """
         asked = {"role": "assistant", "tool_calls": [{"id": call.id, "type": "function",
             "function": {"name": "add", "arguments": call.function.arguments}}]}
         told = [*SAID, asked, {"role": "tool", "tool_call_id": call.id, "content": "3"}]
-        return client.chat.completions.create(model="m", messages=told, tools=tools).choices[0].message.content
+        made = client.chat.completions.create(model="m", messages=told, tools=tools)
+        return made.choices[0].message.content
 
     def responses():
         tools = [{"type": "function"} | TOOL]
@@ -187,7 +188,8 @@ def test_the_example_on_the_agents_sdk_gets_the_environments_tools(project, scri
     script.reply, options = pays, example("shop_agent", project)
     project(till=TILL)
     with Workspace.init("work", env="till.py:Till", draw=60, base=empty_model, **options) as made:
+        events = made.ask("Pay bill 7").events
+        kinds = [event.kind for event in events]
+        assert kinds == ["request", "reply", "call", "request", "reply"], events[-1].text
         result = made.eval(tasks=4)
         assert (result.score, result.steps) == (1, 4)
-        kinds = [event.kind for event in made.ask("Pay bill 7").events]
-        assert kinds == ["request", "reply", "call", "request", "reply"]

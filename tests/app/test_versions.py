@@ -7,7 +7,10 @@ import pytest
 
 from pawl import Workspace
 from pawl.core.errors import InputError
-from tests.scripted import harness_of
+from pawl.export.app import write_app
+from pawl.harness.hcp.storage import dump_hcp
+from tests.app.conftest import KIND_OF
+from tests.scripted import harness_of, sorting_rows
 
 
 def test_an_edit_of_an_imported_module_is_a_candidate_and_live_runs_as_it_was(sorter, project):
@@ -25,16 +28,13 @@ def test_an_edit_of_an_imported_module_is_a_candidate_and_live_runs_as_it_was(so
 def test_a_rollback_says_what_differs_and_rewrites_nothing(app, project, notes):
     project(stage="KINDS = {}")
     source = "from stage import KINDS\ndef answer(input): return KINDS.get(input.split()[0], '?')"
-    from tests.app.conftest import KIND_OF
-    from tests.scripted import sorting_rows
-
     made = app(source, list(sorting_rows(300)))
     project(stage=(fixed := f"KINDS = {KIND_OF}"))
     assert made.release(made.commit()).verdict == "pass"
-    notes.clear()
+    notes.lines.clear()
     made.rollback()
     assert Path("stage.py").read_text() == fixed
-    assert any("differ from the live pair's: stage.py." in note for note in notes)
+    assert any("differ from the live pair's: stage.py." in note for note in notes.lines)
     assert made.ask("dog 1").message.content == "?"
 
 
@@ -72,7 +72,7 @@ def test_an_edit_of_a_file_that_is_not_named_leaves_no_stale_score(app, notes):
     Path("index/words").write_text("nothing")
     made = app(READS)
     assert made.eval("data.csv").score == 0
-    assert any("reads index/words, which is no part of the pair" in note for note in notes)
+    assert any("reads index/words, which is no part of the pair" in note for note in notes.lines)
     made.close()
     Path("index/words").write_text("fruit")
     with Workspace("work") as again:
@@ -100,10 +100,7 @@ def test_a_package_in_a_folder_on_the_path_is_stored_whole(app, project, monkeyp
     assert [made.ask("x", ref).message.content for ref in ("live", made.commit())] == ["ab", "xy"]
 
 
-def test_an_export_has_the_prompts_and_an_import_of_other_code_waits_for_trust(sorter, run_on):
-    from pawl.export.app import write_app
-    from pawl.harness.hcp.storage import dump_hcp
-
+def test_an_export_has_the_prompts_and_an_import_of_other_code_waits_for_trust(sorter):
     harness = harness_of(sorter)
     write_app(harness, sorter._store.get, Path("out"))
     assert Path("out/prompts/sort.txt").read_text() == "Sort it."
@@ -120,7 +117,7 @@ def test_an_export_has_the_prompts_and_an_import_of_other_code_waits_for_trust(s
 
 def test_erasing_a_phrase_reaches_the_stored_files(app):
     Path("index").mkdir()
-    Path("index/words").write_text("Call Marisol Quenby today")
+    Path("index/words").write_text('{"note": "Call Marisol Quenby today"}')
     made = app(READS + "  # Marisol Quenby", app_files=["index"])
     made.ask("x")
     made.erase("Marisol Quenby")

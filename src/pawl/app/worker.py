@@ -15,6 +15,7 @@ import inspect
 import json
 import os
 import resource
+import shutil
 import signal
 import socket
 import subprocess
@@ -189,6 +190,9 @@ def _as_json(value: Any) -> Any:
 
 
 def _command(words: list[str]) -> Callable[[Json], str]:
+    if shutil.which(words[0]) is None:
+        raise UsageError(f"there is no program {words[0]!r}")
+
     def run(given: Json) -> str:
         variables = dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), given["base_url"])
         ended = subprocess.run(

@@ -192,9 +192,12 @@ def _write_successors(found: Matches, adapters: Mapping[str, str | None]) -> _Su
         _Successors(),
     )
     changed: dict[str, str] = {}
+    for name in inventory.app_data:
+        if (content := redaction.redact_data(data := store.get(name), matcher)) != data:
+            changed[name] = store.put(content)
     for name in inventory.harnesses:
         if (old := inventory.harness(name)) and (
-            harness := redaction.redact_harness(old, matcher)
+            harness := redaction.redact_harness(redaction.with_data(old, changed), matcher)
         ) != old:
             load_hcp(data := dump_hcp(harness))  # One that cannot be read back replaces nothing.
             changed[name] = store.put(data)

@@ -14,6 +14,7 @@ from pawl.core.errors import InputError
 from pawl.core.harness import Example, Harness, Specialist
 from pawl.core.record import Json
 from pawl.core.tasks import Task
+from pawl.project.apps import with_app
 from pawl.project.text_matcher import TextMatcher, harness_without_rows
 
 # Other things find a part by these, or they are Pawl's own words.
@@ -42,6 +43,22 @@ def redact_harness(harness: Harness, matcher: TextMatcher) -> Harness:
         place = ".".join(map(str, error.errors()[0]["loc"]))
         cause = f"nothing was erased: without that text, a harness's {place} would be invalid"
         raise InputError(cause, mend="Give a longer text.") from None
+
+
+def redact_data(content: bytes, matcher: TextMatcher) -> bytes:
+    """Leaves gaps in an application's data file. One that is not text would break, and is kept."""
+    try:
+        return str(_redacted_prose(content.decode(), matcher)).encode()
+    except UnicodeDecodeError:
+        return content
+
+
+def with_data(harness: Harness, successors: Mapping[str, str]) -> Harness:
+    """Returns the harness with the successors of its application's data files."""
+    if (app := harness.equipment.app) is None:
+        return harness
+    data = {path: successors.get(name, name) for path, name in app.data.items()}
+    return with_app(harness, app.model_copy(update={"data": data}))
 
 
 def _without_rows(part: Specialist, matcher: TextMatcher) -> Specialist:

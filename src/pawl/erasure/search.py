@@ -62,6 +62,7 @@ class Inventory:
     """Each adapter, with the digest of its weights."""
     pairs: dict[str, Pair] = field(default_factory=dict)
     harnesses: list[str] = field(default_factory=list)
+    app_data: set[str] = field(default_factory=set)
     records: list[str] = field(default_factory=list)
     gate_records: list[str] = field(default_factory=list)
     """The gate's records. A contract is a person's own text, and is in neither list."""
@@ -78,10 +79,19 @@ class Inventory:
         known |= {
             e.contract for e in self.store.history.events(InitEvent, ContractEvent, LookEvent)
         }
+        self.harnesses = [n for n in formats if n not in known and self.record(n) is None]
+        # An application's data may look like anything, and is no record of Pawl's.
+        stored = (self.harness(n) for n in self.harnesses if b"[pawl.app" in self.store.get(n))
+        apps = (harness.equipment.app for harness in stored if harness)
+        self.app_data = {name for app in apps if app for name in app.data.values()}
+        self.harnesses = [name for name in self.harnesses if name not in self.app_data]
+        known |= {*self.harnesses, *self.app_data}
         for name in (name for name in formats if name not in known):
-            if (record := self.record(name)) is None:
-                self.harnesses.append(name)
-            elif {"base", "harness"} <= record.keys() <= Pair.model_fields.keys():
+            if (
+                {"base", "harness"}
+                <= (record := self.record(name) or {}).keys()
+                <= Pair.model_fields.keys()
+            ):
                 self.pairs[name] = Pair.model_validate(record)
             else:
                 (self.gate_records if name in gates else self.records).append(name)

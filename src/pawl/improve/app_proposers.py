@@ -76,9 +76,10 @@ def propose_last_prompt(context: ProposalContext) -> Iterator[Proposal]:
             yield f"short answers from the prompt {name}", _adding(context.now, name, line)
 
 
-def with_prompts(prompts: dict[str, str], context: ProposalContext) -> Iterator[Proposal]:
+def with_prompts_of(searched: Sequence[Specialist], context: ProposalContext) -> Iterator[Proposal]:
     """Proposes the prompts that the search found, for weights that were trained without them."""
-    yield "the searched prompts", changed(context.now, prompts=prompts)
+    for each in searched:
+        yield "the searched prompts", changed(context.now, prompts=each.prompts)
 
 
 def _worked_calls(name: str, context: ProposalContext) -> Iterator[tuple[Task, str]]:

@@ -3,12 +3,12 @@
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from pawl.core.harness import Examples, Specialist
 from pawl.core.prompts import prompt_texts, with_prompt_text
 from pawl.core.tasks import UNCHECKED
-from pawl.improve import agent_proposers, example_pool, prompt_proposers, proposers
+from pawl.improve import agent_proposers, app_proposers, example_pool, prompt_proposers, proposers
 from pawl.improve.budget import FIT_SHARE, SEARCH_SHARE, Budget, Deadline
 from pawl.improve.context import FIRST_ROUND, LoopContext
 from pawl.improve.experience import Experience
@@ -41,6 +41,12 @@ _PASTEABLE: tuple[Proposer, ...] = (
     prompt_proposers.propose_fixed_examples,
 )
 """They stand in for the retrieved examples and the constraint, where those cannot be had."""
+_FOR_AN_APP: tuple[Proposer, ...] = (
+    app_proposers.propose_worked_calls,
+    app_proposers.propose_last_prompt,
+    proposers.propose_sampling,
+    proposers.propose_thinking,
+)
 _PASSES = 3
 # The reflector's two proposals, and the first from code, which they would push out of the search.
 _TRIED_WITH_A_REFLECTOR = 3
@@ -69,6 +75,7 @@ class Searcher:
         `known` holds the pairs to compare in any case, with their descriptions.
         """
         built_in = (*_PASTEABLE, *_BUILT_IN) if self.pasteable else _BUILT_IN
+        built_in = _FOR_AN_APP if self.ctx.practice.is_app else built_in
         proposers = (*self.ctx.proposers, *built_in)
         covered = {self.ctx.vary(base, self.covered(base)): "room for the added tasks"}
         reflected = self._reflected(base, audited, deadline)
@@ -96,7 +103,10 @@ class Searcher:
         if self.experience.episodes():  # Its share buys too few of them to judge new weights by.
             spare = self.budget.until_gate()
             deadline = max(deadline, spare.within(spare.left / 2), key=lambda each: each.at)
-        proposed = self._proposed(trained, [proposers.for_trained_weights], deadline, Audited())
+        proposer: Proposer = proposers.for_trained_weights
+        if self.ctx.practice.is_app:
+            proposer = partial(app_proposers.with_prompts_of, [*map(self.ctx.specialist, known)])
+        proposed = self._proposed(trained, [proposer], deadline, Audited())
         return self._compare(known, proposed, deadline)
 
     def covered(self, pair: str) -> Specialist:
@@ -191,6 +201,7 @@ class Searcher:
             if tries.generation == self.generation and tasks[name].checker != UNCHECKED:
                 found = (passes[name].episode.answer,) if name in passes else ()
                 right = next(iter(tasks[name].references or found), None)
+                right = self.ctx.practice.answers.get(name, right)
                 cases.append(AttemptedTask(tasks[name], tries.attempts[0], right))
         is_trained = self.ctx.adapter(pair) is not None
         acts = any(case.first.episode.tools for case in cases)

@@ -228,6 +228,9 @@ class HarnessFolder:
         (base, harness), live = self.candidate(), self._store.history.live()
         parts = self._pairs.get(live)
         pair = self._pairs.put(base, harness, parts.adapters if base == parts.base else {})
+        # A prompt that was edited in the application's own folder is copied here.
+        if harness.default.prompts != read_hcp(self.path).default.prompts:
+            write_folder(harness, self.path, comments=own_comments(self.path))
         if pair != self._store.history.folder_pair():
             event, blobs = CommitEvent(pair=pair, from_=live), self._pairs.blobs(pair)
             self._store.history.append(event, blobs=blobs, refs={"folder": pair})
