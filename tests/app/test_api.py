@@ -24,7 +24,9 @@ CLIENT = """
     class Kind(BaseModel):
         kind: str
 
-    def chat(): return client.chat.completions.create(model="gpt-x", messages=SAID).model
+    def chat():
+        tuned = {"frequency_penalty": 0.5, "verbosity": "low", "reasoning_effort": "low"}
+        return client.chat.completions.create(model="gpt-x", messages=SAID, **tuned).model
 
     def chat_stream():
         chunks = client.chat.completions.create(model="m", messages=SAID, stream=True)

@@ -60,7 +60,7 @@ def test_init_refuses_what_does_not_load(app, tmp_path, source, cause, line):
 
 def test_init_says_that_the_code_will_really_run(app, notes):
     app("def answer(input): return input")
-    assert any("will really run" in note for note in notes.lines)
+    assert "will really run" in notes.text
 
 
 FAILS = """
@@ -116,7 +116,7 @@ def test_endless_calls_end_at_the_limit(app, script):
 def test_a_crash_is_not_kept_for_the_next_command(app, monkeypatch, notes):
     made = app("import os\ndef answer(input): return os.environ['SORTER_KIND']")
     assert made.eval("data.csv").score == 0
-    assert sum("KeyError at app.py, line 2" in note for note in notes.lines) == 1
+    assert notes.text.count("KeyError at app.py, line 2") == 1
     made.close()
     monkeypatch.setenv("SORTER_KIND", "fruit")
     with type(made)("work") as again:
@@ -126,10 +126,10 @@ def test_a_crash_is_not_kept_for_the_next_command(app, monkeypatch, notes):
 def test_a_crash_on_a_sealed_task_does_not_quote_it(sorter, project, notes, capfd):
     project(stage="def tidy(text):\n    print('SAID', text)\n    raise ValueError('SAID ' + text)")
     pair = sorter.commit()
-    notes.lines.clear()
+    notes.text = ""
     assert sorter.gate(pair, anyway=True).verdict == "fail"
-    assert any("ValueError at stage.py, line 3" in note for note in notes.lines)
-    assert "SAID" not in "".join([*notes.lines, *capfd.readouterr()])
+    assert "ValueError at stage.py, line 3" in notes.text
+    assert "SAID" not in "".join([notes.text, *capfd.readouterr()])
 
 
 def test_what_one_pair_keeps_in_memory_never_reaches_another(app, project):

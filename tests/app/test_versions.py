@@ -31,10 +31,10 @@ def test_a_rollback_says_what_differs_and_rewrites_nothing(app, project, notes):
     made = app(source, list(sorting_rows(300)))
     project(stage=(fixed := f"KINDS = {KIND_OF}"))
     assert made.release(made.commit()).verdict == "pass"
-    notes.lines.clear()
+    notes.text = ""
     made.rollback()
     assert Path("stage.py").read_text() == fixed
-    assert any("differ from the live pair's: stage.py." in note for note in notes.lines)
+    assert "differ from the live pair's: stage.py." in notes.text
     assert made.ask("dog 1").message.content == "?"
 
 
@@ -72,7 +72,7 @@ def test_an_edit_of_a_file_that_is_not_named_leaves_no_stale_score(app, notes):
     Path("index/words").write_text("nothing")
     made = app(READS)
     assert made.eval("data.csv").score == 0
-    assert any("reads index/words, which is no part of the pair" in note for note in notes.lines)
+    assert "reads index/words, which is no part of the pair" in notes.text
     made.close()
     Path("index/words").write_text("fruit")
     with Workspace("work") as again:

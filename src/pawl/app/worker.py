@@ -194,14 +194,14 @@ def _command(words: list[str]) -> Callable[[Json], str]:
         raise UsageError(f"there is no program {words[0]!r}")
 
     def run(given: Json) -> str:
-        variables = dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), given["base_url"])
+        variables = dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), str(given["base_url"]))
         ended = subprocess.run(
             words,
             input=json.dumps(given, ensure_ascii=False) + "\n",
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            env=os.environ | variables,
+            env={**os.environ, **variables},
             check=True,
         )
         return ended.stdout.removesuffix("\n")

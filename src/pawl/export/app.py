@@ -23,6 +23,6 @@ def write_app(harness: Harness, blobs: Callable[[str], bytes], folder: Path) -> 
     written = {folder / "app" / path.relative_to(top): content for path, content in files.items()}
     for name, path in app.prompts.items():
         written[folder / "prompts" / Path(path).name] = prompts.get(name, "").encode()
-    for path, content in written.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+    for file, content in written.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
