@@ -733,9 +733,10 @@ class Workspace:
         correction: str | Message | None = None,
         outcome: ToolOutcome | None = None,
         comment: str | None = None,
+        answer: str | None = None,
         new: bool = False,
     ) -> None:
-        """Records feedback on the response with this id, as `POST /v1/feedback` does.
+        """Records feedback on the response or episode with this id, as `POST /v1/feedback` does.
 
         `new`: the correction is meant to bring a label or a tool that the pair does not have.
         """
@@ -743,7 +744,10 @@ class Workspace:
         from pawl.project.corrections import CorrectionCheck
 
         with closing(self._recorder()) as recorder:
-            kept, given = recorder.find(id), feedback_of(score, correction, outcome, comment)
+            kept, given = (
+                recorder.find(id),
+                feedback_of(score, correction, outcome, comment, answer),
+            )
             recorder.give(
                 kept, checked_feedback(CorrectionCheck(self._runtime), given, kept.turn, new=new)
             )

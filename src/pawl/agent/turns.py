@@ -30,6 +30,13 @@ class TurnRequest:
     """False: the caller asks that it be kept out of the traffic."""
     shadow: bool = False
     """True: nobody waits for it. It calls only tools that are marked safe, and writes no memory."""
+    episode: str | None = None
+    """For a call that the user's application made: its episode's id, or empty outside any."""
+
+    @property
+    def is_traffic(self) -> bool:
+        """Whether a user waits for it in production, unlike a shadow or a trial of some pair."""
+        return self.pair is None or self.episode is not None
 
 
 @dataclass(frozen=True)

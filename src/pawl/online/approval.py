@@ -77,6 +77,19 @@ def fit_for(split: SetName, tasks: list[Task]) -> list[Task]:
     return [task.model_copy(update={"comments": ()}) for task in tasks if task.references]
 
 
+def repeated_likes(
+    store: Store, waiting: Sequence[TrafficRow], known: Mapping[SetName, Sequence[Task]]
+) -> set[int]:
+    """Returns the `seq` of each like that adds nothing to the tasks from files.
+
+    A workspace that was made from a log has all its likes, and nobody need read them again.
+    """
+    closed = (*known["dev"], *known["sealed"], *(t for t in known["practice"] if t.references))
+    ids, shared = {task.id for task in closed if FEEDBACK not in task.fields}, shared_by_rows(store)
+    likes = (stored for stored in waiting if stored.kind == "like" and not stored.comment)
+    return {s.seq for s in likes if ids.issuperset(task.id for task in shared.strip(tasks_of(s)))}
+
+
 def shared_by_rows(store: Store) -> intake.SharedContext:
     """Returns the system message and tools that the workspace's first tasks had in common."""
     return intake.SharedContext.model_validate(store.history.init().event.shared)
@@ -166,7 +179,8 @@ def _awaiting(runtime: Runtime, traffic: TrafficStore) -> Iterator[Task]:
     waiting = list(traffic.undecided())
     known = {name: sets.load_set(runtime.store, name) for name in sets.NAMES}
     splits = assign_splits(runtime, waiting, known)
-    for stored in waiting:
+    repeated = repeated_likes(runtime.store, waiting, known)
+    for stored in (stored for stored in waiting if stored.seq not in repeated):
         if stored.review not in ("", "listed") or not _is_usable(runtime, stored):
             continue
         # A correction may yet be moved to practice, so its comment is shown whatever its set.

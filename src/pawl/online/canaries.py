@@ -105,6 +105,9 @@ def start(runtime: "Runtime", pair: str, share: float | None, *, shadow: bool) -
         raise InputError(f"{short(pair)} is live already", mend="Name a candidate.")
     Recorder(store, runtime.config).require_recording()
     refuse_second(store)
+    if shadow and runtime.config.app:
+        mend = "Leave out --shadow, to give it a share of the episodes."
+        raise InputError("an application runs in your own process, so it has no shadow", mend=mend)
     if shadow:
         begin_shadow(store, pair, share or contract_in_force(store).canary.share)
         return None
@@ -232,6 +235,10 @@ class CanaryRouter:
         self._active = None
         self._writer.shutdown()
 
+    def assign(self, episode: TurnRequest) -> tuple[str, int]:
+        """Returns the pair for an application's episode, and the canary in which it votes, or 0."""
+        return self._assign(episode, self._service.live)
+
     def tick(self) -> None:
         """Follows the ledger, and promotes or rolls back the canary once that is due."""
         self._follow()
@@ -287,13 +294,24 @@ class CanaryRouter:
             log.info("canary_began", extra={"fields": canary.began.event.to_json()})
 
     def _choose(self, order: TurnRequest, live: str) -> str:
+        return self._assign(order, live)[0]
+
+    def _assign(self, order: TurnRequest, live: str) -> tuple[str, int]:
         canary = self._active
         if canary is None or canary.is_shadow or canary.against != live:
-            return live
-        return canary.pair if canary.takes(visitor(order.user, order.request)) else live
+            return live, 0
+        taken = canary.takes(visitor(order.user, order.request))
+        return canary.pair if taken else live, canary.number
 
     def _finished(self, finished: TurnResult) -> None:
         canary, order = self._active, finished.order
+        if canary and finished.pair == canary.pair:
+            self._failures = 0
+        elif canary:
+            self._live_answers = True
+        if order.episode is not None:
+            self._recorder.record_call(finished)
+            return
         if canary is None:
             self._recorder.record(finished)
             return
@@ -303,10 +321,6 @@ class CanaryRouter:
         # A rating of a fallback model's answer, or of the user's own correction, is of no pair.
         counts = counts and {"model", "corrections"}.isdisjoint(finished.outside)
         recorded = self._recorder.record(finished, canary.number if counts else 0)
-        if finished.pair == canary.pair:
-            self._failures = 0
-        else:
-            self._live_answers = True
         # A shadow runs no hooks, so it must not meet what one has turned away.
         if counts and canary.is_shadow and recorded and not finished.is_blocked:
             with suppress(BusyError):  # A shadow never takes a user's place.

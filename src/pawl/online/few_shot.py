@@ -58,11 +58,12 @@ class FastUpdate(Record):
 def update(runtime: Runtime, folder: HarnessFolder) -> FastUpdate:
     """Makes a fast update, and releases it if it passes. The caller holds the write lock.
 
-    A release would end a canary, so none is made during one.
+    A release would end a canary, so none is made during one. An application gets none, since its
+    inputs and answers are no examples for its calls.
     """
     store, done = runtime.store, FastUpdate(result="nothing new")
     ingest_feedback(runtime)
-    if running_canary(store):
+    if running_canary(store) or runtime.config.app:
         return done
     gate, live, tried = open_gate(runtime), store.history.live(), set[str]()
     if not gate.contract.fast.may_change or not _may_look(gate):

@@ -23,7 +23,7 @@ from pawl.improve.first_harness import cover, unwritable, with_tools_called
 from pawl.improve.proposals import changed
 from pawl.online import approval
 from pawl.online.recorder import Recorder
-from pawl.online.splits import DuplicateIndex, user_quotas
+from pawl.online.splits import KNOWN, DuplicateIndex, user_quotas
 from pawl.online.traffic import (
     CORRECTED,
     HELD,
@@ -235,6 +235,7 @@ def _items(
     """Converts each piece of feedback to tasks, and chooses their set by its user."""
     shared, items = approval.shared_by_rows(runtime.store), []
     splits = approval.assign_splits(runtime, waiting, known)
+    repeated = approval.repeated_likes(runtime.store, waiting, known)
     for stored in waiting:
         request = _request_key(traffic, stored)
         tasks = [_with_field(task, _REQUEST, request) for task in shared.strip(tasks_of(stored))]
@@ -247,6 +248,8 @@ def _items(
             item.state = LEFT + (stored.turn.apart or "it gives no reference")
         elif not (stored.reference or runtime.config.has_judge(stored.turn.specialist)):
             item.state = NO_JUDGE
+        elif stored.seq in repeated:
+            item.state = LEFT + KNOWN
     return items
 
 
@@ -321,7 +324,7 @@ def _clear(runtime: Runtime, traffic: TrafficStore, items: Sequence[_Item], know
         except UnusableFeedbackError as reason:
             item.state = f"{LEFT}{reason}"
             continue
-        item.tasks = tasks
+        item.tasks = [*map(_with_cells, tasks)]
         for new_answer in (each for task in tasks for each in references.new_answers(task)):
             users_by_answer[new_answer].add(item.stored.unit)
     for item in (item for item in items if not item.state):
@@ -435,6 +438,12 @@ def _plain(label: str) -> str:
 
 def _request_key(traffic: TrafficStore, stored: TrafficRow) -> str:
     return hmac.digest(traffic.secret, stored.turn.request.to_bytes(), "sha256").hex()[:32]
+
+
+def _with_cells(task: Task) -> Task:
+    """Gives a task its request's variables as fields, as a row's cells are for a user's checker."""
+    cells = {k: text for k, text in task.request.variables.items() if not k.startswith("pawl.")}
+    return task.model_copy(update={"fields": cells | task.fields})
 
 
 def _with_field(task: Task, name: str, value: str) -> Task:

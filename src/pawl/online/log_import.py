@@ -153,8 +153,13 @@ def _new_turn(
 ) -> NewTurn:
     """Gives a turn an id made from its content, so that a second import adds nothing."""
     unfit = "" if logged.whole else "it was cut short, or has weight 0"
+    is_call = recorder.has_app and (logged.request.messages[1:] or logged.request.tools)
     turn = RecordedTurn(
-        request=logged.request, reply=logged.reply, specialist=specialist, unfit=unfit
+        request=logged.request,
+        reply=logged.reply,
+        specialist=specialist,
+        unfit=unfit,
+        apart="it is a call that the application made, and not its input" if is_call else "",
     )
     name = digest([logged.name, logged.user, logged.request.digest(), logged.reply.digest()])
     whose, unit = logged.user and owner(valid_text(logged.user)), visitor(logged.user, turn.request)

@@ -13,6 +13,7 @@ from pawl.core.messages import Message, Request, assistant, user, valid_text
 from pawl.core.record import Json
 from pawl.core.users import owner, unscoped
 from pawl.gate.canary import running_canary
+from pawl.online import episodes
 from pawl.online.traffic import (
     UNJUDGED,
     WAITING,
@@ -30,22 +31,19 @@ from pawl.store.store import Store
 from pawl.tasks.masking import said_in, substituting
 
 if TYPE_CHECKING:
-    from pawl.agent.turns import TurnResult
+    from pawl.agent.turns import TurnRequest, TurnResult
     from pawl.project.corrections import CorrectionCheck
 
 MAX_CHARACTERS = 200_000
 """A longer turn is kept without its text, so that it can still be rated."""
 MAX_CORRECTION = 50_000
 MAX_COMMENT = 2_000
-_PREFIXES = ("chatcmpl-", "resp_")
+_NO_REPLY = "it has no reply"
+_PREFIXES = ("chatcmpl-", "resp_", episodes.PREFIX)
 
 
 class UnknownTurnError(InputError):
-    def __init__(self, name: str, days: float) -> None:
-        super().__init__(
-            f"no turn has the id {valid_text(name)[:80]!r}",
-            mend=f"Give the id of a response from the last {days:g} days.",
-        )
+    """Says that no recorded turn has an id, or none that the caller may rate."""
 
 
 class Recorder:
@@ -54,6 +52,8 @@ class Recorder:
     def __init__(self, store: Store, config: Config) -> None:
         self.store, self.settings, self.traffic = store, config.traffic, TrafficStore(store.path)
         self._config = config
+        self.has_app = config.app is not None
+        """Whether the turns are whole episodes of the user's application, and never its calls."""
 
     def close(self) -> None:
         self.traffic.close()
@@ -67,20 +67,50 @@ class Recorder:
                 self.traffic.set_states(states)
 
     def record(self, finished: "TurnResult", canary: int = 0) -> bool:
-        """Stores a served turn. Returns False if recording is off for it."""
-        if not (self.settings.record and finished.order.recorded):
+        """Stores a served turn. Returns False if recording is off, and for an application."""
+        if self.has_app or not (self.settings.record and finished.order.recorded):
             return False
-        order, whole = finished.order, finished.ending == "answered" and finished.finish == "stop"
         turn = RecordedTurn(
-            request=order.request,
+            request=finished.order.request,
             reply=finished.message,
             between=_tool_steps(finished),
             pair=finished.pair,
             specialist=finished.specialist,
             seconds=round(finished.seconds, 3),
-            unfit="" if whole else "it was cut short",
+            unfit=_why_unfit(finished),
             apart=_why_not_shared(finished),
         )
+        self._add(finished.order, turn, canary)
+        return True
+
+    def record_episode(self, order: "TurnRequest", pair: str, specialist: str, canary: int) -> None:
+        """Stores an episode of the user's application as one turn, which has no reply yet."""
+        if self.settings.record and order.recorded:
+            turn = RecordedTurn(
+                request=order.request,
+                reply=assistant(),
+                pair=pair,
+                specialist=specialist,
+                unfit=_NO_REPLY,
+                is_episode=True,
+            )
+            self._add(order, turn, canary)
+
+    def record_call(self, finished: "TurnResult") -> None:
+        """Takes a call's reply as its episode's, until a later call or feedback gives another."""
+        order = finished.order
+        if not (self.settings.record and order.episode):
+            return
+        if (stored := self.traffic.get(order.episode)) is None:
+            return
+        # The application runs its tools itself, so a reply that calls one is not its answer.
+        is_kept = order.recorded and not finished.message.calls and stored.turn.request.messages
+        reply = self._masked_after(stored.turn, finished.message) if is_kept else assistant()
+        fields = {"reply": reply, "unfit": _why_unfit(finished) if is_kept else _NO_REPLY}
+        is_own = "model" not in finished.outside
+        self.traffic.set_reply(stored.id, stored.turn.model_copy(update=fields), is_vote=is_own)
+
+    def _add(self, order: "TurnRequest", turn: RecordedTurn, canary: int) -> None:
         name = valid_text(order.user or "")
         whose, trusted = name and owner(name), order.trusted and bool(name)
         # A caller can invent names as it likes, so all of them count as one unless it is trusted.
@@ -90,7 +120,6 @@ class Recorder:
         self.traffic.add(
             [NewTurn(order.id, whose, unit, turn, canary, order.key, claimed, trusted)]
         )
-        return True
 
     def masked(self, turn: RecordedTurn) -> RecordedTurn:
         """Returns the turn with substitutes in place of its PII."""
@@ -104,10 +133,12 @@ class Recorder:
         return turn.model_copy(update=fields)
 
     def masked_feedback(self, feedback: Feedback, turn: RecordedTurn) -> Feedback:
-        """Masks a correction and a comment, with the same substitutes as their stored turn has."""
+        """Masks the texts of feedback, with the same substitutes as their stored turn has."""
         masked: Json = {}
         if feedback.correction:
             masked["correction"] = self._masked_after(turn, feedback.correction)
+        if feedback.answer:
+            masked["answer"] = self._masked_after(turn, feedback.answer)
         if feedback.comment:
             masked["comment"] = self._masked_after(turn, user(feedback.comment)).content
         return feedback.model_copy(update=masked)
@@ -129,17 +160,26 @@ class Recorder:
         self.traffic.add_shadow(turn, ShadowReply(reply=reply, seconds=round(seconds, 3)))
 
     def find(self, name: str) -> TrafficRow:
-        """Returns the turn with this response id, from either API."""
+        """Returns the turn with this id: a response's from either API, or an episode's."""
         self.require_recording()
-        bare = next((name.removeprefix(p) for p in _PREFIXES if name.startswith(p)), name)
-        if (stored := self.traffic.get(valid_text(bare))) is None:
-            raise UnknownTurnError(name, self.settings.keep_days)
+        if (stored := self.traffic.get(valid_text(turn_id(name)))) is None:
+            raise self.unknown(name)
         return stored
+
+    def unknown(self, name: str) -> UnknownTurnError:
+        kind = "an episode (POST /v1/episodes)" if self.has_app else "a response"
+        return UnknownTurnError(
+            f"no turn has the id {valid_text(name)[:80]!r}",
+            mend=f"Give the id of {kind} from the last {self.settings.keep_days:g} days.",
+        )
 
     def give(self, stored: TrafficRow, feedback: Feedback) -> None:
         """Stores feedback on a turn."""
+        if feedback.answer and not stored.turn.is_episode:
+            mend = "To give the reply that was wanted, send it as `correction`."
+            raise InputError("`answer` is for an episode of an application", mend=mend)
         if not self.rate([(stored.id, self.masked_feedback(feedback, stored.turn))]):
-            raise UnknownTurnError(stored.id, self.settings.keep_days)
+            raise self.unknown(stored.id)
 
     def rate(self, masked: Iterable[tuple[str, Feedback]]) -> int:
         """Stores feedback that is masked already, and returns how many of its turns exist."""
@@ -155,6 +195,11 @@ class Recorder:
         if not self.settings.record:
             mend = f"Set record = true under [traffic] in {CONFIG}."
             raise InputError("no turns are recorded here", mend=mend)
+
+
+def turn_id(name: str) -> str:
+    """Returns the id under which a response or an episode is stored."""
+    return next((name.removeprefix(p) for p in _PREFIXES if name.startswith(p)), name)
 
 
 def visitor(user: str | None, request: Request) -> str:
@@ -173,11 +218,15 @@ def feedback_of(
     correction: str | Message | None,
     outcome: ToolOutcome | None,
     comment: str | None,
+    answer: str | None,
 ) -> Feedback:
     """Validates the fields of a caller's feedback, and returns them as `Feedback`."""
     if len(comment := valid_text(comment or "").strip()) > MAX_COMMENT:
         mend = f"Give at most {MAX_COMMENT:,}."
         raise InputError(f"the comment has {len(comment):,} characters", mend=mend)
+    if len(answer := valid_text(answer or "").strip()) > MAX_CORRECTION:
+        mend = f"Give at most {MAX_CORRECTION:,}."
+        raise InputError(f"the answer has {len(answer):,} characters", mend=mend)
     if isinstance(correction, str):
         correction = assistant(valid_text(correction).strip())
     if correction is not None and (
@@ -186,7 +235,13 @@ def feedback_of(
         mend = f"Give the reply that was wanted, in 1 to {MAX_CORRECTION:,} characters."
         raise InputError("this correction is no assistant's reply", mend=mend)
     try:
-        feedback = Feedback(score=score, correction=correction, outcome=outcome, comment=comment)
+        feedback = Feedback(
+            score=score,
+            correction=correction,
+            outcome=outcome,
+            comment=comment,
+            answer=assistant(answer) if answer else None,
+        )
     except ValidationError as error:
         fault = error.errors()[0]
         mend = 'A score runs from 0 to 1, and an outcome is "success" or "failure".'
@@ -208,6 +263,10 @@ def checked_feedback(
         return feedback
     correction = check.of_turn(feedback.correction, turn.request, turn.specialist, new=new)
     return feedback.model_copy(update={"correction": correction})
+
+
+def _why_unfit(finished: "TurnResult") -> str:
+    return "" if finished.ending == "answered" and finished.finish == "stop" else "it was cut short"
 
 
 def _why_not_shared(finished: "TurnResult") -> str:

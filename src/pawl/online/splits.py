@@ -8,6 +8,7 @@ from pawl.core.tasks import FEEDBACK, SetName, Task
 from pawl.tasks.groups import copies
 
 DEV_SHARE = 0.15
+KNOWN = "its request is a task already"
 
 
 def hashed_split(unit: str, seed: int, sealed_share: float) -> SetName:
@@ -38,7 +39,7 @@ class DuplicateIndex:
     def clash(self, task: Task, name: SetName) -> str:
         """Returns why a task cannot join that set, or an empty string if it can."""
         if task.id in self._ids:
-            return "its request is a task already"
+            return KNOWN
         others = self._sets[self._group[task.id]] - {name}
         return "it is near a task in another set" if others else ""
 

@@ -93,6 +93,8 @@ class RecordedTurn(Record):
     """Why its reply cannot be a reference, however well it is liked."""
     apart: str = ""
     """Why the pair, which all users share, must not learn from it, even where it is corrected."""
+    is_episode: bool = False
+    """Whether it is an application's input and answer, with any number of calls between them."""
 
 
 class Feedback(Record):
@@ -102,6 +104,8 @@ class Feedback(Record):
     correction: Message | None = None
     outcome: ToolOutcome | None = None
     comment: str = ""
+    answer: Message | None = Field(default=None, exclude=True)
+    """What an application answered in the end. It is stored as its episode's reply."""
 
     def then(self, later: "Feedback") -> "Feedback":
         """Merges in later feedback. The latest value wins, and a like undoes a correction."""
@@ -244,6 +248,16 @@ class TrafficStore:
         """
         with self._synced.write() as sql:
             return sum(_rate(sql, *each, has_judge) for each in given)
+
+    def set_reply(self, episode: str, turn: RecordedTurn, *, is_vote: bool) -> None:
+        """Stores an episode with its latest reply, unless an earlier one has had feedback.
+
+        Without `is_vote`, its rating will not count in a canary.
+        """
+        change = "UPDATE turns SET turn = ?, canary = canary * ? WHERE id = ? AND feedback IS NULL"
+        with self._unsynced.write() as sql:
+            sql.execute("PRAGMA secure_delete = ON")
+            sql.execute(change, (turn.to_bytes().decode(), is_vote, episode))
 
     def add_shadow(self, turn: str, shadow: ShadowReply) -> None:
         with self._unsynced.write() as sql:
@@ -388,27 +402,34 @@ class TrafficStore:
 
 
 def _rate(
-    sql: sqlite3.Connection, turn: str, later: Feedback, has_judge: Callable[[str], bool]
+    sql: sqlite3.Connection, name: str, later: Feedback, has_judge: Callable[[str], bool]
 ) -> bool:
-    if (row := sql.execute(f"{_SELECT} WHERE id = ?", (turn,)).fetchone()) is None:
+    if (row := sql.execute(f"{_SELECT} WHERE id = ?", (name,)).fetchone()) is None:
         return False
     stored = _stored_turn(row)
-    before = stored.feedback or Feedback()
+    before, turn = stored.feedback or Feedback(), stored.turn
+    if later.answer:
+        turn = turn.model_copy(update={"reply": later.answer, "unfit": ""})
+        sql.execute("PRAGMA secure_delete = ON")
+        sql.execute("UPDATE turns SET turn = ? WHERE id = ?", (turn.to_bytes().decode(), name))
     now = before.then(later)
-    rating, text = now.rating(stored.turn.reply), now.to_bytes().decode()
-    sql.execute(
-        "UPDATE turns SET feedback = ?, rating = ? WHERE seq = ?", (text, rating, stored.seq)
-    )
-    old, new = ((f.kind(stored.turn), f.reference(stored.turn), f.comment) for f in (before, now))
+    rating, text = now.rating(turn.reply), now.to_bytes().decode()
+    sql.execute("UPDATE turns SET feedback = ?, rating = ? WHERE id = ?", (text, rating, name))
     # What waits is never deleted, so feedback that nothing could score does not wait.
-    is_usable = now.reference(stored.turn) or has_judge(stored.turn.specialist)
-    if old != new and (is_usable or stored.state):
-        changed = "UPDATE turns SET state = ?, review = '', revision = revision + 1 WHERE seq = ?"
-        sql.execute(changed, (WAITING, stored.seq))
+    is_usable = now.reference(turn) or has_judge(turn.specialist)
+    if _shared(now, turn) != _shared(before, stored.turn) and (is_usable or stored.state):
+        changed = "UPDATE turns SET state = ?, review = '', revision = revision + 1 WHERE id = ?"
+        sql.execute(changed, (WAITING, name))
     if stored.canary and rating is not None:
         vote = "INSERT OR IGNORE INTO votes (canary, unit, pair, rating) VALUES (?, ?, ?, ?)"
-        sql.execute(vote, (stored.canary, stored.unit, stored.turn.pair, rating))
+        sql.execute(vote, (stored.canary, stored.unit, turn.pair, rating))
     return True
+
+
+def _shared(feedback: Feedback, turn: RecordedTurn) -> tuple[object, ...]:
+    """Returns what feedback would put in a task. A change in it needs a new approval."""
+    kind = feedback.kind(turn)
+    return kind, turn.reply if kind == "dislike" else feedback.reference(turn), feedback.comment
 
 
 def _split_id(feedback_id: str) -> tuple[str, str]:

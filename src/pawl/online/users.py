@@ -85,7 +85,8 @@ def corrections_of(store: Store, user: str) -> list[Task]:
     """Returns a user's corrections as tasks, for training their own adapter."""
     with closing(TrafficStore(store.path)) as traffic:
         rated = traffic.where("owner = ? AND rating IS NOT NULL", owner(user))
-        tasks = [task for stored in rated if stored.is_corrected for task in tasks_of(stored)]
+        own = (stored for stored in rated if stored.is_corrected and not stored.turn.is_episode)
+        tasks = [task for stored in own for task in tasks_of(stored)]
     return [task for task in tasks if not adds_pii(task.references[0], task.request)]
 
 

@@ -11,10 +11,11 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from pawl.app.forwarding import Forwarder
 from pawl.core.errors import PawlError, StoreError
 from pawl.online.loop import OnlineLoop
 from pawl.openai_api.errors import ApiError
-from pawl.server import routes
+from pawl.server import applications, routes
 from pawl.server.errors import error_response, to_api_error
 from pawl.server.guard import for_administrators, loading_error
 from pawl.server.health import StoreHealth
@@ -30,6 +31,7 @@ def create_app() -> FastAPI:
     app = FastAPI(title="Pawl", version="1", docs_url=None, redoc_url=None, redirect_slashes=False)
     app.state.is_loading, app.state.metrics = True, Metrics()
     app.include_router(routes.router)
+    app.include_router(applications.router)
     app.state.console = LazyConsole()
     app.mount("/console", for_administrators(app.state.console))
     app.add_route("/console", lambda _: RedirectResponse("console/"), include_in_schema=False)
@@ -48,6 +50,10 @@ def opened(app: FastAPI, workspace: Workspace, *, learn: bool) -> Iterator[str]:
         records = service.runtime.config.traffic.record
         storage = app.state.storage = StoreHealth(service.runtime.store.path, records=records)
         service.on_stored.append(storage.stored)
+        config, app.state.forwarder = service.runtime.config, None
+        if config.app and (name := config.app.other_routes):
+            forwarder = Forwarder(name, config.endpoints[name])
+            app.state.forwarder = stack.enter_context(closing(forwarder))
         app.state.metrics.follow(service, app.state.learning)
         stack.enter_context(app.state.console.opened(service))
         app.state.is_loading = False

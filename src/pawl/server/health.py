@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pawl.agent.turns import TurnResult
 from pawl.core.errors import StoreError
+from pawl.online.recorder import turn_id
 from pawl.openai_api.errors import ApiError
 from pawl.store.disk import Staging, writing
 
@@ -45,13 +46,17 @@ class StoreHealth:
     def stored(self, turn: TurnResult, error: StoreError | None) -> None:
         """Notes whether a finished turn was written."""
         if error is not None:
-            self.failed(error)
-            with self._lock:
-                self._unrecorded[turn.order.id] = error.cause
-                if len(self._unrecorded) > _REMEMBERED:
-                    self._unrecorded.popitem(last=False)
-        elif self._records and turn.order.recorded and turn.order.pair is None:
+            self.lost(turn.order.id, error)
+        elif self._records and turn.order.recorded and (turn.order.episode or not turn.order.pair):
             self._held_until = 0.0
+
+    def lost(self, turn: str, error: StoreError) -> None:
+        """Notes that a turn or an episode could not be recorded."""
+        self.failed(error)
+        with self._lock:
+            self._unrecorded[turn] = error.cause
+            if len(self._unrecorded) > _REMEMBERED:
+                self._unrecorded.popitem(last=False)
 
     def failed(self, error: StoreError) -> None:
         """Notes a write that failed."""
@@ -62,8 +67,7 @@ class StoreHealth:
 
     def explain_missing(self, response_id: str) -> ApiError | None:
         """Returns the error for a response that is missing, if the store may be to blame."""
-        turn = response_id.removeprefix("chatcmpl-").removeprefix("resp_")
-        if cause := self._unrecorded.get(turn):
+        if cause := self._unrecorded.get(turn_id(response_id)):
             message = f"This response was not recorded, so it cannot be rated. The store: {cause}."
             return ApiError(507, message, "id", "response_not_recorded")
         if cause := self.fault():  # Another server of this workspace may have lost it.

@@ -1,6 +1,7 @@
 """Defines the API's routes: turns, feedback, models, health and metrics."""
 
 import asyncio
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -32,25 +33,65 @@ router = APIRouter()
 Served = Annotated[Caller, Depends(requires("serve"))]
 
 
+@dataclass(frozen=True)
+class AppCall:
+    """Says where a call of the user's application belongs."""
+
+    pair: str
+    episode: str = ""
+    """Empty: it was made outside any."""
+    recorded: bool = True
+    owner: str = ""
+    """The digest of the episode's user."""
+
+    def placed(self, order: TurnRequest) -> TurnRequest:
+        recorded = order.recorded and self.recorded
+        return replace(order, pair=self.pair, episode=self.episode, recorded=recorded)
+
+
+def _outside_episodes(request: Request) -> AppCall | None:
+    """Such a call has the live prompts, so it must not meet a canary's weights."""
+    loaded = request.app.state.service.watcher.loaded
+    return AppCall(loaded.pair) if loaded.is_app else None
+
+
 @router.post("/v1/chat/completions")
-async def complete(body: ChatRequest, caller: Served) -> Response:
+async def complete(body: ChatRequest, caller: Served, request: Request) -> Response:
     """Answers a Chat Completions request."""
-    # Checking schemas takes long enough to hold up the streams of others.
-    is_slow = body.tools or body.response_format
-    order = await run_in_threadpool(body.read, caller) if is_slow else body.read(caller)
-    return TurnResponse(order, ChatWriter(body, order), stream=bool(body.stream))
+    return await answer_chat(body, caller, _outside_episodes(request))
 
 
 @router.post("/v1/responses")
 async def respond(body: ResponsesRequest, caller: Served, request: Request) -> Response:
     """Answers a Responses request, and stores it so that it can be continued."""
-    conversations: Conversations = request.app.state.conversations
-    order, said = await run_in_threadpool(_read_response_request, body, caller, conversations)
+    call = _outside_episodes(request)
+    return await answer_response(body, caller, call, request.app.state.conversations)
+
+
+async def answer_chat(body: ChatRequest, caller: Caller, call: AppCall | None) -> Response:
+    sent = body.for_application() if call else body
+    # Checking schemas takes long enough to hold up the streams of others.
+    is_slow = body.tools or body.response_format
+    order = await run_in_threadpool(sent.read, caller) if is_slow else sent.read(caller)
+    order = call.placed(order) if call else order
+    return TurnResponse(order, ChatWriter(body, order), stream=bool(body.stream))
+
+
+async def answer_response(
+    body: ResponsesRequest, caller: Caller, call: AppCall | None, conversations: Conversations
+) -> Response:
+    user = caller.resolve_user(body.user or body.safety_identifier)
+    whose = (call and call.owner) or (owner(user) if user else "")
+    sent = body.for_application() if call else body
+    order, said = await run_in_threadpool(
+        _read_response_request, sent, caller, whose, conversations
+    )
+    order = call.placed(order) if call else order
 
     async def keep(finished: TurnResult) -> None:
         if order.recorded:
             previous = (body.previous_response_id or "").removeprefix(PREFIX)
-            await run_in_threadpool(conversations.keep, finished, previous, said)
+            await run_in_threadpool(conversations.keep, finished, previous, said, whose)
 
     return TurnResponse(order, ResponseWriter(body, order, keep), stream=bool(body.stream))
 
@@ -68,14 +109,13 @@ def delete(response_id: str, caller: Served, request: Request) -> Json:
 
 
 def _read_response_request(
-    body: ResponsesRequest, caller: Caller, conversations: Conversations
+    body: ResponsesRequest, caller: Caller, whose: str, conversations: Conversations
 ) -> tuple[TurnRequest, tuple[Message, ...]]:
     """Returns the request with its earlier turns, and the messages that are new."""
-    user = caller.resolve_user(body.user or body.safety_identifier)
 
     def theirs(found: StoredConversation | None) -> tuple[Message, ...] | None:
         """Treats another caller's conversation like one that does not exist."""
-        if found is None or found.owner != (owner(user) if user else ""):
+        if found is None or found.owner != whose:
             return None
         return found.messages if caller.owns(found.key, found.owner) else None
 
@@ -101,6 +141,7 @@ class FeedbackRequest(BaseModel):
     correction: str | ChatMessage | None = None
     outcome: ToolOutcome | None = None
     comment: str | None = None
+    answer: str | None = None
     new: Annotated[bool, Field(strict=True)] = False
 
 
@@ -110,18 +151,18 @@ def feedback(
     caller: Annotated[Caller, Depends(requires("feedback"))],
     request: Request,
 ) -> Json:
-    """Records feedback on a response. It is on the disk before it is acknowledged."""
+    """Records feedback on a response or an episode. It is on the disk before it is acknowledged."""
     learning: OnlineLoop = request.app.state.learning
     recorder, wanted = learning.recorder, body.correction
     correction = wanted.read("correction") if isinstance(wanted, ChatMessage) else wanted
-    given = feedback_of(body.score, correction, body.outcome, body.comment)
+    given = feedback_of(body.score, correction, body.outcome, body.comment, body.answer)
     try:
         stored = recorder.find(body.id)
         if not caller.may_rate(stored.key, stored.owner):
-            raise UnknownTurnError(body.id, recorder.settings.keep_days)
+            raise recorder.unknown(body.id)
         recorder.give(stored, _checked(learning, given, stored.turn, new=body.new))
     except UnknownTurnError as error:
-        message = f"There is no such response. {error.mend}"
+        message = f"There is no such response or episode. {error.mend}"
         unknown = ApiError(404, message, "id", "response_not_found")
         raise request.app.state.storage.explain_missing(body.id) or unknown from None
     learning.count("feedback")

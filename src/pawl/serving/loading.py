@@ -15,6 +15,7 @@ from pawl.backends.endpoint.request import SHORT_REPLY
 from pawl.core.errors import BusyError, PawlError
 from pawl.core.executors import Capabilities, Executor, Prompt
 from pawl.core.messages import Request, user
+from pawl.core.prompts import prompt_texts
 from pawl.gate.amendments import contract_in_force
 from pawl.gate.verdicts import Verdicts
 from pawl.project.personal import count_inactive
@@ -42,6 +43,10 @@ class LoadedPair:
     toolbox: Toolbox
     history_filter: HistoryFilter
     time: int
+    prompts: dict[str, str]
+    """Its first specialist's, by name."""
+    is_app: bool
+    """Whether it is the pair of a user's application, whose calls are all that it answers."""
 
 
 class PairLoader:
@@ -144,7 +149,9 @@ class PairLoader:
             engine.submit(_first_token(prompt, executor.dialect), first=True).result()
         _warn_of_another_dtype(runtime.store, pair, executor)
         return LoadedPair(
-            pair, tuple(mixture.names), engine, toolbox, history_filter, int(time.time())
+            *(pair, tuple(mixture.names), engine, toolbox, history_filter, int(time.time())),
+            prompts=prompt_texts(mixture.harness.default),
+            is_app=mixture.harness.equipment.app is not None,
         )
 
 

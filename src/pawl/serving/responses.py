@@ -77,13 +77,17 @@ class Conversations:
         self._sweeper = threading.Thread(target=self._keep_sweeping, daemon=True)
         self._sweeper.start()
 
-    def keep(self, finished: TurnResult, previous: str, said: tuple[Message, ...]) -> None:
-        """Stores a turn. `said` is what its client added to the conversation `previous`."""
+    def keep(
+        self, finished: TurnResult, previous: str, said: tuple[Message, ...], whose: str
+    ) -> None:
+        """Stores a turn. `said` is what its client added to the conversation `previous`.
+
+        `whose` is the digest of its user's name, or empty.
+        """
         order = finished.order
         answer = finished.message.model_copy(update={"specialist": finished.specialist})
         # The model is never to read a request that no hook let by.
         messages = () if finished.is_blocked else (*said, answer)
-        whose = owner(order.user) if order.user else ""
         kept = ResponseTurn(order.id, previous, order.key, whose, time.time(), messages)
         if self._settings.record:
             self._disk.put(kept._replace(messages=redacted(messages)))

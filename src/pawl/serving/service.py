@@ -30,7 +30,7 @@ class Service:
         self.own_corrections: turns.OwnCorrections = lambda request, specialist: []
         """Online learning sets it, to show a user's own corrections as few-shot examples."""
         self.on_finish: list[Callable[[TurnResult], None]] = []
-        """Called for requests that name no pair, on a worker, before the client gets the end."""
+        """Called for requests that are traffic, on a worker, before the client gets the end."""
         self.on_failure: list[Callable[[TurnRequest, str, BaseException], None]] = []
         """Called for the same requests, with their pair, if they fail by no fault of theirs."""
         self.on_stored: list[Callable[[TurnResult, StoreError | None], None]] = []
@@ -150,7 +150,7 @@ class Service:
     def _finish(self, finished: TurnResult, result: Future[TurnResult]) -> None:
         self._provider_fields.keep(finished)
         errors = _notify([partial(turns.remember, self.runtime)], finished)
-        if finished.order.pair is None:
+        if finished.order.is_traffic:
             errors += _notify(self.on_finish, finished)
         _notify(
             self.on_stored, finished, next((e for e in errors if isinstance(e, StoreError)), None)
@@ -160,7 +160,7 @@ class Service:
     def _fail(
         self, order: TurnRequest, pair: str, error: BaseException, result: Future[Any]
     ) -> None:
-        if order.pair is None and not isinstance(error, InputError | BusyError):
+        if order.is_traffic and not isinstance(error, InputError | BusyError):
             _notify(self.on_failure, order, pair, error)
         settle(result, error=error)
 

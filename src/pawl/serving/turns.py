@@ -50,6 +50,8 @@ def run_turn(
     order, near = replace(order, request=session.request), routed.near
     real = [tool for tool in policy.tools if routed.agent.equipment.allows(tool.name)]
     given = apply_overrides(routed.agent, routed.request, order.overrides, real)
+    if order.episode is not None:  # The application's own messages and tools were gated with it.
+        given = replace(given, outside=())
     part = given.agent.specialist
     if order.user is not None and (part.memory.enabled or part.repl.enabled):
         session.options = replace(options, snapshot=runtime.memories.get(order.user))
