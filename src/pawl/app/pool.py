@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pawl.agent.scheduler import Work
 from pawl.app.checkout import Checkout
-from pawl.app.processes import Crash, ForkServer, Worker
+from pawl.app.processes import Crash, ForkServer, Inbox, Worker
 from pawl.app.proxy import Proxy
 from pawl.app.source import module_of, split_command, split_function
 from pawl.core.errors import OutageError
@@ -16,7 +16,7 @@ from pawl.core.harness import App
 from pawl.core.imports import imports_of
 from pawl.core.record import Json
 
-_LOADING_SECONDS = 300
+_LOADING_SECONDS, _WARMING_SECONDS = 300, 5
 _MEMORY_SHARE = 0.25
 
 
@@ -36,6 +36,9 @@ class Host:
     proxy: Proxy
     libraries: dict[str, None] = field(default_factory=dict)
     """Those that workers have imported as they ran, for the fork server to import once."""
+    waiting: list[Inbox] | None = field(default_factory=list)
+    """Episodes that wait for the first to make a request, and so to import what a client does
+    only then. None: that has happened."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,9 @@ class WorkerPool:
             if (lease := self._idle.pop()).worker.is_alive:
                 return lease
             self.discard(lease)
+        if self._host.waiting is not None and self._order["libraries"]:
+            self._host.waiting.append(inbox := Inbox())
+            yield inbox.next(_WARMING_SECONDS)
         lease = self._start()
         try:
             message = (yield lease.worker.inbox.next(_LOADING_SECONDS)).value
@@ -112,6 +118,10 @@ class WorkerPool:
             raise CrashError(message)
         assert isinstance(message, dict)
         self._host.libraries |= dict.fromkeys(message["libraries"])
+        if "ready" not in message:
+            waiting, self._host.waiting = self._host.waiting or [], None
+            for inbox in waiting:
+                inbox.put(True)
         for path, writes in message["opened"].items():
             if (file := self._checkout.original_of(Path(path))) not in self._checkout.stored:
                 self._on_open(file, writes)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -20,6 +21,7 @@ from pawl.core.record import Json
 from pawl.sandbox.supervisor import SupervisedProcess
 
 MAX_MESSAGE = 16 * 2**20
+_TICK, _IDLE_TICKS = 0.5, 20
 _DEFAULT_VARIABLES = {
     "OPENAI_API_KEY": "unused",  # Clients refuse to start without one.
     "OPENAI_AGENTS_DISABLE_TRACING": "1",  # That SDK would upload every task, sealed ones too.
@@ -48,15 +50,17 @@ class Inbox:
     def __init__(self) -> None:
         self._items = deque[object]()
         self._waiting: Future[object] | None = None
-        self._lock = threading.Lock()
+        self._deadline = 0.0
+        self._is_watched = False
+        self._lock = threading.RLock()
 
     def put(self, item: object) -> None:
         with self._lock:
             waiting, self._waiting = self._waiting, None
-            if waiting is None:
+            if waiting and waiting.set_running_or_notify_cancel():
+                waiting.set_result(item)
+            else:
                 self._items.append(item)
-        if waiting and waiting.set_running_or_notify_cancel():
-            waiting.set_result(item)
 
     def next(self, seconds: float) -> Future[object]:
         """Returns the next item to come. It is None if none comes in time."""
@@ -65,20 +69,23 @@ class Inbox:
             if self._items:
                 future.set_result(self._items.popleft())
                 return future
-            self._waiting = future
-        timer = threading.Timer(seconds, self._expire, [future])
-        timer.daemon = True
-        timer.start()
-        future.add_done_callback(lambda _: timer.cancel())
+            self._waiting, self._deadline = future, time.monotonic() + seconds
+            if not self._is_watched:  # One thread serves many waits, which are mostly short.
+                self._is_watched = True
+                threading.Thread(target=self._watch, daemon=True).start()
         return future
 
-    def _expire(self, future: Future[object]) -> None:
-        with self._lock:
-            if self._waiting is not future:
-                return
-            self._waiting = None
-        if future.set_running_or_notify_cancel():
-            future.set_result(None)
+    def _watch(self) -> None:
+        idle = 0
+        while True:
+            time.sleep(_TICK)
+            with self._lock:
+                if self._waiting and time.monotonic() > self._deadline:
+                    self.put(None)
+                idle = 0 if self._waiting else idle + 1
+                if idle > _IDLE_TICKS:
+                    self._is_watched = False
+                    return
 
 
 class Worker:

@@ -129,7 +129,9 @@ class AppSession:
             if message is None:
                 raise _StoppedError("time")
             if not isinstance(message, HttpRequest):
-                return assistant(valid_text(self._pool.read(message)["answer"]))
+                if "answer" in (told := self._pool.read(message)):
+                    return assistant(valid_text(told["answer"]))
+                continue
             if message.reply.cancelled():  # A thread of an earlier episode sent it.
                 continue
             calls[is_tool := message.route.startswith(TOOLS)] += 1

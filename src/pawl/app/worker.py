@@ -20,6 +20,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -91,19 +92,23 @@ def _preload(names: list[str]) -> None:
 
 def _work(order: Json, channel: Any) -> None:
     opened: dict[str, bool] = {}
-    shared = set(sys.modules)
+    shared, stage, lock = set(sys.modules), "loading", threading.RLock()
 
     def send(**message: Any) -> None:
-        new = {name: sys.modules[name] for name in list(sys.modules) if name not in shared}
-        shared.update(new)
-        libraries = [name for name, module in new.items() if _is_installed(module)]
-        message |= {"opened": dict(opened), "libraries": libraries}
-        opened.clear()
-        channel.write(json.dumps(message).encode() + b"\n")
-        channel.flush()
+        with lock:
+            new = {name: each for name, each in sys.modules.copy().items() if name not in shared}
+            shared.update(new)
+            message["libraries"] = [name for name, each in new.items() if _is_installed(each)]
+            message["opened"] = {path: opened.pop(path) for path in list(opened)}
+            channel.write(json.dumps(message).encode() + b"\n")
+            channel.flush()
 
     def note(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _OPENS and isinstance(arguments[0], str | os.PathLike):
+        nonlocal stage
+        if event == "socket.connect" and stage == "ready":
+            stage = "connected"
+            send()  # The libraries that its client has imported by now.
+        elif event in _OPENS and isinstance(arguments[0], str | os.PathLike):
             caller = sys._getframe().f_back
             if event == "open" or not (caller and "importlib" in caller.f_code.co_filename):
                 path = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100
@@ -118,6 +123,7 @@ def _work(order: Json, channel: Any) -> None:
         sys.addaudithook(note)
         run = _command(order["command"]) if order["command"] else _function(*order["function"])
         send(ready=_peak_bytes() - before)
+        stage = "ready"
         for line in channel:
             send(answer=run(json.loads(line)))
     except BaseException as error:
