@@ -15,7 +15,15 @@ from tests.manual.pages import block, blocks
 def test_no_example_is_left_out():
     """The README's is in test_readme.py, and the backup's in tests/ray/test_backup.py."""
     assert [each.page.removesuffix(".md") for each in blocks("python")] == [
-        *("README", "checkers", "deployment", *["environments"] * 5, "generation", "generation"),
+        *(
+            "README",
+            "applications",
+            "checkers",
+            "deployment",
+            *["environments"] * 5,
+            "generation",
+            "generation",
+        ),
         *("python", "python", "serving", "statistics", "tools"),
     ]
 
