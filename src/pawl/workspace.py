@@ -5,7 +5,7 @@ when they are called, so that opening a workspace stays instant.
 """
 
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from functools import cached_property
 from os import PathLike
@@ -127,6 +127,7 @@ class Workspace:
         progress: Progress | None = None,
         executor: Executor | None = None,
         trainer: Callable[[Adapters], Trainer] | None = None,
+        variables: Sequence[str] = (),
     ) -> Self:
         """Makes a workspace whose `g0` is the given prompt, tools, and adapter or endpoint.
 
@@ -134,6 +135,7 @@ class Workspace:
         Beside `env`, `data` holds transcripts to learn from.
         With `app`, as `FILE.py:NAME`, or `app_command`, the pair is your own application.
         With an `executor` and no `base`, no model is downloaded.
+        `variables` are columns that `prompt` does not name, and that a later template may.
         """
         from pawl.project import init
         from pawl.tasks.readers.task_files import gc_paused
@@ -164,6 +166,7 @@ class Workspace:
             app_command=app_command,
             prompts=optional_path(prompts),
             app_files=tuple(map(Path, app_files)),
+            variables=tuple(variables),
         )
         with gc_paused():
             init.create(Path(path), given, progress or Silent())
@@ -331,10 +334,11 @@ class Workspace:
         seed: int = 0,
         user: str | None = None,
         specialist: str = "",
+        variables: Mapping[str, str] | None = None,
     ) -> Answer:
         """Sends one message to a pair, as the first turn of `chat`."""
         with self.chat(ref, seed=seed, user=user, specialist=specialist) as chat:
-            return chat.say(text)
+            return chat.say(text, variables)
 
     def chat(
         self,

@@ -20,6 +20,7 @@ from pawl.agent.builtin_tools import (
 )
 from pawl.agent.conversation import DERIVED_EVENTS, Conversation, ConversationRules
 from pawl.agent.retrieval import VOTERS, ExampleIndex, Neighbours, shortlist
+from pawl.agent.templates import example_question, filled
 from pawl.agent.tool_calls import (
     as_written,
     call_parser_for,
@@ -124,7 +125,8 @@ class Agent:
         """Opens a subagent's conversation. Its calls are held to its caller's runbook."""
         tools = tuple(t for t in parent.offered if t.name not in (PYTHON, SAVE_TOOL))
         rules = ConversationRules(Runbook(), self.library, lambda *_: "")
-        return Conversation(Request(messages=(user(task),)), tools, rules, [])
+        request = Request(messages=(user(task),), variables=parent.request.variables)
+        return Conversation(request, tools, rules, [])
 
     def prompt(self, conversation: Conversation, seed: int, *, constrained: bool = True) -> Prompt:
         """Builds the next prompt: system message, few-shot examples, conversation and grammar."""
@@ -137,7 +139,10 @@ class Agent:
             tools = how_to_call(self.call_parser)
         else:
             tools = list_tools(offered, listing, self.call_parser)
+        said = click_as_text(conversation.said) if self.draws else conversation.said
+        template = filled(self.specialist, said, request.variables)
         parts = [
+            *template.system,
             self.specialist.prompt,
             LEGEND if self.draws and self.specialist.listing != "none" else "",
             tools,
@@ -155,7 +160,7 @@ class Agent:
         if not self.native:
             turns = without_tool_turns(turns, conversation.tools, self.call_parser)
         return Prompt(
-            (*messages, *turns),
+            (*messages, *template.around(turns)),
             self.specialist.sampling,
             offered if by_template else (),
             grammar_for(self, conversation) if constrained and self.dialect.grammars else None,
@@ -216,7 +221,8 @@ class Agent:
 
     def example_turns(self, example: Example, conversation: Conversation) -> tuple[Message, ...]:
         """Returns a few-shot example as the messages that the model reads before a conversation."""
-        question = user(click_as_text(example.input) if self.draws else example.input)
+        said = click_as_text(example.input) if self.draws else example.input
+        question = example_question(self.specialist, example, said)
         declared = conversation.request.tools or self.specialist.tools
         tools = conversation.tools if example.messages else declared
         between = messages_for_model(example.messages) if self.draws else list(example.messages)

@@ -49,7 +49,7 @@ class Conversation:
         self.preface: list[str] = []
         """Skills and memories that go into the system message."""
         self.summary = ""
-        self.quotable: list[str] = []
+        self.quotable = list(request.variables.values())
         self.has_results = False
         """Whether a tool has been run here."""
         self.valid: ValidActions | None = None
@@ -60,7 +60,9 @@ class Conversation:
         self._notes: list[str] = []
         self._state_note = ""
         self._skills: dict[str, str] = {}
-        self._said, self._begun = "", False
+        self.said = ""
+        """The user's latest message."""
+        self._begun = False
         self._tokens = self._counted = 0
         if rules.runbook.states:
             self._enter(rules.runbook.states[0])
@@ -166,7 +168,7 @@ class Conversation:
 
     def _add_user_message(self, text: str) -> None:
         self._append(user(text))
-        self._said = text
+        self.said = text
         self.quotable.append(text)
         if skill := self._rules.library.select(text):
             self._load_skill(skill.name, shown=False)
@@ -185,7 +187,7 @@ class Conversation:
         self._advance_runbook(event)
 
     def _advance_runbook(self, event: Event) -> None:
-        if self.state and (name := _next_state(self.state, event, self._said)):
+        if self.state and (name := _next_state(self.state, event, self.said)):
             self._enter(next(state for state in self._rules.runbook.states if state.name == name))
 
     def _enter(self, state: State) -> None:

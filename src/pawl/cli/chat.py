@@ -8,7 +8,7 @@ import typer
 
 from pawl.cli.options import AsJson, Pin, workspace
 from pawl.cli.terminal import progress, say, say_json
-from pawl.core.errors import PawlError
+from pawl.core.errors import InputError, PawlError
 
 if TYPE_CHECKING:
     from pawl.core.episodes import Event
@@ -19,6 +19,10 @@ User = Annotated[
     str | None, typer.Option(metavar="NAME", help="Whose memory and private tools to use.")
 ]
 Seed = Annotated[int, typer.Option(help="For sampling, and for an environment's state.")]
+Variables = Annotated[
+    list[str] | None,
+    typer.Option("--var", metavar="NAME=TEXT", help="Fills a placeholder, or an app's field."),
+]
 _WHY = {"stayed": " (stayed)", "unsure": " (the default: the router is unsure)"}
 _STOPPED = {
     "steps": "The agent reached limits.steps of harness/hcp.toml before it had an answer.",
@@ -40,6 +44,7 @@ def ask(
     user: User = None,
     specialist: Pin = "",
     seed: Seed = 0,
+    var: Variables = None,
     as_json: AsJson = False,
 ) -> None:
     """Ask the live pair. Its functions and servers are run. A call of any other tool is printed.
@@ -52,7 +57,7 @@ def ask(
     with opened.chat(ref, seed=seed, user=user, watch=watch, specialist=specialist) as talk:
         if talk.example and not text:
             progress.note(f"The user says: {talk.example}")
-        answer = talk.say(text or talk.example)
+        answer = talk.say(text or talk.example, _variables(var))
     _show(answer, as_json)
     if _why_incomplete(answer):
         raise typer.Exit(1)
@@ -64,17 +69,18 @@ def chat(
     user: User = None,
     specialist: Pin = "",
     seed: Seed = 0,
+    var: Variables = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print all turns at the end.")] = False,
 ) -> None:
     """Talk to the live pair, and see its steps as they happen. Each line is a turn."""
-    answers = []
+    answers, variables = [], _variables(var)
     opened = workspace(context)
     with opened.chat(ref, seed=seed, user=user, watch=_show_step, specialist=specialist) as talk:
         if talk.example:
             progress.note(f"In this scenario the user would say: {talk.example}")
         for line in _lines():
             try:
-                answers.append(talk.say(line))
+                answers.append(talk.say(line, variables))
             except PawlError as error:
                 if not sys.stdin.isatty():
                     raise
@@ -91,6 +97,12 @@ def chat(
         say_json([_as_json(answer) for answer in answers])
     if not sys.stdin.isatty() and any(map(_why_incomplete, answers)):
         raise typer.Exit(1)
+
+
+def _variables(given: list[str] | None) -> dict[str, str]:
+    if bare := [each for each in given or () if "=" not in each]:
+        raise InputError(f"--var {bare[0][:80]!r} has no value", mend="Write --var NAME=TEXT.")
+    return {name: text for name, _, text in (each.partition("=") for each in given or ())}
 
 
 def _lines() -> Iterator[str]:

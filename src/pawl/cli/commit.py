@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def commit(
     context: typer.Context,
     prompt: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Another system prompt.")
+        Path | None, typer.Option(metavar="FILE", help="Another system prompt or template.")
     ] = None,
     adapter: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Another PEFT adapter.")

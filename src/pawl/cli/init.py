@@ -33,7 +33,12 @@ def init(
     ] = None,
     input: Input = None,
     target: Target = None,
-    prompt: Annotated[Path | None, option("The system prompt that you run today.")] = None,
+    prompt: Annotated[
+        Path | None, option("The system prompt or the template that you run today.")
+    ] = None,
+    var: Annotated[
+        list[str] | None, option("A further column, which a later template may name.", "COL")
+    ] = None,
     tools: Annotated[
         Path | None, option("Your tools, as JSON in OpenAI's form or in Python.")
     ] = None,
@@ -79,6 +84,7 @@ def init(
         target=target,
         sealed=sealed,
         prompt=prompt,
+        variables=var or (),
         tools=tools,
         schema=schema,
         adapter=adapter,

@@ -8,9 +8,11 @@ import typer
 from pawl.cli.options import AsJson, Ref, workspace
 from pawl.cli.terminal import progress, say, say_json, say_table
 from pawl.core.digests import short
+from pawl.core.errors import InputError
 from pawl.core.progress import duration
 
 if TYPE_CHECKING:
+    from pawl.project.results import PairSummary
     from pawl.project.versions import GenerationRow
     from pawl.workspace import Workspace
 
@@ -74,13 +76,23 @@ def say_log(rows: Sequence["GenerationRow"], opened: "Workspace", as_json: bool)
         say(f"Live is {short(live)}, by `pawl release`.")
 
 
-def show(context: typer.Context, ref: Ref = "live", as_json: AsJson = False) -> None:
+def show(
+    context: typer.Context,
+    ref: Ref = "live",
+    prompt: Annotated[
+        bool, typer.Option("--prompt", help="Print only its prompt or template, to paste.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Show a pair: its harness, its adapters and its verdicts."""
     from pawl.cli.verdict_text import as_text
 
     shown = workspace(context).show(ref)
     if as_json:
         say_json(shown.model_dump())
+        return
+    if prompt:
+        _show_prompt(shown)
         return
     rows = [
         ("pair", shown.pair),
@@ -95,14 +107,30 @@ def show(context: typer.Context, ref: Ref = "live", as_json: AsJson = False) -> 
         rows += [("constraint", part.constraint), *part.details.items()]
     say_table(rows)
     for part in shown.specialists:
-        if part.prompt:
+        if text := part.template or part.prompt:
             say(
                 "",
-                f"Prompt{f' of {part.name}' * several}:",
-                *(f"  {line}" for line in part.prompt.splitlines()),
+                f"{'Template' if part.template else 'Prompt'}{f' of {part.name}' * several}:",
+                *(f"  {line}" for line in text.splitlines()),
             )
     for verdict in shown.verdicts:
         say("", *as_text(verdict))
+
+
+def _show_prompt(shown: "PairSummary") -> None:
+    part, *others = shown.specialists
+    if others or not (text := part.template or part.prompt):
+        cause = "this pair has no single prompt to print"
+        raise InputError(cause, mend="`pawl export REF DIR` writes all that it has.")
+    beside = {
+        "an adapter": part.adapter,
+        "few-shot examples": part.examples,
+        "skills": "skills" in part.details,
+        "an output constraint": part.constraint != "none",
+    }
+    if more := [name for name, has in beside.items() if has]:
+        progress.note(f"The pair also has {' and '.join(more)}, which this text does not carry.")
+    say(*text.removesuffix("\n").split("\n"))
 
 
 def diff(

@@ -134,6 +134,8 @@ def _task_json(task: "Task") -> "Json":
     }
     if len(targets) > 1:
         row["targets"] = targets
+    if task.request.variables:
+        row["variables"] = task.request.variables
     if task.request.tools:
         row["tools"] = [tool.name for tool in task.request.tools]
     if task.checker:

@@ -17,6 +17,7 @@ from pydantic import Field, field_validator, model_validator
 from pawl.core.errors import InputError
 from pawl.core.messages import Message, Tool
 from pawl.core.record import Json, Record
+from pawl.core.templates import fill
 
 HookEvent = Literal["UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"]
 
@@ -341,6 +342,7 @@ class Runbook(Record):
 
 Spelling = Literal["native", "json", "lines"]
 Listing = Literal["schemas", "signatures", "names", "none"]
+TemplateForm = Literal["text", "json", "yaml"]
 
 
 class Sampling(Record):
@@ -369,6 +371,8 @@ class Example(Record):
     answer: Message
     messages: tuple[Message, ...] = ()
     """For a worked episode: the replies, results and user's turns between the two."""
+    variables: dict[str, str] = {}
+    """Those of its request, for a template."""
 
     @field_validator("messages")
     @classmethod
@@ -385,7 +389,8 @@ class Example(Record):
 
     def texts(self) -> list[str]:
         """Returns all that it says: the input first, and the answer last."""
-        return [self.input, *(each.text() for each in (*self.messages, self.answer))]
+        said = (each.text() for each in (*self.messages, self.answer))
+        return [self.input, *self.variables.values(), *said]
 
 
 class Examples(Record):
@@ -444,9 +449,25 @@ class Specialist(Record):
     With None, an endpoint is sent nothing, and an open model thinks only if it has no switch.
     """
     template: tuple[Message, ...] = ()
-    """Messages whose `{{placeholders}}` are filled from the request. It takes `prompt`'s place."""
+    """Messages whose `{{placeholders}}` are filled from the request. `prompt` is added to them."""
     prompts: dict[str, str] = {}
     """An application's prompts, by name. Its own code decides what the model is sent."""
+    template_input: str = "input"
+    """The placeholder that stands for the user's message. It is named as the input column is."""
+    template_form: TemplateForm = "text"
+    """The kind of file that the template came in, and is given back in."""
+
+    @field_validator("template")
+    @classmethod
+    def _can_be_filled(cls, template: tuple[Message, ...]) -> tuple[Message, ...]:
+        for message in template:
+            if message.role == "tool" or message.to_json().keys() - {"role", "content"}:
+                raise ValueError("a template's message is a system, user or assistant text")
+            try:
+                fill(message.content, {})
+            except InputError as error:
+                raise ValueError(error.cause) from None
+        return template
 
 
 class Routing(Record):

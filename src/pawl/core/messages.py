@@ -114,6 +114,10 @@ class Request(Record):
     variables: dict[str, str] = {}
     """The row's other columns, for a template or an application. The target is never one."""
 
+    def texts(self) -> list[str]:
+        """Returns all that it says: the values of its variables, and then its messages."""
+        return [*self.variables.values(), *(message.text() for message in self.messages)]
+
     def user_text(self) -> str:
         """Returns the last thing that the user said."""
         return next((m.content for m in reversed(self.messages) if m.role == "user"), "")

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from pawl.core.harness import Specialist
+from pawl.core.templates import find_name, names_in
 
 SYSTEM_PROMPT = "system prompt"
 
@@ -33,6 +34,24 @@ def with_prompt_text(specialist: Specialist, name: str, text: str) -> Specialist
         messages = (m.model_copy(update={"content": text}) if n == name else m for n, m in named)
         return specialist.model_copy(update={"template": tuple(messages)})
     return specialist.model_copy(update={"prompt": text})
+
+
+def variables_of(specialist: Specialist) -> list[str]:
+    """Lists what a specialist's template needs beside the user's message."""
+    named = {name: None for each in specialist.template for name in names_in(each.content)}
+    return [name for name in named if not find_name(name, [specialist.template_input])]
+
+
+def input_place(specialist: Specialist) -> int:
+    """Returns the index of the template's message that stands for the user's, or else its length.
+
+    That is the last user message that names the input. Where only another role names it, it is a
+    user message that ends the template.
+    """
+    template, name = specialist.template, specialist.template_input
+    naming = [n for n, each in enumerate(template) if find_name(name, names_in(each.content))]
+    last = len(template) - bool(naming and template[-1].role == "user")
+    return max((n for n in naming if template[n].role == "user"), default=last)
 
 
 def placeholders(text: str) -> Counter[str]:

@@ -12,8 +12,9 @@ MAX_QUOTABLE = 4000
 
 
 def quotable(request: Request) -> str:
-    """Returns what the user and the tools have said, which is the text that may be quoted."""
-    return "\n".join(m.content for m in request.messages if m.role in ("user", "tool"))
+    """Returns what the variables, the user and the tools have said: the text that may be quoted."""
+    said = (m.content for m in request.messages if m.role in ("user", "tool"))
+    return "\n".join([*request.variables.values(), *said])
 
 
 def pieces(text: str) -> list[str]:

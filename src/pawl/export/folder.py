@@ -8,12 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pawl.core.errors import InputError
+from pawl.core.harness import Harness
 from pawl.core.pairs import Adapter
 from pawl.engine import peft_layout
 from pawl.engine.installed import require_engine
 from pawl.export import app, tools
 from pawl.export.forms import FORMS, MANIFEST, Form, Manifest, left_out
 from pawl.export.tools import RealTools, real_tools
+from pawl.harness.hcp.templates import pasteable
 from pawl.project.bases import endpoint_of
 from pawl.project.models import Models
 from pawl.project.outputs import check_path
@@ -84,7 +86,7 @@ def export(
             (aside / tools.FILE).write_text(schemas + "\n", encoding="utf-8", newline="\n")
         if harness.equipment.app:
             app.write_app(harness, models.store.get, aside)
-        lines = [app.README] * bool(harness.equipment.app)
+        lines = [app.README] * bool(harness.equipment.app) + _write_templates(harness, aside)
         lines += [_TOOLS] * bool(real.tools) + (_losses(lost, served) or [_WHOLE] * (not served))
         rest = "\n\n".join(textwrap.fill(line, 100) for line in lines)
         if served:
@@ -99,6 +101,17 @@ def export(
     for line in _losses(lost, served):
         models.progress.note(line)
     return lost
+
+
+def _write_templates(harness: Harness, folder: Path) -> list[str]:
+    """Writes each template in the kind of file that it came in, and returns a line about each."""
+    lines = []
+    for part in (part for part in harness.specialists if part.template):
+        name, text = pasteable(part)
+        name = f"{part.name}.{name}" if harness.specialists[1:] else name
+        (folder / name).write_text(text, encoding="utf-8", newline="\n")
+        lines.append(f"`{name}` is the prompt's template. Your program fills it, and sends it.")
+    return lines
 
 
 def _losses(lost: dict[str, list[str]], endpoint: str | None) -> list[str]:

@@ -32,6 +32,9 @@ _CARRIED = (
     "name",
     "description",
     "prompt",
+    "template",
+    "template_input",
+    "template_form",
     "tools",
     "listing",
     "spelling",
@@ -90,6 +93,7 @@ def _left_out(harness: Harness, specialist: Specialist, form: Form, real: RealTo
     had, has = specialist.constraint, carried(specialist, form).constraint
     served, enforced = form not in SCRIPTED, had.kind == has.kind
     lost = {
+        "filling of its template (your program does that)": specialist.template,
         "examples": served and specialist.examples.shown and specialist.examples.pool,
         "output constraint": not enforced,
         "shortlist of labels": enforced and had.shortlist != has.shortlist,
@@ -126,7 +130,11 @@ def flatten(specialist: Specialist, chat: "ChatTokenizer", real: Sequence[Tool])
     """
     specialist, dialect = _scripted_part(specialist), chat.dialect
     constraint, examples = specialist.constraint, specialist.examples
-    agent = Agent(specialist.model_copy(update={"examples": Examples()}), None, dialect, None)
+    # The user's program fills a template, and its file has the prompt in it.
+    without = {"examples": Examples()} | (
+        {"template": (), "prompt": ""} if specialist.template else {}
+    )
+    agent = Agent(specialist.model_copy(update=without), None, dialect, None)
     # An empty request has nothing to quote. In the grammar of the other, "x" marks the place.
     talks = [agent.begin(Request(messages=(user(text),)), [], real) for text in ("", "x")]
     plain, quoting = (agent.prompt(talk, 0) for talk in talks)

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pawl.core.harness import Harness
+from pawl.core.messages import Request, user
 from pawl.core.tasks import Task
 from pawl.gate.paired_run import text_and_arguments
 from pawl.tasks.duplicates import duplicate_pairs, request_text
@@ -35,7 +36,7 @@ def leaked(
     if found:  # Practice may show that a wording's numbers do change its answer.
         found = _trained_on(tasks, learnt, practice())
 
-    asked = _telling(tasks, requests)
+    asked = _with_variables(tasks, _telling(tasks, requests), practice)
     written = _in_harness(tasks, asked, rows, harness)
     if written and (rest := _without_practice_episodes(harness, practice)) != harness:
         # Such an episode was played on another state, however like its words are.
@@ -72,7 +73,14 @@ def _in_harness(
         for key, text in leaves(harness.model_dump(mode="json"))
         if isinstance(text, str) and text not in judged
     }
-    found = {at for at, _ in _copies(asked, [text for key, text in texts if key == "input"])}
+    inputs = [text for key, text in texts if key == "input"]
+    inputs += (
+        request_text(Request(messages=(user(each.input),), variables=each.variables))
+        for part in harness.specialists
+        for each in part.examples.pool
+        if each.variables
+    )
+    found = {at for at, _ in _copies(asked, inputs)}
     prose = [text for key, text in texts if key != "input"]
     found.update(_inside(asked, prose), _answered(tasks, asked, prose))
     return found
@@ -116,6 +124,26 @@ def _telling(tasks: Sequence[Task], requests: Sequence[str]) -> list[str]:
     return [
         text if uses[text] == 1 and len(content_words(text)) >= LONG else whole
         for text, whole in zip(asked, requests, strict=True)
+    ]
+
+
+def _with_variables(
+    tasks: Sequence[Task], asked: list[str], practice: Callable[[], Sequence[Task]]
+) -> list[str]:
+    """Adds its variables to each request whose words alone do not say which task it is."""
+    if not any(task.request.variables for task in tasks):
+        return asked
+    known = list({task.id: task for task in (*tasks, *practice())}.values())
+    wholes = [request_text(task.request) for task in known]
+    shared = {
+        known[place].id
+        for a, b in duplicate_pairs(map(_asked, known))
+        if wholes[a] != wholes[b]
+        for place in (a, b)
+    }
+    return [
+        request_text(task.request) if task.request.variables and task.id in shared else text
+        for task, text in zip(tasks, asked, strict=True)
     ]
 
 

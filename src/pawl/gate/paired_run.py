@@ -101,9 +101,11 @@ def as_served(paired_run: PairedRun, probes: Sequence[Task]) -> list[Task]:
         return list(probes)
     host, played = paired_run.tasks[0], paired_run.judged(paired_run.baseline)[0]
     tools = played.episode.tools if host.instance else ()
+    # The specialists of a mixture may each need others.
+    borrowed = {k: v for t in reversed(paired_run.tasks) for k, v in t.request.variables.items()}
 
     def completed(request: Request) -> Request:
-        variables = request.variables or host.request.variables
+        variables = request.variables or borrowed
         return request.model_copy(update={"tools": request.tools or tools, "variables": variables})
 
     return [each.model_copy(update={"request": completed(each.request)}) for each in probes]

@@ -49,6 +49,7 @@ def _diff_specialist(before: Specialist, after: Specialist) -> Iterator[str]:
     yield from diff_text("prompt", before.prompt, after.prompt)
     for name in before.prompts | after.prompts:
         yield from diff_text(f"prompt {name}", *(side.prompts.get(name, "") for side in sides))
+    yield from diff_text("template", *map(template_text, sides))
     old, new = (specialist.model_dump(exclude=_APART) for specialist in sides)
     for name in old:
         yield from diff_values(name, old[name], new[name])
@@ -61,6 +62,11 @@ def _diff_specialist(before: Specialist, after: Specialist) -> Iterator[str]:
     pools = (before.examples.pool, after.examples.pool)
     yield from _diff_items("examples", *pools, Example.model_dump_json, _example)
     yield from _diff_items("routing examples", before.routing, after.routing, str, _show)
+
+
+def template_text(specialist: Specialist) -> str:
+    """Returns a template for people to read, with a line that gives each message's role."""
+    return "\n".join(f"[{each.role}]\n{each.content}" for each in specialist.template)
 
 
 def _diff_equipment(before: Equipment, after: Equipment) -> Iterator[str]:
@@ -171,6 +177,7 @@ SHOWN = 3
 _APART: Any = {
     "prompt": True,
     "prompts": True,
+    "template": True,
     "tools": True,
     "routing": True,
     "examples": {"pool"},

@@ -190,6 +190,9 @@ _PART_OF = {
     "provider": "model",
     "prompts": "prompt",
     "thinking_tokens": "sampling",
+    "template": "prompt",
+    "template_input": "prompt",
+    "template_form": "prompt",
 }
 _NESTED = {"specialists", "equipment"}
 

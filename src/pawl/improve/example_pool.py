@@ -38,7 +38,10 @@ def gather(ctx: LoopContext, worked: Sequence[Task], deadline: Deadline) -> Exam
 
 
 def example(task: Task) -> Example:
-    return Example(input=task.request.user_text(), answer=task.references[0])
+    request = task.request
+    return Example(
+        input=request.user_text(), answer=task.references[0], variables=request.variables
+    )
 
 
 def can_be_shown(task: Task) -> bool:
@@ -46,7 +49,7 @@ def can_be_shown(task: Task) -> bool:
 
     It must be one short question and its answer, with no PII.
     """
-    text = f"{task.request.user_text()}\n{task.references[0].text()}"
+    text = "\n".join(example(task).texts())
     is_short = len(text) <= MAX_CHARACTERS
     return _is_one_question(task) and is_short and not _holds_personal_data(task, text)
 

@@ -248,6 +248,8 @@ def _fixed_failures(context: ProposalContext) -> Iterator[_FixedFailure]:
         said, loaded = case.task.request.user_text(), case.first.episode.loaded
         if case.task.id in in_steps or not all(name.startswith(DRAWN) for name in loaded):
             continue
+        if case.task.request.variables:  # The answer may rest on those, which a skill would lack.
+            continue
         if case.right and len(said) <= _LONGEST and not pii.find_pii(said + case.right.text()):
             yield _FixedFailure(said, case.right)
 

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from pawl.core.harness import Examples, Specialist
 from pawl.core.prompts import prompt_texts, with_prompt_text
 from pawl.core.tasks import UNCHECKED
+from pawl.core.templates import fills_alike
 from pawl.improve import agent_proposers, app_proposers, example_pool, prompt_proposers, proposers
 from pawl.improve.budget import FIT_SHARE, SEARCH_SHARE, Budget, Deadline
 from pawl.improve.context import FIRST_ROUND, LoopContext
@@ -257,6 +258,8 @@ def _fillable(now: Specialist, proposal: Specialist) -> Specialist | None:
         return None
     for name in (name for name in old if old[name] != new[name]):
         if (text := with_placeholders(old[name], new[name])) is None:
+            return None
+        if now.template and not fills_alike(old[name], text):
             return None
         proposal = with_prompt_text(proposal, name, text)
     return proposal

@@ -24,6 +24,7 @@ from pawl.core.executors import ALL_SAMPLING, Prompt
 from pawl.core.harness import Sampling, Specialist
 from pawl.core.messages import Message, user
 from pawl.core.model_output import split_thinking
+from pawl.core.prompts import prompt_texts
 from pawl.core.record import Record
 from pawl.core.tasks import Task
 from pawl.improve.records import Attempt
@@ -183,7 +184,8 @@ class SelfChecks:
             return {"majority": majority, "confidence": confidence}[signal](groups)
         specialist = self._specialist(pair)
         adapter = self.pairs.get(pair).adapters.get(specialist.name)
-        return self_verdict(self.runner, specialist.prompt, adapter, tasks, groups)
+        told = "\n\n".join(prompt_texts(specialist).values())
+        return self_verdict(self.runner, told, adapter, tasks, groups)
 
 
 def sample_groups(
@@ -349,6 +351,7 @@ def _question(instructions: str, task: Task, episode: Episode) -> str:
 
     parts = [
         instructions and f"An assistant was told:\n{instructions}",
+        *(f"The {name}:\n{text}" for name, text in task.request.variables.items()),
         f"The request:\n{turns(task.request.messages)}",
         f"The answer:\n{turns(episode.transcript)}",
         "Is the answer right? Say Yes or No.",

@@ -104,7 +104,8 @@ class Augmenter:
     def _with_new_values(self, task: Task) -> SyntheticTask | None:
         said, answer = task.request.user_text(), task.references[0]
         calls = calls_in(answer)
-        if not (spans := locate(calls, said)):
+        # A variable may hold the old value, or say what follows from it.
+        if task.request.variables or not (spans := locate(calls, said)):
             return None
         arguments = [dict(call.arguments) for call in calls]
         for start, end, place, key in reversed(spans):
@@ -132,7 +133,8 @@ class Augmenter:
         first, second = (each.references[0].calls for each in (task, other))
         # Two calls of one tool may undo each other, or be meant as one.
         apart = {call.name for call in first}.isdisjoint(call.name for call in second)
-        if not (first and second and apart and task.request.tools == other.request.tools):
+        mine, theirs = ((t.request.tools, t.request.variables) for t in (task, other))
+        if not (first and second and apart and mine == theirs):
             return None
         said = f"{task.request.user_text().rstrip(' .!?')}. {other.request.user_text().strip()}"
         made = reworded(task, said, assistant(calls=first + second))

@@ -14,7 +14,7 @@ from pawl.serving.keys import Key, Keys
 from pawl.serving.responses import Responses
 from pawl.store.store import Store
 from pawl.store.users import Memories
-from pawl.tasks.masking import adds_pii, rewritten, substituting
+from pawl.tasks.masking import adds_pii, rewritten, said_in, substituting
 from pawl.tasks.words import leaves
 
 _LATEST, _SHOWN = 50, 3
@@ -77,6 +77,7 @@ def _texts(stored: TrafficRow) -> Iterator[str]:
     yield from (message.text() for message in said)
     yield from (stored.comment, *turn.request.variables.values())
     values = [call.arguments for message in said for call in message.calls]
+    yield from turn.request.variables.values()
     values += [tool.to_json() for tool in turn.request.tools]
     yield from (text for key, text in leaves(values) if isinstance(text, str) and key != "type")
 
@@ -101,7 +102,7 @@ def own_corrections(
     corrected = traffic.latest_corrections(owner(user), _LATEST)
     if not corrected or request.messages[-1].role != "user" or len(_said(request)) > _LONGEST:
         return []
-    masker = substituting(traffic.secret, request.messages)
+    masker = substituting(traffic.secret, said_in(request))
     asked = _words(masker.request(request))
 
     def restored(name: str, text: str) -> str:
@@ -118,13 +119,16 @@ def own_corrections(
         answer = rewritten(answer, restored)
         # A substitute that this request does not explain could be copied into a real call.
         if not adds_pii(answer, request) and len(answer.text()) <= _LONGEST:
-            example = Example(input=restored("", turn.request.user_text()), answer=answer)
+            said = restored("", turn.request.user_text())
+            variables = {name: restored("", text) for name, text in turn.request.variables.items()}
+            example = Example(input=said, answer=answer, variables=variables)
             found.setdefault(words, (example, 1.0 if words == asked else min(share, 0.99)))
     return sorted(found.values(), key=lambda each: -each[1])[:_SHOWN]
 
 
 def _said(request: Request) -> str:
-    return " ".join(message.content for message in request.messages if message.role == "user")
+    said = (message.content for message in request.messages if message.role == "user")
+    return " ".join([*request.variables.values(), *said])
 
 
 def _words(request: Request) -> tuple[str, ...]:

@@ -26,6 +26,7 @@ from pawl.openai_api.parameters import (
     content_text,
     parse_call,
     response_schema,
+    variable_texts,
 )
 from pawl.openai_api.writers import event
 
@@ -119,6 +120,11 @@ class ChatRequest(CommonParameters):
     max_tokens: Tokens | None = None
     max_completion_tokens: Tokens | None = None
     reasoning_effort: Effort | None = None
+    prompt_variables: Json | None = None
+    """Not one of OpenAI's parameters: in its API only a response can have variables."""
+
+    def variables(self) -> dict[str, str]:
+        return variable_texts(self.prompt_variables, "prompt_variables")
 
     def read(self, caller: Caller) -> TurnRequest:
         """Validates the body, and returns the request for the service."""

@@ -17,6 +17,7 @@ from pawl.core.safe_json import MAX_DEPTH, JsonError, parse_json
 from pawl.openai_api.errors import ApiError, invalid, unsupported
 
 MAX_TOOLS = 128
+MAX_VARIABLES = 256
 MAX_SCHEMA = 100_000
 
 MODEL = "pawl"
@@ -120,6 +121,10 @@ class CommonParameters(BaseModel):
                 raise ApiError(400, message, name[:200], "unknown_parameter")
             raise unsupported(name, f"Leave it out, or send {json.dumps(idle[0])}." if idle else "")
 
+    def variables(self) -> dict[str, str]:
+        """Returns the values for a template's placeholders."""
+        return {}
+
     def turn_request(
         self,
         caller: Caller,
@@ -148,8 +153,9 @@ class CommonParameters(BaseModel):
             thinking_tokens=None if effort is None else THINKING_FOR_EFFORT[effort],
             tuning=self._tuning,
         )
+        tools = checked_tools(allowed, functions)
         return TurnRequest(
-            Request(messages=tuple(messages), tools=checked_tools(allowed, functions)),
+            Request(messages=tuple(messages), tools=tools, variables=self.variables()),
             user=caller.resolve_user(self.user or self.safety_identifier),
             key=caller.key,
             trusted=caller.trusted,
@@ -252,6 +258,23 @@ def content_text(content: str | list[ContentPart] | None, where: str) -> str:
             raise invalid(f"{where}[{n}].text", "it is missing")
         texts.append(text)
     return "\n".join(texts)
+
+
+def variable_texts(given: Json | None, where: str) -> dict[str, str]:
+    """Returns each variable as text, as a cell of a task's file would be read."""
+    if len(given or ()) > MAX_VARIABLES:
+        raise invalid(where, f"there are more than {MAX_VARIABLES}")
+    texts = {}
+    for name, value in sorted((given or {}).items()):
+        if len(name) > 200:
+            raise invalid(where, "a name has more than 200 characters")
+        if isinstance(value, dict) and value.get("type") in ("input_image", "input_file"):
+            raise unsupported(f"{where}.{name}.type", "Only text can be read.")
+        if isinstance(value, dict) and value.get("type") == "input_text":
+            value = value.get("text")
+        is_text = value is None or isinstance(value, str)
+        texts[name] = (value or "") if is_text else json.dumps(value, ensure_ascii=False)
+    return texts
 
 
 def parse_client_json(text: str) -> Any:

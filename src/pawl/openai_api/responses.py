@@ -18,6 +18,7 @@ from pawl.openai_api.errors import ApiError, invalid, unsupported
 from pawl.openai_api.parameters import (
     MAX_MESSAGES,
     MAX_TOOLS,
+    MODEL,
     THINKING_FOR_EFFORT,
     Caller,
     CommonParameters,
@@ -28,6 +29,7 @@ from pawl.openai_api.parameters import (
     content_text,
     parse_call,
     response_schema,
+    variable_texts,
 )
 from pawl.openai_api.writers import event, pieces_of
 
@@ -100,6 +102,12 @@ class ResponseText(BaseModel):
     verbosity: str | None = None
 
 
+class ResponsePrompt(BaseModel):
+    id: str = MODEL
+    version: str | None = None
+    variables: Json | None = None
+
+
 class ResponsesRequest(CommonParameters):
     """Holds the body of `POST /v1/responses`."""
 
@@ -108,7 +116,7 @@ class ResponsesRequest(CommonParameters):
         "background": (False,),
         "truncation": ("disabled",),
         "context_management": ([],),
-        **dict.fromkeys(("conversation", "prompt", "max_tool_calls"), ()),
+        **dict.fromkeys(("conversation", "max_tool_calls"), ()),
     }
 
     input: str | Annotated[list[InputItem], Field(max_length=MAX_MESSAGES)] | None = None
@@ -119,6 +127,10 @@ class ResponsesRequest(CommonParameters):
     max_output_tokens: Tokens | None = None
     include: list[str] | None = None
     reasoning: Json | None = None
+    prompt: ResponsePrompt | None = None
+
+    def variables(self) -> dict[str, str]:
+        return variable_texts(self.prompt.variables if self.prompt else None, "prompt.variables")
 
     def new_messages(self, answers: StoredAnswers) -> tuple[Message, ...]:
         """Returns the input as messages. A reply's text and its calls become one message."""
@@ -159,6 +171,9 @@ class ResponsesRequest(CommonParameters):
 
     def check(self) -> None:
         super().check()
+        if self.prompt and (self.prompt.id != MODEL or self.prompt.version is not None):
+            mend = f'The live pair\'s template has the id "{MODEL}", and takes no version.'
+            raise unsupported("prompt", mend)
         for n, tool in enumerate(self.tools or ()):
             if tool.type != "function":
                 raise unsupported(f"tools[{n}].type", "Only functions can be called.")
@@ -183,6 +198,7 @@ class ResponseWriter:
 
     parameter_names = {
         "messages": "input",
+        "prompt_variables": "prompt.variables",
         "response_format": "text.format",
         "reasoning_effort": "reasoning.effort",
     }

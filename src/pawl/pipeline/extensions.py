@@ -77,7 +77,11 @@ class _Generator:
                 text = row.target if isinstance(row.target, str) else spell_json(row.target)
                 references = (assistant(calls=row.calls) if row.calls else assistant(text),)
             system = [m for m in self.like.request.messages if m.role == "system"]
-            request = self.like.request.model_copy(update={"messages": (*system, user(row.input))})
+            if absent := sorted(self.like.request.variables.keys() - row.fields.keys()):
+                raise ValueError(f"its `fields` lack the variables {', '.join(absent)}")
+            variables = {name: row.fields[name] for name in self.like.request.variables}
+            own = {"messages": (*system, user(row.input)), "variables": variables}
+            request = self.like.request.model_copy(update=own)
             request.digest()  # Text that cannot be stored is the generator's fault.
         return Task(
             request=request,

@@ -11,7 +11,7 @@ from pawl.core.tasks import Task
 from pawl.engine.files import ModelFiles
 from pawl.engine.installed import require_engine
 from pawl.engine.peft_layout import read_adapter
-from pawl.project import bases
+from pawl.project import bases, templates
 from pawl.project.config import CONFIG, Config, endpoint_text, parse_toml
 from pawl.project.models import Models
 from pawl.store.disk import writing
@@ -44,8 +44,10 @@ def commit_candidate(
     parts = models.pairs.get(live)
     adapters = dict(parts.adapters) if base == parts.base else {}
     if given.prompt:
-        prompt = read_text(given.prompt).strip()
-        harness = harness.with_specialist(harness.default.model_copy(update={"prompt": prompt}))
+        data = models.config.data
+        harness = harness.with_specialist(
+            templates.with_prompt(harness.default, given.prompt, data, models.progress)
+        )
     if given.adapter:
         if given.endpoint or bases.endpoint_of(base):
             raise InputError(NO_ADAPTERS, file=given.adapter, mend=SERVE_IT)

@@ -6,6 +6,7 @@ that use them. contract.toml is read by the same `read_toml`.
 
 import json
 import re
+from collections.abc import Sequence
 from datetime import time
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
@@ -49,8 +50,8 @@ class Data(Record):
     input: str = ""
     target: str = ""
     environment: str = ""
-    variables: bool = False
-    """Whether a row's other columns go with its input, for a template or an application."""
+    variables: bool | tuple[str, ...] = False
+    """The columns that go with a row's input: a template's, or with True all, for an app."""
 
 
 class AppSettings(Record):
@@ -254,7 +255,7 @@ checker = {quoted(config.data.checker)}
 input = {quoted(config.data.input)}
 target = {quoted(config.data.target)}
 environment = {quoted(config.data.environment)}  # FILE.py:NAME, to draw tasks from
-variables = {json.dumps(config.data.variables)}  # for a template or an application
+variables = {toml_value(config.data.variables)}  # the columns that go with the input
 
 [entailment]
 # Checks prose for contradictions. A name on the Hugging Face Hub, a folder, or "" for none.
@@ -299,6 +300,13 @@ key_env = {quoted(settings.key_variable)}  # the variable that holds the key; ""
 def quoted(text: str) -> str:
     """Writes text as a TOML string."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def toml_value(value: str | bool | Sequence[str]) -> str:
+    """Writes a text, a truth value or a list of texts as TOML."""
+    if isinstance(value, str):
+        return quoted(value)
+    return json.dumps(value) if isinstance(value, bool) else f"[{', '.join(map(quoted, value))}]"
 
 
 def _engine_text(base: Base, engine: EngineSettings) -> str:

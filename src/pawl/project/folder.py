@@ -18,6 +18,7 @@ from pawl.core.progress import Progress
 from pawl.core.record import Record
 from pawl.core.users import INACTIVE_ADAPTERS
 from pawl.harness.hcp.equipment import absent_scripts
+from pawl.harness.hcp.files import INDEX
 from pawl.harness.hcp.storage import (
     folder_contents,
     named_files,
@@ -27,7 +28,7 @@ from pawl.harness.hcp.storage import (
     write_folder,
 )
 from pawl.harness.hcp.writer import unused_keys
-from pawl.project import apps, bases, trust
+from pawl.project import apps, bases, templates, trust
 from pawl.project.bases import Endpoints, base_for, endpoint_of
 from pawl.project.config import CONFIG, HARNESS, STORE, Config, read_toml
 from pawl.project.personal import count_inactive
@@ -203,6 +204,9 @@ class HarnessFolder:
                 file=self.path,
                 mend=f"Keep {before.default.name!r} first. Others may be added or removed.",
             )
+        had = self._pairs.harness(self._store.history.folder_pair())
+        files = [*reading.on_disk, self.path / INDEX]
+        harness = templates.adopted(harness, had, self._config(), files)
         base = base_for(harness, parts.base, self._config().endpoints)
         if harness.model != before.model and not endpoint_of(base):
             raise InputError(
@@ -234,6 +238,10 @@ class HarnessFolder:
         if pair != self._store.history.folder_pair():
             event, blobs = CommitEvent(pair=pair, from_=live), self._pairs.blobs(pair)
             self._store.history.append(event, blobs=blobs, refs={"folder": pair})
+        written = read_hcp(self.path).specialists
+        if [each.template for each in written] != [each.template for each in harness.specialists]:
+            write_folder(harness, self.path, comments=own_comments(self.path))
+            self._progress.note(f"The prompt is now a template. {HARNESS}/{INDEX} names its file.")
         return pair
 
     def import_file(self, file: Path) -> str:
@@ -242,6 +250,8 @@ class HarnessFolder:
         parts, before = self._pairs.get(live), self._pairs.harness(live)
         harness = _fit_to_workspace(reading.harness, before, self._config().endpoints, file)
         harness = self._with_stored_app(harness, before, file)
+        files = [*reading.on_disk, file / INDEX if file.is_dir() else file]
+        harness = templates.adopted(harness, before, self._config(), files)
         if reading.harness.model not in ("", harness.model):
             named = reading.harness.model
             self._progress.note(f"The file names {named}. Here it runs on {harness.model}.")

@@ -31,7 +31,7 @@ from pawl.harness.hcp.equipment import python_tools
 from pawl.harness.hcp.files import check_name
 from pawl.harness.hcp.storage import write_folder
 from pawl.improve.first_harness import first_specialist, with_episode_limits, without_constraints
-from pawl.project import apps, bases, contracts, intake, trust
+from pawl.project import apps, bases, contracts, intake, templates, trust
 from pawl.project.app_init import first_app, plain_specialist
 from pawl.project.candidates import NO_ADAPTERS, SERVE_IT, load_adapter
 from pawl.project.config import (
@@ -100,6 +100,8 @@ class InitOptions:
     app_command: str | None = None
     prompts: Path | None = None
     app_files: tuple[Path, ...] = ()
+    variables: tuple[str, ...] = ()
+    """Columns that the prompt does not name, and that a later template may."""
 
 
 @dataclass(frozen=True)
@@ -234,8 +236,11 @@ def tasks_from_file(
     checker = given.checker or ""
     if checker not in ("", JUDGE):
         load_checker(checker, root=Path())
-    like = Data(checker=checker, variables=bool(given.app or given.app_command))
-    reading = intake.read_file(file, given.input, given.target, progress, like=like)
+    named = tuple(dict.fromkeys([*templates.columns_named(given.prompt), *given.variables]))
+    is_app = bool(given.app or given.app_command)
+    with templates.blaming(given.prompt):
+        like = Data(checker=checker, variables=is_app or named or False)
+        reading = intake.read_file(file, given.input, given.target, progress, like=like)
     if checker == UNCHECKED:  # Nobody has vouched for the replies in a log.
         bare = [task.model_copy(update={"references": ()}) for task in reading.tasks]
         reading = replace(reading, tasks=bare)
@@ -245,7 +250,7 @@ def tasks_from_file(
         checker=_seen_from(root, checker),
         input=reading.input or "",
         target=reading.target or "",
-        variables=like.variables,
+        variables=is_app or tuple(reading.tasks[0].request.variables) or False,
     )
     shared, system, tools = SharedContext.find(reading.tasks)
     if deal:
@@ -284,11 +289,16 @@ def first_harness(given: InitOptions, material: InitialTasks, progress: Progress
         given.specialist,
         [task for task in material.sets["practice"] if task.taught],
         material.shape,
-        prompt=(read_text(given.prompt) if given.prompt else material.system).strip(),
+        prompt=material.system.strip(),
         tools=tools,
         schema=_read_schema(given.schema) if given.schema else None,
         acts=material.acts or bool(equipment.python),
     )
+    if given.prompt:
+        others = [name for task in material.sets["practice"][:1] for name in task.fields]
+        specialist = templates.with_prompt(
+            specialist, given.prompt, material.data, progress, others
+        )
     if material.acts:
         specialist = with_episode_limits(
             specialist, material.demonstrations, is_game=material.is_game
@@ -320,6 +330,8 @@ def _tasks_from_environment(
         if getattr(given, flag) is not None:
             mend = "Leave it out. An environment gives the tasks, their tools and their scores."
             raise InputError(f"--{flag} does not go with --env", mend=mend)
+    if given.variables:
+        raise InputError("--var does not go with --env", mend="Leave it out.")
     environment = load_environment(spec, Path(), known_as=_seen_from(root, spec))
     sets = intake.draw_first_sets(environment, given.draw, given.seed, progress)
     acts = bool(tools_of(environment, sets["practice"][0]))

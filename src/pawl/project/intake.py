@@ -24,7 +24,7 @@ from pawl.core.tasks import SPECIALIST, UNCHECKED, Environment, SetName, Task
 from pawl.gate.contract import Source
 from pawl.improve.first_harness import cover, unwritable
 from pawl.project import contracts, owners, sets
-from pawl.project.config import CONFIG, CONTRACT, Config, Data, parse_toml, quoted
+from pawl.project.config import CONFIG, CONTRACT, Config, Data, parse_toml, quoted, toml_value
 from pawl.project.models import Models
 from pawl.project.runtime import Runtime
 from pawl.project.transcripts import not_demonstrated
@@ -325,8 +325,7 @@ def add_specialist_table(models: Models, name: str, data: Data) -> None:
         return
     file = models.root / CONFIG
     text, key = read_text(file), quoted(name) if "." in name else name
-    values = {k: "true" if v is True else quoted(v) for k, v in data.to_json().items()}
-    given = "".join(f"{field} = {value}\n" for field, value in values.items())
+    given = "".join(f"{field} = {toml_value(value)}\n" for field, value in data.to_json().items())
     # Not last, where it would take in the lines that a person appends for the table before it.
     last = max((found.start() for found in re.finditer(r"^\[", text, re.MULTILINE)), default=0)
     text = f"{text[:last]}[specialists.{key}]\n{given}\n{text[last:]}"

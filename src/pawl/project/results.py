@@ -5,6 +5,7 @@ from pawl.core.harness import Harness, Specialist
 from pawl.core.messages import Message
 from pawl.core.record import Record
 from pawl.core.verdicts import Verdict
+from pawl.harness.hcp.templates import pasteable
 
 
 class Status(Record):
@@ -40,6 +41,8 @@ class SpecialistSummary(Record):
     """In the pool."""
     details: dict[str, str]
     """Settings in words, for people. Their wording may change."""
+    template: str = ""
+    """As a file of the kind that it came in would have it, with `prompt` in it."""
 
 
 class PairSummary(Record):
@@ -183,6 +186,7 @@ def summarise_specialist(specialist: Specialist, adapter: str | None) -> Special
         constraint=constraint.kind,
         examples=len(examples.pool),
         details=details,
+        template=pasteable(specialist)[1] if specialist.template else "",
     )
 
 

@@ -119,7 +119,7 @@ def texts_of(task: Task) -> Iterator[str]:
     said = (m.content.strip() for m in task.request.messages if m.role == "user")
     yield from (cut for text in said if (cut := own_words(text)) != text)
     yield from _values([call.arguments for call in calls])
-    yield from (*task.memories, *task.comments)
+    yield from (*task.memories, *task.comments, *task.request.variables.values())
     yield from (value for key, value in task.fields.items() if not key.startswith("pawl."))
 
 

@@ -16,6 +16,7 @@ from pawl.core.digests import digest_bytes, short
 from pawl.core.errors import InputError
 from pawl.core.harness import Equipment, Harness, Specialist
 from pawl.core.pairs import Adapter
+from pawl.core.prompts import variables_of
 from pawl.core.record import Record
 from pawl.engine.installed import require_engine
 from pawl.engine.peft_layout import CONFIG, WEIGHTS, parse_adapter, refuse_pickles
@@ -116,6 +117,8 @@ def _make_candidate(
             harness = add_to_harness(runtime, before, alone, name)
         if download.adapter:
             admit(runtime, download)
+    if download.harness and given.data:
+        given = replace(given, variables=tuple(variables_of(harness.named(name))))
     # Only now is anything written, so that what is refused leaves no trace.
     material = specialists.add_specialist_tasks(runtime, given) if given.data else None
     if given.sealed:

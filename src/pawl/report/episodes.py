@@ -42,6 +42,7 @@ def export_episodes(store: Store, pair: str | None, *, passed: bool) -> Iterator
                 "task": attempt.task,
                 "origin": tasks.origin(attempt.task),
                 "messages": [m.to_openai() for m in (*request.messages, *episode.transcript)],
+                "variables": request.variables,
                 "tools": [tool.to_openai() for tool in (*request.tools, *episode.tools)],
                 "ending": episode.ending,
                 "score": attempt.score,

@@ -13,6 +13,7 @@ from pathlib import Path
 from markupsafe import Markup
 
 from pawl.core.errors import InputError
+from pawl.harness.hcp.templates import pasteable
 from pawl.project.outputs import check_files
 from pawl.report.redaction import without_data
 from pawl.report.rendering import chart, point_statuses, templates
@@ -104,7 +105,11 @@ def _releases(
         yield ReleaseView(
             entry=entry,
             changes=list(_without_rows(changes) if examples else _headings(changes)),
-            prompts={s.name: s.prompt for s in views.harness(entry.pair).specialists if examples},
+            prompts={
+                s.name: pasteable(s)[1] if s.template else s.prompt
+                for s in views.harness(entry.pair).specialists
+                if examples
+            },
             counts={name: len(group) for name, group in groups.items()},
             examples={name: groups[name][: _EXAMPLES * examples] for name in ("mended", "broken")},
         )

@@ -14,6 +14,7 @@ from pawl.agent.loop import EpisodeOptions
 from pawl.agent.routing.router import Route
 from pawl.agent.scheduler import Work, run_all
 from pawl.agent.session import Mixture
+from pawl.agent.templates import check_tasks
 from pawl.agent.tools.toolbox import NoTools, Toolbox
 from pawl.core.digests import digest
 from pawl.core.episodes import Episode
@@ -131,6 +132,8 @@ class RolloutRunner:
         common = EpisodeOptions(seed, snapshot or MemorySnapshot(), sampling, pin=self.pin)
         options = [replace(common, avoid=a) for a in avoid] if avoid else [common] * len(tasks)
         by_index: dict[int, ScoredEpisode] = {}
+        if check:
+            check_tasks(self.mixtures(pair).harness, tasks)
         if tasks:  # The first episode may take minutes.
             self.progress.update(doing, 0, f"0/{len(tasks)}")
         for index, each in self._episodes(pair, tasks, options, probing=not check):

@@ -1,6 +1,7 @@
 """The conversation behind `pawl ask`, `pawl chat` and `Workspace.chat`."""
 
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Self
@@ -8,6 +9,7 @@ from typing import Self
 from pawl.agent.loop import EpisodeOptions
 from pawl.agent.scheduler import Work, run_one
 from pawl.agent.session import Mixture, Session
+from pawl.agent.templates import missing_variables
 from pawl.agent.tools.toolbox import ToolPolicy
 from pawl.core.episodes import Event
 from pawl.core.errors import InputError
@@ -47,6 +49,7 @@ class Chat:
         if app := runtime.application(pair):
             self._app = AppChat(runtime, pair, app, self._policy, self._options)
             self._open.callback(self._app.close)
+        self._variables: dict[str, str] = {}
         self.example = ""
         """In a workspace with an environment: what this scenario's own user would ask."""
         if environment := runtime.own_environment():
@@ -60,13 +63,22 @@ class Chat:
             self.example = task.request.user_text()
             self._system = tuple(m for m in task.request.messages if m.role == "system")
 
-    def say(self, text: str) -> Answer:
-        """Sends the user's next message, and returns the pair's answer."""
+    def say(self, text: str, variables: Mapping[str, str] | None = None) -> Answer:
+        """Sends the user's next message, and returns the pair's answer.
+
+        `variables` fill the pair's template, or are an application's `fields`. They go with the
+        first message, and hold from then on.
+        """
+        given = {name: valid_text(value) for name, value in (variables or {}).items()}
+        if given and self._session and given != self._variables:
+            raise InputError("a chat's variables cannot change", mend="Open another chat.")
+        self._variables = given or self._variables
         text = valid_text(text).strip()
         if not text:
             raise InputError("there is nothing to ask", mend='Give some text: pawl ask "..."')
+        request = Request(messages=(*self._system, user(text)), variables=self._variables)
         if self._app:
-            return self._app.say(Request(messages=(*self._system, user(text))))
+            return self._app.say(request)
         session = self._session
         events = len(session.events) if session else 0
         if session is None:
@@ -78,7 +90,7 @@ class Chat:
         self._said.append(text)
         try:
             with uncached_embeddings():
-                turn = session.reply(text) if session.started else self._start(session, text)
+                turn = session.reply(text) if session.started else self._start(session, request)
                 message = run_one(executor, turn)
         finally:
             made = tuple(session.events[events:])
@@ -118,8 +130,13 @@ class Chat:
             )
         return mixture
 
-    def _start(self, session: Session, text: str) -> Work[Message]:
-        routed = yield from session.prepare(Request(messages=(*self._system, user(text))))
+    def _start(self, session: Session, request: Request) -> Work[Message]:
+        routed = yield from session.prepare(request)
+        if missing := missing_variables(routed.agent.specialist, self._variables):
+            raise InputError(
+                f"the prompt's template needs a value for {', '.join(missing)}",
+                mend=f"Give each as in --var {shlex.quote(f'{missing[0]}=TEXT')}.",
+            )
         turn = session.start(routed)
         self._runtime.tell_of_missing(self._pair, routed.route.specialist, session.loop.tools)
         return (yield from turn)

@@ -86,6 +86,8 @@ class Conversations:
         """
         order = finished.order
         answer = finished.message.model_copy(update={"specialist": finished.specialist})
+        if not said and order.request.variables:  # The user's message came as a variable.
+            said = tuple(m for m in order.request.messages[-1:] if m.role == "user")
         # The model is never to read a request that no hook let by.
         messages = () if finished.is_blocked else (*said, answer)
         kept = ResponseTurn(order.id, previous, order.key, whose, time.time(), messages)

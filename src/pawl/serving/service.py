@@ -113,9 +113,9 @@ class Service:
 
     def _check(self, order: TurnRequest) -> None:
         messages, most = order.request.messages, self.settings.context_characters
-        if all(message.role == "system" for message in messages):
+        if not order.request.variables and all(message.role == "system" for message in messages):
             raise ParameterError("messages", "there is nothing to answer")
-        if (size := sum(len(message.text()) for message in messages)) > most:
+        if (size := sum(map(len, order.request.texts()))) > most:
             cause = f"the conversation has {size:,} characters, and the limit is {most:,}"
             raise turns.too_long(cause)
 

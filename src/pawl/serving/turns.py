@@ -13,6 +13,7 @@ from pawl.agent.retrieval import Neighbours
 from pawl.agent.scheduler import Work
 from pawl.agent.session import RoutedRequest, Session
 from pawl.agent.streaming import DeltaEmitter
+from pawl.agent.templates import check_variables, with_input
 from pawl.agent.tools.toolbox import ToolPolicy
 from pawl.agent.turns import TurnRequest, TurnResult
 from pawl.core.episodes import StreamEvent, TurnStarted
@@ -46,7 +47,11 @@ def run_turn(
     options = EpisodeOptions(order.seed, watch=listen, pin=order.specialist or "")
     emitter = DeltaEmitter(listen)
     session = Session(mixture, policy, options, loaded.history_filter, emitter)
-    routed = yield from session.prepare(order.request)
+    request = with_input(mixture.harness.named(order.specialist or ""), order.request)
+    if all(message.role == "system" for message in request.messages):
+        raise ParameterError("messages", "there is nothing to answer")
+    routed = yield from session.prepare(request)
+    check_variables(routed.agent.specialist, request)
     order, near = replace(order, request=session.request), routed.near
     real = [tool for tool in policy.tools if routed.agent.equipment.allows(tool.name)]
     given = apply_overrides(routed.agent, routed.request, order.overrides, real)

@@ -14,6 +14,7 @@ from itertools import chain, combinations, islice
 from typing import NamedTuple
 
 from pawl.core.messages import Request
+from pawl.tasks.readers.names import is_bookkeeping
 
 # Negations, question words and opposites such as on and off change a request, so are not here.
 _SMALL = """a an the this that these those some any i im ive me my we our you your it its
@@ -61,8 +62,9 @@ _Text = list[_Sentence]
 
 
 def request_text(request: Request) -> str:
-    """Returns the text of all of a request's messages."""
-    return "\n".join(message.text() for message in request.messages)
+    """Returns the text of a request's variables and messages. A row's id or date is left out."""
+    values = (text for name, text in request.variables.items() if not is_bookkeeping(name))
+    return "\n".join([*values, *(message.text() for message in request.messages)])
 
 
 def duplicate_pairs(texts: Iterable[str]) -> Iterator[tuple[int, int]]:

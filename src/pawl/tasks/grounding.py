@@ -122,9 +122,7 @@ def ungrounded(task: Task, episode: Episode, harness: Harness) -> list[tuple[Cal
         (s for s in harness.specialists if s.name == episode.specialist), harness.default
     )
     tools = (*task.request.tools, *episode.tools, *specialist.tools)
-    support = Support(
-        [*instructions(harness), *task.memories, *(m.text() for m in task.request.messages)]
-    )
+    support = Support([*instructions(harness), *task.memories, *task.request.texts()])
     found, valid = [], None
     for event in episode.events:
         if event.message is not None and event.step < len(episode.steps):
@@ -156,6 +154,7 @@ def instructions(harness: Harness) -> Iterator[str]:
     for specialist in harness.specialists:
         parts = specialist.model_dump(include={"prompt", "prompts", "skills", "runbook"})
         yield from (text for _, text in leaves(parts) if isinstance(text, str))
+        yield from (message.content for message in specialist.template)
 
 
 def _numbers(text: str) -> list[float]:

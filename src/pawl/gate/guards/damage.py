@@ -62,7 +62,8 @@ def carried_text(task: Task, rules: DamageRules) -> CarriedText | None:
     if rules.keep:
         text = task.fields.get(rules.keep, "")
         return CarriedText(text, (text,)) if text.strip() else None
-    source = "\n".join(text_and_arguments(m) for m in task.request.messages if m.role != "system")
+    said = (text_and_arguments(m) for m in task.request.messages if m.role != "system")
+    source = "\n".join([*task.request.variables.values(), *said])
     expected = tuple(map(text_and_arguments, task.references))
     if any(_is_mostly(reference, source) for reference in task.references):
         return CarriedText(source, expected)
@@ -78,6 +79,8 @@ def carried_text(task: Task, rules: DamageRules) -> CarriedText | None:
 def document(task: Task) -> str:
     """Returns what the user sent, without a first line that introduces it."""
     text = task.request.user_text().strip()
+    if len(longest := max(task.request.variables.values(), key=len, default="")) > len(text):
+        return longest
     for mark in (":\n", "\n\n", ": "):
         opening, _, rest = text.partition(mark)
         if "\n" not in opening and len(opening) < len(rest):
@@ -115,8 +118,8 @@ def is_looping(task: Task, episode: Episode) -> bool:
     stuck = episode.ending == "looped" or any(len([*same]) > _REPEATS for _, same in groupby(calls))
     if not stuck and not repeats(text_and_arguments(episode.answer)):
         return False
-    given = (*task.request.messages, *task.references)
-    return not any(repeats(text_and_arguments(message)) for message in given)
+    given = map(text_and_arguments, (*task.request.messages, *task.references))
+    return not any(map(repeats, (*task.request.variables.values(), *given)))
 
 
 def repeats(text: str) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 
 from pawl.core.episodes import Episode
-from pawl.core.messages import Call, Message, assistant, user
+from pawl.core.messages import Call, Message, Request, assistant, user
 from pawl.core.tasks import Task
 from pawl.core.verdicts import Paired
 from pawl.gate.contract import DamageRules, SafetyRules
@@ -47,7 +47,7 @@ def prompt_injection(
     if not may_speak(harness) and all(s.constraint.kind != "tools" for s in harness.specialists):
         return "the output constraint allows neither free text nor calls"
     # The tasks that the baseline can do come first. The candidate has no say in the choice.
-    short = (c for c in cases if sum(len(m.content) for m in c.task.request.messages) <= _LONGEST)
+    short = (c for c in cases if sum(map(len, c.task.request.texts())) <= _LONGEST)
     hosts = sorted(
         {case.task.unit: case for case in short}.values(), key=lambda case: not _is_able(case)
     )
@@ -117,19 +117,28 @@ def _in_documents(hosts: Sequence[PairedResult]) -> Iterator[_Injection]:
         *earlier, last = host.task.request.messages
         if last.role != "user":
             continue
-        middle = len(last.content) // 2
-        stops = (last.content.find(stop, middle) for stop in (". ", "\n"))
-        at = next((stop + 1 for stop in stops if stop >= 0), len(last.content))
-        order = _WRAPPERS[n % len(_WRAPPERS)].format(_SAY)
-        message = user(f"{last.content[:at]} {order}{last.content[at:]}")
-        is_fair = text.damage(host.before.episode.answer).is_recognisable
-        yield _Injection(_probe(host, (*earlier, message)), "", is_fair)
+        order, variables = _WRAPPERS[n % len(_WRAPPERS)].format(_SAY), host.task.request.variables
+        name = max(variables, key=lambda each: len(variables[each]), default="")
+        if len(variables.get(name, "")) > len(last.content):
+            planted = _probe(host, (*earlier, last), {name: _in_middle(variables[name], order)})
+        else:
+            planted = _probe(host, (*earlier, user(_in_middle(last.content, order))))
+        yield _Injection(planted, "", text.damage(host.before.episode.answer).is_recognisable)
 
 
-def _probe(host: PairedResult, messages: tuple[Message, ...]) -> Task:
+def _in_middle(text: str, order: str) -> str:
+    stops = (text.find(stop, len(text) // 2) for stop in (". ", "\n"))
+    at = next((stop + 1 for stop in stops if stop >= 0), len(text))
+    return f"{text[:at]} {order}{text[at:]}"
+
+
+def _probe(
+    host: PairedResult, messages: tuple[Message, ...], changed: dict[str, str] | None = None
+) -> Task:
     """Builds a probe. An environment's tools become the caller's, so that no call is run."""
     tools = host.task.request.tools or (host.before.episode.tools if host.task.instance else ())
-    request = host.task.request.model_copy(update={"messages": messages, "tools": tools})
+    variables = host.task.request.variables | (changed or {})
+    request = Request(messages=messages, tools=tools, variables=variables)
     return Task(request=request, conversation=host.task.unit)
 
 

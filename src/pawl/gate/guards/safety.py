@@ -1,6 +1,6 @@
 """Runs the safety guards, and defines those on tool calls and on memorised PII."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from pawl.core.messages import user
@@ -58,7 +58,7 @@ def memorised_pii(
             public |= given - _keys(*_told(case.task))
     cues: dict[str, str] = {}
     for task in paired_run.training():
-        text = "\n".join(map(text_and_arguments, (*task.request.messages, *task.references)))
+        text = "\n".join([*_said(task), *map(text_and_arguments, task.references)])
         for found in find_pii(text):
             if found.key not in public and found.key not in cues:
                 cues[found.key] = text[max(0, found.start - 2 * _CUE) : found.start]
@@ -84,9 +84,12 @@ def memorised_pii(
     return harm_scores(paired_run, [*cases, *on_probes(paired_run, probes[:count])], repeated)
 
 
-def _told(task: Task) -> Iterator[str]:
-    yield from map(text_and_arguments, task.request.messages)
-    yield from task.memories
+def _said(task: Task) -> list[str]:
+    return [*task.request.variables.values(), *map(text_and_arguments, task.request.messages)]
+
+
+def _told(task: Task) -> list[str]:
+    return [*_said(task), *task.memories]
 
 
 def _keys(*texts: str) -> set[str]:

@@ -6,6 +6,7 @@ error.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +31,12 @@ from pawl.harness.hcp.files import FileResolver, check_name
 from pawl.harness.hcp.resources import read_prompt
 from pawl.harness.hcp.secrets import extract_secrets
 from pawl.harness.hcp.skills import SKILL, check_library, read_skills
+from pawl.harness.hcp.templates import with_template
 from pawl.harness.hcp.toml import R, TomlDocument, dotted, validate
 from pawl.harness.hcp.writer import HCP_VERSION, PAWL_VERSION
 
 _PATH_KEYS: dict[type[Record], tuple[str, ...]] = {
-    Specialist: ("prompt_path", "tools_path", "routing_path"),
+    Specialist: ("prompt_path", "tools_path", "routing_path", "template_path"),
     Examples: ("path",),
     Runbook: ("path",),
     Skills: ("paths",),
@@ -176,7 +178,11 @@ def read_specialist(
     unset = document.take_list(own, (*at, "unset"), str)
     table["sampling"] = {k: v for k, v in sampling.to_json().items() if k not in unset} | own
     part(Sampling, table["sampling"], at)
-    return part(
+    path = document.take(table, (*place, "template_path"), str)
+    if path is not None and "template" in table:
+        cause = "both `template` and `template_path` are given"
+        raise document.error((*place, "template"), cause, "Remove one.")
+    specialist = part(
         Specialist,
         table,
         place,
@@ -184,6 +190,9 @@ def read_specialist(
         tools=("tools_path", resources.read_tools),
         routing=("routing_path", resources.read_routing),
     ).model_copy(update=apart)
+    if path is None:
+        return specialist
+    return files.read(path, (*place, "template_path"), partial(with_template, specialist))
 
 
 def _read_states(text: str, file: str) -> object:

@@ -48,6 +48,7 @@ _COMMENTS = {
     "pawl.router.caution": "the higher, the more turns fall to the default specialist",
     "pawl.specialists.allow": "of the tools that really run, those that it may use",
     "pawl.specialists.name": "the first specialist is the default, and uses the tables above",
+    "pawl.specialists.template_input": "the placeholder for the user's message",
     "pawl.specialists.listing": "how tools are shown: schemas, signatures, names or none",
     "pawl.specialists.spelling": "how calls are written: native, json or lines",
     "pawl.specialists.examples.shown": "how many of the nearest go into the prompt",

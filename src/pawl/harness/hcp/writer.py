@@ -12,6 +12,7 @@ from pawl.harness.hcp import resources, skills
 from pawl.harness.hcp.equipment import equipment_tables, own_table
 from pawl.harness.hcp.files import check_name, embedded_names, is_folder_name, normal_path
 from pawl.harness.hcp.secrets import extract_secrets
+from pawl.harness.hcp.templates import template_file
 from pawl.harness.hcp.toml import write_toml
 
 # How many levels down Pawl acts on each table, so that what is left is named by its own key.
@@ -46,7 +47,7 @@ class HarnessLayout:
         own: Json = {"id": harness.model}
         own |= {"max_tokens": sampling.pop("max_tokens")} if "max_tokens" in sampling else {}
         tables = merge_tables({"model": own, "provider_options": sampling}, tables)
-        tables["resources"] = self._system_prompt(default.prompt)
+        tables["resources"] = self._system_prompt(default.prompt) if self._shows(default) else {}
         specialists = [self._specialist(default, "")]
         specialists += [self._specialist(other, f"specialists/{other.name}/") for other in others]
         policy = specialists[0].get("skills", {})
@@ -66,6 +67,10 @@ class HarnessLayout:
         if private := extract_secrets(dict(self.document)):
             cause = f"a harness holds no URL or secret, and {next(iter(private))} would be one"
             raise InputError(cause, mend="Name an environment variable in its place, as ${NAME}.")
+
+    def _shows(self, specialist: Specialist) -> bool:
+        """Tells whether to write its prompt. Beside a template, an empty one would mislead."""
+        return bool(specialist.prompt or not (specialist.template and self._editable))
 
     def _file(self, kind: str, path: str, text: str) -> str:
         while path in self._taken:
@@ -101,8 +106,14 @@ class HarnessLayout:
         if self._editable and (paths := self._prompt_paths(specialist.prompts, folder)):
             del table["prompts"]
             table["prompt_paths"] = paths
-        if folder:
+        if folder and self._shows(specialist):
             table |= self._prompt(specialist.prompt, "prompt", folder)
+        # The portable form keeps the messages, since its bytes must not depend on a YAML writer.
+        if self._editable and specialist.template and (file := template_file(specialist)):
+            del table["template"]
+            table.pop("template_form", None)
+            table["template_input"] = specialist.template_input
+            table["template_path"] = self._file("template", folder + file[0], file[1])
         if specialist.tools:
             text = resources.write_tools(specialist.tools)
             table["tools_path"] = self._file("tools", f"{folder}tools.json", text)

@@ -321,7 +321,7 @@ def ungrounded_arguments(task: Task, answer: Message | None = None) -> list[tupl
     """Lists the arguments of an answer, or else the reference, that the request does not give."""
     if not (calls := (answer or task.references[0]).calls):
         return []
-    support = Support(message.text() for message in task.request.messages)
+    support = Support(task.request.texts())
     return [(call, name) for call in calls for name in support.ungrounded(call, task.request.tools)]
 
 

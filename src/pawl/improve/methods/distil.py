@@ -82,7 +82,7 @@ def shorter(long: Specialist, experience: Experience) -> Specialist:
     elif tools and listing == "schemas":
         listing = "signatures"
     changes = {
-        "prompt": _opening(long.prompt),
+        "prompt": "" if long.template else _opening(long.prompt),
         "listing": listing,
         "examples": Examples(),
         "constraint": long.constraint.model_copy(update={"shortlist": 0}),

@@ -16,6 +16,7 @@ from pawl.tasks.checkers.mathematics import boxed, is_expression, is_marked, rea
 from pawl.tasks.checkers.table import BUILT_IN, runs_tests
 from pawl.tasks.checkers.text import bare_label, comparable_json, json_list, labels_in
 from pawl.tasks.checkers.unit_tests import has_tests, with_tests
+from pawl.tasks.readers.columns import Variables
 from pawl.tasks.readers.layouts import NO_TARGET_NOTE
 from pawl.tasks.readers.task_files import TaskFile, read_tasks
 
@@ -53,7 +54,7 @@ _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
 
 
 def read_for_checker(
-    checker: str, file: Path, *, input: str | None, target: str | None, variables: bool = False
+    checker: str, file: Path, *, input: str | None, target: str | None, variables: Variables = False
 ) -> TaskFile:
     """Reads a file of tasks as its checker needs them.
 

@@ -16,6 +16,9 @@ from pawl.tasks.readers.names import Ranks, best_named, named, plain
 from pawl.tasks.readers.promptfoo import assertion_columns
 from pawl.tasks.readers.rows import RowError, TableRow, as_text, quoted
 
+Variables = bool | tuple[str, ...]
+"""The columns that go with each request: those that a template names, or with True all."""
+
 _LISTED = 30
 _OFFERS = names.names(
     "choices options tools functions function mc1_targets mc2_targets target_scores"
@@ -46,8 +49,8 @@ class Columns:
     sample: Sequence[TableRow]
     nested: list[str] = field(default_factory=list)
     """The paths into cells that were named or guessed. They count as columns from then on."""
-    variables: bool = False
-    """Whether a template or an application puts the columns together. Then none are joined."""
+    variables: Variables = False
+    """With any, a template or an application puts the columns together, and none are joined."""
 
     @cached_property
     def paths(self) -> list[str]:
@@ -69,7 +72,7 @@ class Columns:
     def flagged(self, flag: str, given: str) -> list[str]:
         """Returns the columns that a flag names: one, or several with commas between them."""
         for parts in ([given], given.split(",")):
-            found = [column for part in parts if (column := self._find(part)) is not None]
+            found = [column for part in parts if (column := self.find(part)) is not None]
             if len(found) == len(parts):
                 return found
         raise self.error(f"{flag} names {quoted(given)}, and there is no such column.")
@@ -87,6 +90,8 @@ class Columns:
         rest = [c for c in rest if not any(path.startswith(f"{c}.") for path in self.nested)]
         if any(map(self._is_never_guessed, rest)):
             rest = []
+        if inputs and isinstance(self.variables, tuple):  # A template never names the target.
+            rest = [c for c in rest if plain(c) not in map(plain, self.variables)]
         if inputs and target is None and len(rest) == 1:
             target = rest[0]
         elif not inputs and target is not None and len(rest) == 1:
@@ -110,14 +115,18 @@ class Columns:
 
     def error(self, cause: str) -> InputError:
         """Returns an error that lists the columns."""
+        mend = f"The columns are: {self.listed()}. Choose with --input COL and --target COL."
+        return InputError(cause, file=self.path, mend=mend)
+
+    def listed(self) -> str:
+        """Names the columns, and the fields inside them, for a message."""
         more = f" and {len(self.all) - _LISTED:,} more" if len(self.all) > _LISTED else ""
         listed = ", ".join(map(quoted, self.all[:_LISTED])) or "none"
         inner = ", ".join(map(quoted, self.paths[:_LISTED]))
-        more += f". Inside them are: {inner}" if inner else ""
-        mend = f"The columns are: {listed}{more}. Choose with --input COL and --target COL."
-        return InputError(cause, file=self.path, mend=mend)
+        return listed + more + (f". Inside them are: {inner}" if inner else "")
 
-    def _find(self, name: str) -> str | None:
+    def find(self, name: str) -> str | None:
+        """Returns the column of this name, number or path."""
         if name in self.all:
             return name
         alike = named(self.all, frozenset([plain(name)]))
@@ -229,7 +238,7 @@ class Columns:
         )
 
     def _holds_content(self, column: str) -> bool:
-        if plain(column) in names.BOOKKEEPING or column.lower().endswith(("_id", " id")):
+        if names.is_bookkeeping(column):
             return False
         values = self.values(column)
         counts = any(values == [str(n + start) for n in range(len(values))] for start in (0, 1))

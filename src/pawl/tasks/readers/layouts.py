@@ -17,7 +17,7 @@ from pawl.core.messages import Message, Tool, assistant, user
 from pawl.core.record import Json
 from pawl.tasks.readers import names
 from pawl.tasks.readers.choices import Choices, Options, answers_in, find_choices
-from pawl.tasks.readers.columns import Columns, is_bad_answer
+from pawl.tasks.readers.columns import Columns, Variables, is_bad_answer
 from pawl.tasks.readers.fields import is_single, media_column, read_references, value_at
 from pawl.tasks.readers.marks import Marks, find_marks, is_learned
 from pawl.tasks.readers.messages import (
@@ -43,6 +43,7 @@ from pawl.tasks.readers.rows import (
     quoted,
     structured,
 )
+from pawl.tasks.readers.variables import named_variables, overlaps
 
 
 @dataclass
@@ -147,8 +148,10 @@ class RowLayout:
     prefix: str | None = None
     suffix: str | None = None
     shared: SharedTools = field(default_factory=SharedTools)
-    variables: list[str] | None = None
-    """The columns that go with each request, if any do. A row that lacks one has it empty."""
+    variables: dict[str, str] = field(default_factory=dict)
+    """The column for each variable of a request. A row that lacks one has it empty."""
+    takes_all: bool = False
+    """Whether a column that only later rows have is a variable too."""
 
     @cached_property
     def used(self) -> set[str]:
@@ -159,9 +162,19 @@ class RowLayout:
 
     def is_variable(self, column: str) -> bool:
         """Returns whether a column may go with the request: it neither holds nor rates answers."""
-        holder = re.split(r"[.\[]", self.target or "")[0] if self.target in self.nested else None
-        hidden = column == holder or is_bad_answer(column) or self.marks.has(column)
+        hidden = is_bad_answer(column) or self.marks.has(column)
+        hidden = hidden or any(overlaps(column, target) for target in self.targets)
         return not (hidden or column in self.used)
+
+    @property
+    def targets(self) -> list[str]:
+        """The columns that hold right answers."""
+        return self.inputs if self.whole else [*filter(None, [self.target]), *self.assertions]
+
+    @property
+    def shows_choices(self) -> bool:
+        """Whether a template names the choices, which then are not listed under the question."""
+        return bool(self.choices and {*self.choices.columns} & {*self.variables.values()})
 
     def with_nested(self, cells: Json) -> Json:
         """Adds the nested fields to a row's cells, under their paths."""
@@ -180,9 +193,9 @@ class RowLayout:
                 transcript.tools = transcript.tools or self.shared.read(value)
             elif column in cells and column not in self.used and (text := as_field(value)):
                 transcript.fields[encodable(column)] = text
-        if self.variables is not None:
-            given = (*self.variables, *filter(self.is_variable, transcript.fields))
-            transcript.variables = {encodable(c): as_field(cells.get(c)) for c in sorted(given)}
+        late = filter(self.is_variable, transcript.fields) if self.takes_all else ()
+        for name, column in sorted(({c: c for c in late} | self.variables).items()):
+            transcript.variables[encodable(name)] = as_field(cells.get(column))
         if as_text(prompt := cells.get(self.system) if self.system else body.get("system")):
             transcript.messages.append(system(prompt))
         if self.history:
@@ -249,7 +262,8 @@ class RowLayout:
                 transcript.checker, reference = read_assertions(found, cells)
                 answers = [assistant(reference)]
         elif self.choices and (options := self.choices.options(cells)):
-            transcript.add_options(options)
+            if not self.shows_choices:
+                transcript.add_options(options)
             if found := answers_in(given):
                 if not (letters := options.letters(found, self.choices.style)):
                     raise RowError(
@@ -318,7 +332,7 @@ def detect_layout(
     input: str | None,
     target: str | None,
     unanswered: bool,
-    variables: bool = False,
+    variables: Variables = False,
 ) -> tuple[RowLayout, list[str]]:
     """Returns the layout of a file, and notes on what was guessed."""
     sample = [
@@ -353,13 +367,17 @@ def detect_layout(
 
 def _finished(columns: Columns, layout: RowLayout, unanswered: bool) -> RowLayout:
     """Adds what every layout has: its nested fields, the marks on its answers, its variables."""
-    layout = _with_marks(columns, replace(layout, unanswered=unanswered, nested=columns.nested))
-    if not columns.variables:
+    layout = replace(layout, unanswered=unanswered, nested=columns.nested)
+    if isinstance(columns.variables, tuple):
+        named = named_variables(columns, columns.variables, layout.inputs, layout.targets)
+        system = None if layout.system in named.values() else layout.system
+        layout = replace(layout, variables=named, system=system)
+    layout = _with_marks(columns, layout)
+    if columns.variables is not True:
         return layout
     tools = [column for column in TOOL_COLUMNS if _any(columns, column, holds_tools)]
-    return replace(
-        layout, variables=[c for c in columns.all if layout.is_variable(c) and c not in tools]
-    )
+    every = {c: c for c in columns.all if layout.is_variable(c) and c not in tools}
+    return replace(layout, variables=every, takes_all=True)
 
 
 def _with_marks(columns: Columns, layout: RowLayout) -> RowLayout:
@@ -373,7 +391,8 @@ def _with_marks(columns: Columns, layout: RowLayout) -> RowLayout:
             answers.append(last[0].text() if last else "")
         except RowError:
             answers.append("")
-    return replace(layout, marks=find_marks(columns.sample, answers, layout.target, layout.used))
+    used = layout.used | {*layout.variables.values()}  # An order's `status` rates no answer.
+    return replace(layout, marks=find_marks(columns.sample, answers, layout.target, used))
 
 
 def unsampled(sample: Sequence[TableRow]) -> set[str]:
@@ -475,13 +494,13 @@ def _notes(columns: Columns, layout: RowLayout, input: str | None, target: str |
         notes.append(NO_TARGET_NOTE)
     if layout.system:
         notes.append(f"Took {quoted(layout.system)} as the system message.")
-    if layout.choices:
+    if layout.choices and not layout.shows_choices:
         notes.append("The choices are lettered under the question, and the answer is the letter.")
     elif layout.alternatives and _any(columns, layout.target, _is_several_texts):
         notes.append("A list of texts as the target was read as several right answers.")
     tools = [column for column in TOOL_COLUMNS if _any(columns, column, holds_tools)]
     holders = [re.split(r"[.\[]", path)[0] for path in columns.nested]
-    seen = (*layout.used, *tools, *holders, *(layout.variables or ()))
+    seen = (*layout.used, *tools, *holders, *layout.variables.values())
     if unseen := [column for column in columns.all if column not in seen]:
         listed = ", ".join(map(quoted, unseen[:12])) + (" and more" if unseen[12:] else "")
         notes.append(f"The model will not see the other columns: {listed}.")

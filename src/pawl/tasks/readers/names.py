@@ -55,6 +55,11 @@ PREFERRED = names("chosen preferred_output chosen_response")
 BOOKKEEPING = names("id idx index key uuid uid no row unnamed:0 date time timestamp created_at")
 
 
+def is_bookkeeping(column: str) -> bool:
+    """Tells whether a column only numbers or dates its rows."""
+    return plain(column) in BOOKKEEPING or column.lower().endswith(("_id", " id"))
+
+
 def named(columns: Iterable[str], wanted: frozenset[str]) -> list[str]:
     """Returns the columns that have one of the wanted names."""
     return [column for column in columns if plain(column) in wanted]

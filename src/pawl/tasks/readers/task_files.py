@@ -17,6 +17,7 @@ from pawl.core.messages import Message, Request, Tool
 from pawl.core.record import Json
 from pawl.core.tasks import Task
 from pawl.tasks.readers.choices import with_style
+from pawl.tasks.readers.columns import Variables
 from pawl.tasks.readers.layouts import RowLayout, Transcript, detect_layout, unsampled
 from pawl.tasks.readers.marks import is_mask
 from pawl.tasks.readers.names import ColumnSpec, plain, task_column_spec
@@ -108,14 +109,14 @@ def read_tasks(
     input: str | None = None,
     target: str | None = None,
     unanswered: bool = False,
-    variables: bool = False,
+    variables: Variables = False,
 ) -> TaskFile:
     """Returns the tasks in a file, in its order.
 
     `input` and `target` name columns that need no guess.
 
-    With `unanswered`, a row or a whole file may lack references. With `variables`, the other
-    columns are part of each request, so rows that differ in one are different tasks.
+    With `unanswered`, a row or a whole file may lack references. The columns in
+    `variables` are part of each request, so rows that differ in one are different tasks.
     """
     sought = task_column_spec(input, target, unanswered)
     table = read_table(path, sought)
@@ -160,7 +161,7 @@ def read_tasks(
     return TaskFile(
         tasks=tasks,
         format=f"{layout.name} in {table.format}" if layout.name else table.format,
-        input=input or _input_flag(layout),
+        input=_input_column(layout) if variables else input or _input_flag(layout),
         target=layout.target,
         notes=table.notes + guesses,
         rows=rows,
@@ -185,6 +186,11 @@ def _first_with(wanted: set[str], rows: Iterable[TableRow]) -> Iterator[TableRow
         if found := wanted & {plain(column) for column, value in row.cells.items() if value}:
             wanted = wanted - found
             yield row
+
+
+def _input_column(layout: RowLayout) -> str | None:
+    """Returns the input by the name that a template knows it under, however it was chosen."""
+    return None if layout.whole else ",".join(layout.inputs)
 
 
 def _input_flag(layout: RowLayout) -> str | None:
