@@ -21,8 +21,9 @@ _SYNTAX = (
     "capitalize, default, lower, title, trim and upper. Every cell is text."
 )
 _FILTERS = frozenset(("capitalize", "default", "lower", "title", "trim", "upper"))
+_COMPARISONS = ("eq", "ne", "in", "notin")
 _NODES = frozenset(
-    ("Output", "TemplateData", "Name", "If", "CondExpr", "Compare", "And", "Or", "Not", "List")
+    ("Output", "TemplateData", "Name", "If", "CondExpr", "Operand", "And", "Or", "Not", "List")
 )
 _MARK = re.compile(r"\{\{\{?-?\s*[\w#^/][^{}\n]*\}\}|\{%[-+]?\s*[a-z]+\b[^\n]*?%\}")
 # A column's name may have spaces and signs, which Jinja's names may not.
@@ -139,8 +140,8 @@ def _check(node: "jinja2.nodes.Node") -> None:
             fault = "" if isinstance(value, str | bool) else f"the value {value!r:.20} unquoted"
         case nodes.Filter(name=name):
             fault = "" if name in _FILTERS else f"the filter `{name}`"
-        case nodes.Operand(op=op):
-            fault = "" if op in ("eq", "ne", "in", "notin") else "`<` or `>`"
+        case nodes.Compare(ops=operands):
+            fault = "" if all(each.op in _COMPARISONS for each in operands) else "`<` or `>`"
         case _:
             fault = "" if (kind := type(node).__name__) in _NODES else f"Jinja's `{kind}`"
     if fault:

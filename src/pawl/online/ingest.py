@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from pawl.agent.schemas import argument_error
+from pawl.agent.templates import missing_variables
 from pawl.core.errors import InputError
 from pawl.core.harness import Harness, Specialist
 from pawl.core.messages import assistant, same_answer
@@ -88,6 +89,8 @@ class ReferenceValidator:
         Raises `UnusableFeedbackError` if the reference cannot be learnt.
         """
         part = self._specialist(task)
+        if missing_variables(part, task.request.variables):
+            raise UnusableFeedbackError("its request lacks a variable of the template")
         if not task.references:
             return _with_field(task, SPECIALIST, part.name)
         reference = task.references[0]

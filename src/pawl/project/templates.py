@@ -21,12 +21,14 @@ from pawl.tasks.readers.files import read_text
 from pawl.tasks.readers.variables import VariableError
 
 _NO_TEMPLATE = {"template": (), "template_input": "input", "template_form": "text"}
+# Where several columns were joined into the input, their names are not kept.
+_USUALLY_JOINED = ("context", "passage", "question", "query", "instruction", "input")
 _BLANK = Specialist.model_validate({"name": "", "sampling": {}})
 
 
 def columns_named(file: Path | None) -> tuple[str, ...]:
     """Lists the columns that a prompt's placeholders name, the input's too."""
-    template = _read(_BLANK, read_text(file).strip(), str(file)).template if file else ()
+    template = _read_file(_BLANK, file).template if file else ()
     return tuple({name: None for each in template for name in names_in(each.content)})
 
 
@@ -38,7 +40,7 @@ def blaming(file: Path | None) -> Iterator[None]:
     except VariableError as error:
         if file is None or error.name not in columns_named(file):
             raise
-        template = _read(_BLANK, read_text(file).strip(), str(file))
+        template = _read_file(_BLANK, file)
         raise _refusal(template, error.name, error.fault, error.mend or "", [file]) from None
 
 
@@ -49,14 +51,10 @@ def with_prompt(
 
     `others` are the further columns of its tasks, as far as they are known.
     """
-    text = read_text(file)
-    try:
-        made = _read(specialist, text.strip(), str(file), data)
-    except InputError:
-        _read(specialist, text, str(file), data)  # Its lines are then counted from the top.
-        raise
+    made = _read_file(specialist, file, data)
     if not made.template:
-        _refuse_other_braces(text, file, [data.input, *_variables(data), *others])
+        joined = _USUALLY_JOINED if data.target and not data.input else ()
+        _refuse_other_braces(file, [data.input, *_variables(data), *joined, *others])
     check(made, data, [file])
     if made.template:
         progress.note(_describe(made, file))
@@ -106,6 +104,12 @@ def check(specialist: Specialist, data: Data, files: Sequence[Path]) -> None:
         raise _refusal(specialist, name, "is not a column of these tasks", mend, files)
 
 
+def _read_file(specialist: Specialist, file: Path, data: Data | None = None) -> Specialist:
+    whole = _read(specialist, text := read_text(file), str(file), data)  # For an error's line.
+    is_list = whole.template_form != "text"
+    return whole if is_list else _read(specialist, text.strip(), str(file), data)
+
+
 def _read(specialist: Specialist, text: str, file: str, data: Data | None = None) -> Specialist:
     plain = specialist.model_copy(update=_NO_TEMPLATE | {"prompt": ""})
     if not is_template(text, file):
@@ -136,9 +140,9 @@ def _describe(specialist: Specialist, file: Path) -> str:
     return f"{file.name} is a template for {sent}, filled from: {', '.join(names) or 'nothing'}."
 
 
-def _refuse_other_braces(text: str, file: Path, columns: Sequence[str]) -> None:
+def _refuse_other_braces(file: Path, columns: Sequence[str]) -> None:
     """Refuses the placeholders of `str.format`, which would be sent as they are."""
-    for found in re.finditer(r"\{(\w[\w .-]*)\}", text):
+    for found in re.finditer(r"\{(\w[\w .-]*)\}", text := read_text(file)):
         if found[1] in columns:
             raise InputError(
                 f"{found[0]} names a column, and would be sent with its braces",
