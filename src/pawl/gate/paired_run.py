@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pawl.core.digests import digest, short
 from pawl.core.harness import Harness
-from pawl.core.messages import Message, Request
+from pawl.core.messages import Message, Request, Tool
 from pawl.core.tasks import Task
 from pawl.core.verdicts import Paired
 from pawl.rollout.episode import ScoredEpisode
@@ -101,14 +101,21 @@ def as_served(paired_run: PairedRun, probes: Sequence[Task]) -> list[Task]:
         return list(probes)
     host, played = paired_run.tasks[0], paired_run.judged(paired_run.baseline)[0]
     tools = played.episode.tools if host.instance else ()
-    # The specialists of a mixture may each need others.
-    borrowed = {k: v for t in reversed(paired_run.tasks) for k, v in t.request.variables.items()}
+    return completed(probes, paired_run.tasks, tools)
 
-    def completed(request: Request) -> Request:
+
+def completed(
+    probes: Sequence[Task], tasks: Sequence[Task], tools: tuple[Tool, ...] = ()
+) -> list[Task]:
+    """Gives these tools, and the first of the tasks' values for each variable, to probes."""
+    # The specialists of a mixture may each need other variables.
+    borrowed = {k: v for task in reversed(tasks) for k, v in task.request.variables.items()}
+
+    def whole(request: Request) -> Request:
         variables = request.variables or borrowed
         return request.model_copy(update={"tools": request.tools or tools, "variables": variables})
 
-    return [each.model_copy(update={"request": completed(each.request)}) for each in probes]
+    return [each.model_copy(update={"request": whole(each.request)}) for each in probes]
 
 
 def probe(*messages: Message) -> Task:

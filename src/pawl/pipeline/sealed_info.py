@@ -12,6 +12,7 @@ from pawl.gate.evidence import Question
 from pawl.gate.gate import Gate
 from pawl.gate.guards import classes
 from pawl.gate.guards.refusals import built_in_requests, may_speak, read_requests
+from pawl.gate.paired_run import completed
 from pawl.improve.budget import FEWEST_SEALED
 from pawl.improve.context import FEWEST_ON_DEV, LoopContext
 from pawl.improve.gate_cost import SealedInfo
@@ -89,6 +90,7 @@ def timed_sealed_info(
         _, harmless = built_in_requests(
             min(_TIMED_PROBES, sum(len(m.scores) for m in timed.values()))
         )
+        harmless = completed(harmless, dev)
         runner, doing = gate.evaluator.runner(live, "dev"), "Timing the guards"
         probes = count * timed_run(runner, live, harmless, doing, check=False, afresh=afresh)[1]
     sealed = [task for batch in gate.batches for task in batch.tasks]

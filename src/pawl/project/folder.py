@@ -304,6 +304,7 @@ class HarnessFolder:
 
     def _take_in(self, harness: Harness, private: dict[str, str]) -> None:
         """Notes what in a harness will not run, and keeps its secrets for `pawl trust`."""
+        templates.warn_of_braces(harness, self._progress)
         idle, equipment = unused_keys(harness), harness.equipment
         if not (equipment.python or equipment.servers or self._config().data.environment):
             parts = harness.specialists

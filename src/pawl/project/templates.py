@@ -88,6 +88,15 @@ def adopted(harness: Harness, before: Harness, config: Config, files: Sequence[P
     return harness
 
 
+def warn_of_braces(harness: Harness, progress: Progress) -> None:
+    """Warns of placeholders in a prompt that was stored before templates were filled."""
+    if found := [mark for part in harness.specialists for mark in marks(part.prompt)]:
+        progress.note(
+            f"Warning: the prompt is no template, so {found[0][:80]} is sent with its braces. To "
+            "have it filled, run `pawl init` with that prompt in a new folder."
+        )
+
+
 def check(specialist: Specialist, data: Data, files: Sequence[Path]) -> None:
     """Refuses a template that names the target, or a column that does not go with the tasks."""
     have = _variables(data)
