@@ -24,7 +24,7 @@ def test_no_example_is_left_out():
             "generation",
             "generation",
         ),
-        *("python", "python", "serving", "statistics", "tools"),
+        *("python", "python", "serving", "statistics", "templates", "tools"),
     ]
 
 

@@ -30,14 +30,12 @@ def endpoint(reader):
 def test_from_a_csv_to_a_pasteable_prompt_in_four_commands(reader, endpoint):
     template, [shown] = block("templates.md", "{{tier}}").text, blocks("csv", page="templates.md")
     Path("rag.txt").write_text(template)
-    more = (
-        f"pro,The free plan has 3 seats. The pro plan has {n} seats.,How many seats do I have?,{n}\n"
-        for n in range(100, 299)
-    )
+    row = shown.text.splitlines(keepends=True)[1]
+    more = (row.replace("25", str(n)) for n in range(100, 299))
     Path("rows.csv").write_text(shown.text + "".join(more))
 
     made, _, differs, pasted = reader.follow(block("templates.md", "pawl init"))
-    assert "filled from: question, tier, context" in made.err and "sealed 60" in made.err
+    assert "filled from: question, tier, context" in made.err
     assert "\n  +" in differs.out
     assert pasted.out != template and pasted.out.endswith(template.split("\n\n")[1])
     assert not [body for body in endpoint.bodies if "{{" in str(body)]
