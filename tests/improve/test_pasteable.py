@@ -1,7 +1,10 @@
 """`improve --pasteable` changes the text of prompts, and nothing else."""
 
+import re
+
 import pytest
 
+from pawl.core.digests import digest
 from pawl.core.errors import InputError
 from pawl.core.harness import Sampling, Specialist
 from pawl.core.messages import Message, Request, assistant, user
@@ -9,7 +12,7 @@ from pawl.core.tasks import Task
 from pawl.improve import prompt_proposers
 from pawl.improve.proposals import changed
 from tests.improve.test_search import attempt, propose, task
-from tests.scripted import KINDS, harness_of, sorting_rows
+from tests.scripted import KINDS, harness_of, sorting_rows, write_csv
 
 PROPOSER = """
 def more(harness, failures):
@@ -137,3 +140,17 @@ def test_a_line_goes_into_a_templates_system_message():
     said = prompt_proposers.saying(now, "Be brief.")
     assert [each.content for each in said.template] == ["Plan: {{tier}}\nBe brief.", "{{question}}"]
     assert not said.prompt
+
+
+@pytest.mark.slow
+def test_an_erased_task_leaves_the_prompt_too(start, script, tmp_path):
+    script.reply = learns_from_examples
+    rows = [
+        (f"{said} {digest(said)[:9]} {digest(said)[-9:]}", kind) for said, kind in sorting_rows(200)
+    ]
+    workspace = start(rows, checker="exact", settings='embedder = ""\ntasks = 32')
+    workspace.improve(pasteable=True)
+    theirs, *others = re.findall("Input: (.*)", only_the_prompt_changed(workspace))
+    workspace.erase(data=write_csv(tmp_path / "gone.csv", [(theirs, dict(rows)[theirs])]))
+    prompt = harness_of(workspace).default.prompt
+    assert theirs not in prompt and all(each in prompt for each in others)
