@@ -21,7 +21,7 @@ LABELS = (
     *("pay_bill", "min_payment", "order_checks", "report_fraud"),
 )
 PROMPT = f"You sort a bank's messages. Say which of these the customer wants: {', '.join(LABELS)}."
-ROWS, TOKENS = 400, 50_000
+ROWS, TOKENS = 400, 40_000
 
 
 def run(data: Path, folder: Path, seed: int, reflector: str) -> Result:

@@ -19,7 +19,6 @@ from tests.scripted import Script, harness_of
 
 DEV = "my card was swallowed by the machine"
 SKILL = "<name>Lost cards</name><when>lost, card</when><skill>Block it first.</skill>"
-FAULT = "<fault>It chats.</fault>\n"
 SYSTEM = "system prompt"
 
 
@@ -95,7 +94,7 @@ def test_a_case_that_no_context_takes_costs_a_note(notes):
 def test_it_rewrites_one_message_of_a_template_and_reads_the_others(notes):
     template = (Message(role="system", content="Help.\n\nPlan: {{tier}}"), user("Q: {{question}}"))
     now, asked = changed(PLAIN, template=template), []
-    model = reflector("<prompt>Be exact.", notes, asked)
+    model = reflector("<rules>Be exact.", notes, asked)
     _, added = model.prompt(now, "system message 1", [failure("Why?")], adds=True)
     assert [m.content for m in added.template] == [
         "Help.\n\nBe exact.\n\nPlan: {{tier}}",
@@ -139,11 +138,12 @@ def test_a_skill_that_no_task_would_load_is_left_out(notes, when, changes, kept)
 @pytest.mark.parametrize(
     ("prompt", "kind", "reply", "allowed"),
     [
-        ("", "rewrite", f"{FAULT}<prompt>Be\nexact.</prompt>", True),
-        ("", "rewrite", f"{FAULT}<prompt>Be exact.", True),
+        ("", "rewrite", "<prompt>Be\nexact.</prompt>", True),
+        ("", "rewrite", "<prompt>Be exact.", True),
         ("", "rewrite", "Be exact.", False),
-        ("", "rewrite", f"{FAULT}<prompt>Be <b>exact</b>.", False),
-        ("Use <b>.", "rewrite", f"{FAULT}<prompt>Be <b>exact</b>.</prompt>", True),
+        ("", "rewrite", "<prompt>Be <b>exact</b>.", False),
+        ("Use <b>.", "rewrite", "<prompt>Be <b>exact</b>.</prompt>", True),
+        ("", "addition", "<rules>- Be exact.</rules>", True),
         ("", "skill", SKILL.replace("><", ">\n<"), True),
         ("", "skill", "<name>Lost cards</name>", False),
     ],

@@ -66,7 +66,7 @@ def test_each_round_mends_what_the_last_left_wrong(begin, larger, notes):
 
 @pytest.mark.slow
 def test_what_does_not_help_is_not_built_on_and_ends_the_rounds(begin, larger, notes):
-    larger.reply = lambda _: f"<prompt>Try harder {len(larger.asked)}.</prompt>"
+    larger.reply = lambda _: "<prompt>Try harder.</prompt><rules>Try harder still.</rules>"
     (workspace := begin()).improve(**QUICK)
     briefs = [prompt.messages[0].content for prompt in larger.asked]
     assert len(briefs) == notes.text.count("is dropped") == 3 and "harder" not in "".join(briefs)

@@ -14,6 +14,7 @@ from pawl.core.messages import assistant
 from pawl.core.prompts import placeholders, with_prompt_text
 from pawl.core.tasks import Task
 from pawl.improve.example_pool import can_be_shown
+from pawl.improve.prompt_proposers import added_to
 from pawl.improve.proposals import Proposal, ProposalContext, changed
 from pawl.tasks.words import ngrams, words
 
@@ -109,7 +110,4 @@ def _in_turns(worked: Sequence[tuple[Task, str]]) -> list[str]:
 
 def _adding(now: Specialist, name: str, addition: str) -> Specialist:
     """Adds a paragraph to a prompt, before the first that the application fills in."""
-    paragraphs = now.prompts[name].split("\n\n")
-    place = next((n for n, each in enumerate(paragraphs) if placeholders(each)), len(paragraphs))
-    before = [each.rstrip("\n") for each in paragraphs[:place]]
-    return with_prompt_text(now, name, "\n\n".join([*before, addition, *paragraphs[place:]]))
+    return with_prompt_text(now, name, added_to(now.prompts[name], addition))

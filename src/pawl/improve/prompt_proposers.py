@@ -82,7 +82,8 @@ def added_to(text: str, lines: str) -> str:
     """Puts lines after a prompt's opening instructions, and before what is first filled in."""
     paragraphs = text.split("\n\n") if text else []
     place = next((n for n, each in enumerate(paragraphs) if placeholders(each)), len(paragraphs))
-    return "\n\n".join([*paragraphs[:place], lines, *paragraphs[place:]])
+    before = (each.rstrip("\n") for each in paragraphs[:place])
+    return "\n\n".join([*before, lines, *paragraphs[place:]])
 
 
 def _labels(worked: Sequence[Task]) -> list[str]:

@@ -47,8 +47,9 @@ class Reflector:
     ) -> Proposal | None:
         """Proposes another text for the prompt of this name. With `adds`, its old lines stay."""
         old, what = prompt_texts(now)[name], "prompt" if name == SYSTEM_PROMPT else f"`{name}`"
-        reply = self._reply("addition" if adds else "rewrite", now, name, failures)
-        text = tagged(reply.text, "prompt")
+        kind: Kind = "addition" if adds else "rewrite"
+        reply = self._reply(kind, now, name, failures)
+        text = tagged(reply.text, *TAGS[kind])
         if fault := self._fault(reply, [text], old):
             self.progress.note(f"The reflector's {what} was left out: {fault}.")
             return None

@@ -8,10 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from pawl.agent.app_calls import calls_in
+from pawl.core.episodes import Episode
 from pawl.core.harness import Specialist
 from pawl.core.messages import Message
 from pawl.core.prompts import placeholders, prompt_texts
 from pawl.core.record import Json
+from pawl.improve.app_proposers import calls_of
 from pawl.improve.context import Brief
 from pawl.improve.proposals import AttemptedTask
 from pawl.tasks import pii
@@ -19,12 +22,12 @@ from pawl.tasks import pii
 Kind = Literal["rewrite", "addition", "skill"]
 
 TAGS: dict[Kind, tuple[str, ...]] = {
-    "rewrite": ("fault", "prompt"),
-    "addition": ("fault", "prompt"),
+    "rewrite": ("prompt",),
+    "addition": ("rules",),
     "skill": ("name", "when", "skill"),
 }
-# A new prompt may have so many more words than the old, for each case that is shown.
-_WORDS_FOR_A_CASE, _FEWEST_WORDS = 20, 80
+# Than the old prompt has.
+_MORE_WORDS = 130
 _REPLY_TOKENS = 1024
 _LONGEST_LIST = 6000
 _ENDED = {
@@ -46,26 +49,26 @@ Failed cases, as JSON:
 {cases}
 
 {ask}"""
-# A form is told in words, since a small model that is shown one copies it, blanks and all. With no
-# place for its reasoning, it writes that into the prompt.
-_FAULT = (
-    "First say in one sentence, between <fault> and </fault>, how its answers differ from right "
-    "ones. "
-)
+# A form is told in words, since a small model that is shown one copies it, blanks and all. Asked
+# for a diagnosis first, or only to keep the old rules, it hands back the old prompt.
 _ASKS: dict[Kind, str] = {
-    "rewrite": f"{_FAULT}Then write the whole new prompt between <prompt> and </prompt>. It is "
-    "pasted in as it is, so it speaks only to that model, in commands, and never of failures or "
-    "of prompts. It keeps every rule and fact of the old one, says exactly what an answer must "
-    "look like, and adds short rules that tell similar cases apart. It copies no input, and has "
-    "at most {words} words.",
-    "addition": f"{_FAULT}Then write new rules between <prompt> and </prompt>, which are added to "
-    "the old prompt. They are pasted in as they are, so they speak only to that model, in "
-    "commands, and never of failures or of prompts. They hold for new cases too, repeat nothing "
-    "of the old prompt, copy no input, and have at most {words} words.",
+    "rewrite": "Write a longer and better prompt, with which the model gives the right answers. It "
+    "has three short parts: the task, with every rule and fact of the old prompt; rules for "
+    "telling similar cases apart; and the exact form of a right answer, with what to leave out. "
+    "Address it to that model, explain nothing, and use at most {words} words.{more}\n"
+    "Begin your reply with <prompt>, and end it with </prompt>.",
+    "addition": "Write up to four new rules, to be added to the old prompt, with which the model "
+    "gives the right answers. Write each as a short command to that model, on a line that begins "
+    "with a dash. The last gives the exact form of a right answer, with what to leave out.{more}\n"
+    "Begin your reply with <rules>, and end it with </rules>.",
     "skill": "Write one short skill: instructions that are loaded for one kind of request. Give "
     "rules that hold for new cases too, and copy no input. Reply with three XML elements: name, "
     "when (the words that such requests have) and skill (the instructions).",
 }
+_IN_AN_APP = (
+    " The prompt is one step of an application. A case's answers are the whole application's, so "
+    "ask for the reply that leads to the right one, in the form that the next step reads."
+)
 
 
 @dataclass(frozen=True)
@@ -80,16 +83,15 @@ def brief(kind: Kind, now: Specialist, name: str, rubric: str, cases: Sequence[s
     """Asks about the prompt of this name. Each case is as `shown` wrote it."""
     old = prompt_texts(now)[name]
     kept = old if kind == "rewrite" else ""
-    words = len(kept.split()) + max(_FEWEST_WORDS, _WORDS_FOR_A_CASE * len(cases))
-    ask = _ASKS[kind].format(words=words)
+    more = _IN_AN_APP if now.prompts else ""
     if marks := placeholders(kept):
-        ask += f" Keep each of these as it is written, since code fills it in: {' '.join(marks)}"
+        more += f" Keep each of these as it is written, since code fills it in: {' '.join(marks)}"
     setting = _setting(now, name, rubric)
     text = _BRIEF.format(
         old=old,
         setting=f"\nIts setting, as JSON:\n{_json(setting)}\n" if setting else "",
         cases="\n".join(cases),
-        ask=ask,
+        ask=_ASKS[kind].format(words=len(kept.split()) + _MORE_WORDS, more=more),
     )
     return Brief(text, _grammar(TAGS[kind], old), _REPLY_TOKENS + len(kept.encode()) // 2)
 
@@ -105,9 +107,11 @@ def shown(failure: Failure, now: Specialist, name: str) -> str:
         "input": said if is_one_turn else _turns(request.messages),
         "variables": {key: value for key, value in request.variables.items() if value != said},
         "tools": [tool.name for tool in request.tools or episode.tools],
+        "calls with this prompt": _calls(episode, now, name) if now.prompts else [],
         "its steps": _turns(steps[:-1] if steps[-1:] == [episode.answer] else steps),
         "its answer": episode.answer.text() or "(none)",
         "how it ended": _ENDED.get(episode.ending),
+        "crash": [event.name for event in episode.events if event.kind == "crashed"],
         "right answer": right and right.text(),
         "score out of 1": attempt.score and round(attempt.score, 2),
         "feedback": failure.feedback,
@@ -139,6 +143,21 @@ def _setting(now: Specialist, name: str, rubric: str) -> Json:
         "skills": ", ".join(skill.name for skill in now.skills.library),
     }
     return {key: value for key, value in setting.items() if value}
+
+
+def _calls(episode: Episode, now: Specialist, name: str) -> list[Json]:
+    """Writes the calls that an application's prompt went into, or all if that cannot be told."""
+    old = now.prompts[name].strip()
+    return [
+        {
+            "sent": [
+                {each.role: "(the old prompt)" if each.content.strip() == old else each.text()}
+                for each in call.request.messages
+            ],
+            "reply": call.reply.text(),
+        }
+        for call in calls_of(name, now, episode) or calls_in(episode)
+    ]
 
 
 def _turns(messages: Sequence[Message]) -> list[Json]:

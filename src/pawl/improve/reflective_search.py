@@ -15,6 +15,7 @@ from pawl.core.errors import OutageError
 from pawl.core.harness import Specialist
 from pawl.core.prompts import prompt_texts
 from pawl.core.tasks import Task
+from pawl.improve.app_proposers import calls_of
 from pawl.improve.budget import UNLIMITED, Deadline
 from pawl.improve.context import LoopContext
 from pawl.improve.proposals import AttemptedTask, Proposal, ProposalContext
@@ -100,7 +101,7 @@ class ReflectiveSearch:
         """Asks for one prompt, and tells whether it was kept."""
         parent = self._pair(self._now)
         batch = self._attempted(parent, self._minibatch(parent), "Finding failures to reflect on")
-        if not (failures := self._failures(batch)):
+        if not (failures := self._failures(self._using(name, batch))):
             return False
         self._shown |= {failure.case.task.id for failure in failures}
         proposal = self.reflector.prompt(self._now, name, failures, adds=adds)
@@ -172,6 +173,12 @@ class ReflectiveSearch:
             )
             for task in tasks
         ]
+
+    def _using(self, name: str, cases: Sequence[AttemptedTask]) -> Sequence[AttemptedTask]:
+        """Keeps the cases in which an application sent this prompt, if any is known to have."""
+        if not self._now.prompts:
+            return cases
+        return [case for case in cases if calls_of(name, self._now, case.first.episode)] or cases
 
     def _failures(self, cases: Sequence[AttemptedTask]) -> list[Failure]:
         """Returns the failed cases: those with users' comments first, and then the worst."""

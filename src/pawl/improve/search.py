@@ -119,10 +119,13 @@ class Searcher:
         """Returns what the reflector proposes, if the budget has room to try that on dev."""
         if (ask := self.ctx.reflector) is None:
             return []
-        if deadline.room() < _TRIED_WITH_A_REFLECTOR * FEWEST_COMPARED:
-            self.ctx.progress.note(
-                "The reflector was not asked: the budget has no room to try its proposals."
-            )
+        is_app, why_not = self.ctx.practice.is_app, ""
+        if is_app and not self.ctx.specialist(base).prompts:
+            why_not = "the application has no named prompts, which `init --prompts DIR` gives it"
+        elif deadline.room() < _TRIED_WITH_A_REFLECTOR * FEWEST_COMPARED:
+            why_not = "the budget has no room to try its proposals"
+        if why_not:
+            self.ctx.progress.note(f"The reflector was not asked: {why_not}.")
             return []
         context = self._context(base, deadline, audited)
         half = deadline.within(deadline.left / 2)
@@ -139,7 +142,7 @@ class Searcher:
 
         rng = random.Random(f"{self.generation} reflection")
         search = ReflectiveSearch(self.ctx, reflector, context, base, vetted, half, rng)
-        return search.run(with_skill=not (self.pasteable or context.now.prompts))
+        return search.run(with_skill=not (self.pasteable or is_app))
 
     def _compare(
         self, known: Mapping[str, str], new: Mapping[str, str], deadline: Deadline

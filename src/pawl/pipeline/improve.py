@@ -39,7 +39,7 @@ def improve(
     meter = Meter(store, runtime.progress, started, on_phase)
     note = meter.progress.note
     first = len(store.history.generations()) + 1
-    require_abilities(runtime.models, (plans.unfinished(store) or asked).skip)
+    require_abilities(runtime.models, (plans.unfinished(store) or asked).switches)
     with store.keeping_tasks():
         gate = None
         if plan := plans.unfinished(store):

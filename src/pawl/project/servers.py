@@ -8,20 +8,20 @@ from pawl.backends.servers.adapters import adapters_folder, default_folder, dele
 from pawl.backends.settings import ServerSettings
 from pawl.core.errors import PawlError
 from pawl.engine.installed import require_engine
-from pawl.improve.settings import Stage
+from pawl.improve.settings import StageSwitches
 from pawl.project.config import CONFIG, Config, read_toml
 from pawl.project.models import Models
 from pawl.store.store import Store
 
 
-def require_abilities(models: Models, skipped: Collection[Stage]) -> None:
+def require_abilities(models: Models, switches: StageSwitches) -> None:
     """Refuses a run before any work is done, if the server cannot do what its stages need."""
     live = models.pairs.get(models.store.history.live())
     if (server := models.server_for(live.base)) is None:
         return
-    if "train" not in skipped:
+    if switches.trains:
         server.require("load a new adapter", "training", "Or run `pawl improve --skip train`.")
-    if "search" not in skipped:
+    if switches.changes_harness and not switches.pasteable:
         server.require("enforce a constraint", "the search for a harness", "Or skip search.")
 
 
