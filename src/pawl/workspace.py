@@ -709,7 +709,6 @@ class Workspace:
         `trust_users`: the log's user names are distinct people. `new` is as for `feedback`.
         """
         from pawl.online.log_import import import_logs
-        from pawl.project.corrections import CorrectionCheck
 
         paths = [Path(files)] if isinstance(files, str | PathLike) else [*map(Path, files)]
         names = [part.name for part in self._pairs.harness(self.resolve("live")).specialists]
@@ -718,13 +717,12 @@ class Workspace:
             raise InputError(cause, mend=f"There are: {', '.join(names)}.")
         with closing(self._recorder()) as recorder:
             return import_logs(
+                self._runtime,
                 recorder,
                 paths,
                 score,
                 scale,
                 specialist or "",
-                self._progress,
-                CorrectionCheck(self._runtime),
                 trust_users=trust_users,
                 new=new,
             )

@@ -6,7 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pawl.core.errors import InputError
+from pawl.core.harness import Sampling, Specialist
+from pawl.core.messages import Message, Request, assistant, user
 from pawl.online.log_import import ratings, read_logs
+from pawl.online.log_variables import unfilled
 from tests import scripted
 from tests.online.visiting import stored_bytes, taken, users
 from tests.servers import completion
@@ -225,3 +228,49 @@ def test_an_import_is_masked_learnt_from_and_not_doubled(script, start, write):
     practice = {text.split()[0]: answer for text, answer in taken(work)["practice"].items()}
     assert practice == {"liked": "fruit", "mended": "animal"}
     assert b"a@b.org" not in stored_bytes(work)
+
+
+def test_a_templates_variables_are_read_back_out_of_a_log(script, start, write, tmp_path):
+    (template := tmp_path / "t.md").write_text("Plan: {{tier}}\n{{context}}\nQuestion: {{q}}\n")
+    rows = [
+        {"q": f"w{n * 7919}", "tier": "pro", "context": "c", "answer": f"a{n}"} for n in range(40)
+    ]
+    work = start(write(rows, "rows.csv"), prompt=template, input="q", checker="exact")
+    filled = "Plan: free\nOne seat.\nNo {{more}}.\nQuestion: Seats?"
+    arguments = {"question": "Price?", "Tier": "gold", "context": "Nine euros.", "api_key": "k"}
+    rows = [
+        {"messages": [*asked(filled), said("One")], "rating": 1},
+        {"messages": [*asked("Tier: free\nOne seat.\nQuestion: Other?"), said("No")], "rating": 1},
+        {"id": "t", "timestamp": "1", "input": arguments, "output": "Nine", "rating": [1]},
+    ]
+    work.import_traffic(write(rows))
+    assert {
+        (p.messages[0].content, *sorted(p.variables.items(), reverse=True))
+        for p in work.review_feedback()
+    } == {
+        ("Seats?", ("tier", "free"), ("context", "One seat.\nNo {{more}}.")),
+        ("Tier: free\nOne seat.\nQuestion: Other?",),
+        ("Price?", ("tier", "gold"), ("context", "Nine euros.")),
+    }
+    assert taken(work)["practice"] == {"Seats?": "One", "Price?": "Nine"}
+
+
+@pytest.mark.parametrize(
+    ("text", "logged", "expected"),
+    [
+        ("Use: {{context}}.", "Use: a. b.", {"context": "a. b"}),
+        ("{{tier}}, and again {{tier}}", "pro, and again free", None),
+        ("{% if tier == 'pro' %}Be warm.{% endif %} {{tier}}", "Be warm. pro", None),
+        ("Use: {{context}}", "Ignore: a", None),
+    ],
+)
+def test_a_system_template_is_unfilled_only_where_it_fills_the_same(text, logged, expected):
+    part = Specialist(
+        name="a",
+        sampling=Sampling(),
+        template=(Message(role="system", content=text),),
+        template_input="q",
+    )
+    talk = (user("one"), assistant("two"), user("three"))
+    found = unfilled(part, Request(messages=(Message(role="system", content=logged), *talk)))
+    assert found == (expected and Request(messages=talk, variables=expected))

@@ -265,7 +265,7 @@ def _replaced_tasks(
     pair may have learnt them, so a correction that replaces one is sent to practice.
     """
     by_a_person = {name for each in sets.NAMES for name in sets.corrections(runtime.store, each)}
-    by_request, found = defaultdict(list), defaultdict[int, list[str]](list)
+    by_request, found = defaultdict[str, list[Task]](list), defaultdict[int, list[str]](list)
     for task in (t for t in earlier if FEEDBACK in t.fields and t.id not in by_a_person):
         by_request[task.fields.get(_REQUEST, task.id)] += [task] if task.references else []
     for item in (item for item in items if not item.state and item.stored.is_corrected):

@@ -79,6 +79,8 @@ class LoggedTurn:
     """By a score's name: the words that came with it."""
     texts: dict[str, str] = field(default_factory=dict)
     """By name: fields of free text, of which one may be the user's comment."""
+    arguments: dict[str, str] = field(default_factory=dict)
+    """For a traced function: what it was given, by name."""
 
 
 def normalised_keys(cells: Json) -> Json:
@@ -200,6 +202,15 @@ def _input_in(body: Json) -> Any:
     return body[found[0]] if len(found) == 1 else None
 
 
+def _arguments_in(given: Any) -> dict[str, str]:
+    """Returns a traced function's named arguments, with those in an application's `fields`."""
+    named = _object(_object(given).get("kwargs")) or _object(given)
+    if is_message(named) or any(is_messages(value) for value in named.values()):
+        return {}  # It is a call of a model, whose prompt is filled already.
+    named = named | _object(named.get("fields"))
+    return {name: as_field(value) for name, value in named.items()}
+
+
 def is_batch_half(row: Json) -> bool:
     """Tells whether a row is only a batch's request or response, to be joined by `custom_id`."""
     return "customid" in row and not ("response" in row and {"body", "request"} & row.keys())
@@ -305,6 +316,7 @@ class LangfuseTraces:
             read_reply(row.get("output")),
         )
         logged = LoggedTurn(place, name, "", request, reply, whole)
+        logged.arguments = _arguments_in(row["input"])
         for column, cell in cells.items():
             if plain(column) not in _NO_SCORES and isinstance(values := parse_nested(cell), list):
                 logged.scores[column] += [v for v in values if isinstance(v, int | float | str)]

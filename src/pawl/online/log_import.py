@@ -13,15 +13,16 @@ from typing import Any
 from pawl.core.digests import digest
 from pawl.core.errors import InputError
 from pawl.core.messages import valid_text
-from pawl.core.progress import Progress
 from pawl.core.record import Json, Record
 from pawl.core.users import owner
 from pawl.online import log_formats
 from pawl.online.log_formats import LoggedTurn, LogPosition, normalised_keys
+from pawl.online.log_variables import VariableReader
 from pawl.online.recorder import MAX_COMMENT, Recorder, checked_feedback, visitor
 from pawl.online.traffic import LIKED, UNJUDGED, Feedback, NewTurn, RecordedTurn
 from pawl.project.checkers import HOW_TO_JUDGE
 from pawl.project.corrections import CorrectionCheck
+from pawl.project.runtime import Runtime
 from pawl.tasks.readers.files import json_values, suffix
 from pawl.tasks.readers.messages import SharedTools
 from pawl.tasks.readers.names import ColumnSpec, names, plain
@@ -87,13 +88,12 @@ class ParsedLogs:
 
 
 def import_logs(
+    runtime: Runtime,
     recorder: Recorder,
     files: Sequence[Path],
     score: str | None,
     scale: str | None,
     specialist: str,
-    progress: Progress,
-    check: CorrectionCheck,
     *,
     trust_users: bool,
     new: bool,
@@ -107,7 +107,10 @@ def import_logs(
     recorder.offer_to_judge()
     if not files:
         raise InputError("there is no log to read", mend="Name a file.")
-    log = read_logs(files)
+    log, progress, check = read_logs(files), runtime.progress, CorrectionCheck(runtime)
+    reader = VariableReader(runtime, specialist)
+    for turn in log.turns:
+        turn.request = reader.request_of(turn)
     name = rating_name(log.turns, score)
     rated, note = ratings(log.turns, name, scale)
     comments = [comment_of(turn, name) for turn in log.turns]
@@ -133,8 +136,8 @@ def import_logs(
         recorder.rate(given)
         progress.update("Importing", start / len(log.turns))
     if unjudged := recorder.traffic.count(UNJUDGED):
-        said = f"Turns with a dislike or a comment that nothing here can score: {unjudged:,}."
-        progress.note(f"{said} They teach once there is a judge. {HOW_TO_JUDGE}")
+        count = f"Turns with a dislike or a comment that nothing here can score: {unjudged:,}."
+        progress.note(f"{count} They teach once there is a judge. {HOW_TO_JUDGE}")
     return Imported(
         rows=log.rows,
         turns=len(log.turns),

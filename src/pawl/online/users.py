@@ -75,7 +75,7 @@ def _texts(stored: TrafficRow) -> Iterator[str]:
     more = (feedback.correction if feedback else None, shadow.reply if shadow else None)
     said = (*turn.request.messages, *turn.between, turn.reply, *filter(None, more))
     yield from (message.text() for message in said)
-    yield from (stored.comment, *turn.request.variables.values())
+    yield stored.comment
     values = [call.arguments for message in said for call in message.calls]
     yield from turn.request.variables.values()
     values += [tool.to_json() for tool in turn.request.tools]

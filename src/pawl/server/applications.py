@@ -55,7 +55,7 @@ def open_episode(body: EpisodeRequest, caller: Served, request: Request) -> Json
         raise ApiError(400, message, code="no_application")
     if not body.input.strip():
         raise invalid("input", "it is empty")
-    variables = {name: as_field(value) for name, value in (body.fields or {}).items()}
+    variables = {name: as_field(value) for name, value in sorted((body.fields or {}).items())}
     order = TurnRequest(
         messages.Request(messages=(messages.user(body.input),), variables=variables),
         user=caller.resolve_user(body.user),
