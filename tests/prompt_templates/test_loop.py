@@ -109,3 +109,12 @@ def test_erasing_a_variable_s_text_removes_its_task(make):
     left = [task for name in NAMES for task in load_set(workspace._store, name)]
     assert len(left) == 11 and "Quorn" not in str(left)
     assert harness_of(workspace).default.template[0].content == RAG
+
+
+def test_a_local_pair_is_exported_with_its_template_and_says_who_fills_it(
+    make, tiny_model, tmp_path
+):
+    workspace = make(endpoint=None, model=None, base=tiny_model())
+    lost = workspace.export("live", tmp_path / "out")
+    assert lost == {"default": ["filling of its template (your program does that)"]}
+    assert (tmp_path / "out" / "template.md").read_text() == f"{RAG}\n"

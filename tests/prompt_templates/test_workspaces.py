@@ -227,3 +227,15 @@ def test_ask_takes_variables_and_names_those_that_are_missing(make, server, caps
     assert run(*ask) == 2 and "--var context=TEXT" in capsys.readouterr().err
     assert run(*ask, "--var", "context=a=b") == 0
     assert "Context: a=b\n" in server.bodies[-1]["messages"][0]["content"]
+
+
+def test_a_second_specialist_has_its_own_template_and_columns(make, write, server):
+    workspace = make("Be brief.")
+    theirs = [row | {"question": f"Second: {row['question']}"} for row in rows(12)]
+    workspace.add_tasks(write("two.csv", theirs), specialist="two", prompt=write("two.txt", RAG))
+    assert (workspace.path / "harness/specialists/two/template.md").read_text() == f"{RAG}\n"
+    workspace.ask("Q?", specialist="two", variables=GIVEN)
+    assert server.bodies[-1]["messages"] == [{"role": "user", "content": FILLED}]
+    mixed = [row | {"pawl.specialist": "two"} for row in rows(20)[12:]]
+    with pytest.raises(InputError, match="--specialist two"):
+        workspace.add_tasks(write("mixed.csv", mixed))

@@ -104,9 +104,8 @@ def init(
     if as_json:
         say_json({"pair": status.live, "checker": status.checker, "tasks": status.tasks})
     else:
-        step = (
-            "commit --prompt FILE"
-            if endpoint and not (app or app_command)
-            else "improve --budget 20m"
-        )
-        say(f"Made {folder}. Next:", f"  pawl -C {shlex.quote(str(folder))} {step}")
+        steps = ["improve --budget 20m"]
+        if endpoint and not (app or app_command):
+            steps = ["commit --prompt FILE", "improve --pasteable"]
+        commands = (f"pawl -C {shlex.quote(str(folder))} {step}" for step in steps)
+        say(f"Made {folder}. Next:", "  " + "\n  or ".join(commands))

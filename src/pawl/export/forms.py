@@ -135,6 +135,7 @@ def flatten(specialist: Specialist, chat: "ChatTokenizer", real: Sequence[Tool])
         {"template": (), "prompt": ""} if specialist.template else {}
     )
     agent = Agent(specialist.model_copy(update=without), None, dialect, None)
+    asking = Agent(specialist.model_copy(update={"examples": Examples()}), None, dialect, None)
     # An empty request has nothing to quote. In the grammar of the other, "x" marks the place.
     talks = [agent.begin(Request(messages=(user(text),)), [], real) for text in ("", "x")]
     plain, quoting = (agent.prompt(talk, 0) for talk in talks)
@@ -145,7 +146,7 @@ def flatten(specialist: Specialist, chat: "ChatTokenizer", real: Sequence[Tool])
 
     def turns_of(example: Example) -> list[Json]:
         # A template may need a call's result before the user speaks again.
-        *turns, _ = chat.fitted([*agent.example_turns(example, talks[0]), user("")], ())[0]
+        *turns, _ = chat.fitted([*asking.example_turns(example, talks[0]), user("")], ())[0]
         return [turn.for_template() for turn in turns]
 
     flat: Json = {

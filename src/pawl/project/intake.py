@@ -363,7 +363,13 @@ def _prepared(
             file=file,
             mend=f"Use one of {', '.join(shared)}, or add it with `pawl tasks add --specialist`.",
         )
-    checker = runtime.config.data_of(owner).checker
+    if (data := runtime.config.data_of(owner)).variables not in (False, read_as.variables):
+        raise InputError(
+            f"the rows of {owner} need other columns for its template than the rest",
+            file=file,
+            mend=f"Put them in a file of their own, and give --specialist {owner}.",
+        )
+    checker = data.checker
     if runs_tests(checker) and not runs_tests(read_as.checker):
         tasks = [with_tests(task) if has_tests(task) else task for task in tasks]
     check_references(checker, tasks)

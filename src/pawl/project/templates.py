@@ -108,8 +108,10 @@ def check(specialist: Specialist, data: Data, files: Sequence[Path]) -> None:
         known = ", ".join([specialist.template_input, *have])
         mend = f"They have: {known}."
         if not data.environment:
-            flag = f"--var {shlex.quote(name)}"
-            mend += f" If their file has it, run `pawl init` again in a new folder, with {flag}."
+            mend += (
+                " If their file has it, run `pawl init` again in a new folder, with this template "
+                f"as --prompt or with --var {shlex.quote(name)}."
+            )
         raise _refusal(specialist, name, "is not a column of these tasks", mend, files)
 
 
