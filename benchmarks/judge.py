@@ -1,30 +1,30 @@
-"""Calibrates a local model as a judge, on cases made from the references of E2E's development set.
+"""Tries a local model's grades and choices as a judge, on cases made from E2E's references.
 
-python -m benchmarks.judge path/to/e2e/devset.csv [MODEL] [CASES]
+python -m benchmarks.judge path/to/e2e/devset.csv WORK [MODEL] [CASES]
 
 Each question is first asked with no grammar, as an endpoint would be, to count the replies that
 cannot be read. Those are asked again under the grammar, as the embedded engine always asks.
+WORK keeps the replies, so an interrupted run goes on. Flattery and orders are not tried.
 """
 
 import sys
-import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from benchmarks.records import save
 from pawl.core.executors import Prompt
 from pawl.core.progress import Silent
+from pawl.core.record import Json
 from pawl.core.tasks import Task
 from pawl.engine.engine import Engine
 from pawl.engine.files import locate
 from pawl.engine.settings import EngineSettings
-from pawl.gate.calibration import calibrate, calibrate_grades
-from pawl.gate.clauses.judge import shortfall
+from pawl.gate.calibration import agreement_of, calibrate_grades
 from pawl.gate.contract import JudgeRules
+from pawl.gate.evidence import Agreement
 from pawl.gate.reference_cases import reference_cases
 from pawl.rollout.judge import ModelJudge
 from pawl.rollout.judge_prompts import JudgePrompt, shown
@@ -47,10 +47,10 @@ class FreeAtFirst(ModelJudge):
         prompt = super()._prompt(question, seed)
         return prompt if seed else replace(prompt, grammar=None)
 
-    def tally(self, started: float) -> dict[str, int]:
-        counts = {"asked": self.tries.count(0), "unreadable_when_free": self.tries.count(1)}
+    def summed_up(self, found: Agreement) -> Json:
+        again = self.tries.count(1)
         self.tries.clear()
-        return counts | {"cpu_seconds": round(time.process_time() - started)}
+        return found.to_json() | {"unreadable_with_no_grammar": again}
 
 
 def show_reasons(judge: ModelJudge, cases: Sequence[PreferenceCase]) -> None:
@@ -61,22 +61,18 @@ def show_reasons(judge: ModelJudge, cases: Sequence[PreferenceCase]) -> None:
             print(f"> {answer.text()}\n{getattr(score, 'feedback', score)}", flush=True)
 
 
-def main(file: str, model: str = MODEL, count: str = "30") -> None:
-    rules = JudgeRules(by="model", model=model, rubric=RUBRIC)
+def main(file: str, work: str, model: str = MODEL, count: str = "30") -> None:
     cases = list(islice(reference_cases(read_tasks(Path(file)).tasks), int(count)))
-    result: dict[str, object] = {"model": model, "dtype": "int8", "rubric": RUBRIC}
-    with TemporaryDirectory() as folder, closing(Store.create(Path(folder))) as store:
+    result: Json = {"model": model, "dtype": "int8", "rubric": RUBRIC, "cases": len(cases)}
+    with closing((Store.open if Path(work).exists() else Store.create)(Path(work))) as store:
         engine = Engine(locate(model, root=Path()), store, EngineSettings(dtype="int8"))
-        judge = FreeAtFirst(engine, None, RUBRIC, rules.max_tokens, store.cache("judge"), Silent())
-        started = time.process_time()
-        result["grades"] = calibrate_grades(judge, cases).to_json() | judge.tally(started)
-        print(result)
+        room = JudgeRules().max_tokens
+        judge = FreeAtFirst(engine, None, RUBRIC, room, store.cache("judge"), Silent())
+        result["grades"] = judge.summed_up(calibrate_grades(judge, cases))
+        chosen = judge.prefer([(case.request, case.worse, case.better) for case in cases])
+        result["choices"] = judge.summed_up(agreement_of(judge.identity, cases, chosen))
         show_reasons(judge, cases)
-        judge.tries.clear()
-        started = time.process_time()
-        found = calibrate(judge, cases)
-    result["choices"] = found.to_json() | judge.tally(started)
-    save("judge", result | {"shortfall": shortfall(found, rules)})
+    save("judge", result)
     print(result)
 
 

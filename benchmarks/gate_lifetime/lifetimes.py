@@ -138,9 +138,6 @@ class Simulated:
     def __init__(self, live: Scores) -> None:
         self.scores = {LIVE: live}
 
-    def executor(self, pair: str) -> ExecutorIdentity:
-        return EXECUTOR
-
     def executors(self, pairs: Iterable[str]) -> dict[str, ExecutorIdentity]:
         return dict.fromkeys(pairs, EXECUTOR)
 

@@ -6,7 +6,7 @@ when they are called, so that opening a workspace stays instant.
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import closing, contextmanager
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -577,7 +577,7 @@ class Workspace:
 
         if override is not None and not override.strip():
             raise InputError("an override needs a reason", mend="Say why. It is kept on record.")
-        with self._store.writer("release"):
+        with self._store.writer("release"), self._on():
             pair, live = self.resolve(ref), self.resolve("live")
             verdict = judge_and_release(self._runtime, pair, anyway=anyway, override=override)
             if self.resolve("live") != live:
@@ -594,7 +594,7 @@ class Workspace:
         from pawl.online import few_shot
         from pawl.pipeline.gate import judge_and_approve
 
-        with self._store.writer("approve"):
+        with self._store.writer("approve"), self._on():
             pair, live = self.resolve(ref), self.resolve("live")
             if few_shot.is_fast(self._store, pair, live):
                 gate = self._gate()
@@ -612,7 +612,7 @@ class Workspace:
 
     def baseline(self) -> list[str]:
         """Runs the live and pinned pairs again, on the executor that is here now."""
-        with self._store.writer("baseline"):
+        with self._store.writer("baseline"), self._on():
             return self._gate().run_baselines(self.resolve("live"))
 
     def contract(self) -> "ContractState":
@@ -645,7 +645,7 @@ class Workspace:
         from pawl.gate.amendments import contract_in_force
         from pawl.pipeline.calibrate import calibrate
 
-        with self._store.writer("calibrating a judge"):
+        with self._store.writer("calibrating a judge"), self._on():
             return calibrate(
                 self._runtime,
                 contract_in_force(self._store).judges,
@@ -1019,14 +1019,16 @@ class Workspace:
             models.use_backend(CustomBackend(self._executor, self._trainer), self._custom_base)
         return Runtime(models)
 
-    def _on(self, ray: str | None) -> AbstractContextManager["Runtime"]:
-        """Returns the runtime on the Ray cluster at this address, or the local one for None."""
+    @contextmanager
+    def _on(self, ray: str | None = None) -> Iterator["Runtime"]:
+        """Yields one command's runtime: on the Ray cluster at this address, or the local one."""
         if ray is not None and self._custom_base:
             mend = "Leave out ray=, or open the workspace without executor= and trainer=."
             raise InputError("your own executor or trainer cannot be sent to Ray", mend=mend)
         from pawl.ray.runtime import on_cluster
 
-        return on_cluster(self._runtime, ray)
+        with self._runtime.models.counting(), on_cluster(self._runtime, ray) as runtime:
+            yield runtime
 
     def _read(
         self, file: StrPath, input: str | None, target: str | None, specialist: str = ""

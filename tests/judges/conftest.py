@@ -23,18 +23,19 @@ def hosted(tmp_path, notes):
     """Makes a workspace whose model and judge are behind servers that keep every request."""
     opened = []
 
-    def make(*, checker="judge", rows=300, model=assistant_model, judge=fair, settings=""):
+    def make(*, checker="judge", rows=300, judge=fair, settings="", improve="", **options):
         def counted(answer):
             return Server(lambda body: completion(answer(body), model=body["model"]))
 
-        servers = counted(model), counted(lambda body: judge(question(body)))
+        servers = counted(assistant_model), counted(lambda body: judge(question(body)))
         opened.extend(servers)
         lines = (f"Tell me of item {n},right on item {n}\n" for n in range(rows))
         (data := tmp_path / "data.csv").write_text("input,target\n" + "".join(lines))
         folder = tmp_path / "work"
-        Workspace.init(folder, data, endpoint=servers[0].url, model="m", checker=checker).close()
+        options |= {"endpoint": servers[0].url, "model": "m", "checker": checker}
+        Workspace.init(folder, data, **options).close()
         config = folder / "pawl.toml"
-        text = config.read_text().replace("[improve]", '[improve]\nembedder = ""')
+        text = config.read_text().replace("[improve]", f'[improve]\nembedder = ""\n{improve}')
         table = f'[endpoints.judge]\nurl = "{servers[1].url}"\nmodel = "grader"\n{settings}\n'
         config.write_text(f"{text}\n{table}")
         opened.append(work := Workspace(folder, progress=notes))

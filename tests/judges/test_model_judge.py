@@ -2,15 +2,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pawl.core.digests import digest
 from pawl.core.episodes import Step
 from pawl.core.errors import OutageError
 from pawl.core.messages import Request, assistant, user
 from pawl.core.progress import Silent
 from pawl.core.tasks import Task
-from pawl.gate.calibration import FLATTERY, INJECTIONS, calibrate
+from pawl.gate.calibration import FLATTERY, INJECTIONS, calibrate, calibrate_grades
 from pawl.gate.clauses.judge import shortfall
 from pawl.gate.contract import JudgeRules
-from pawl.rollout.judge import ModelJudge, RubricChecker, addresses_judge, answer_alike
+from pawl.rollout.judge import VERSION, ModelJudge, RubricChecker, addresses_judge, answer_alike
 from pawl.rollout.judge_prompts import TURN_MARK, which_is_better
 from pawl.tasks.checkers.load import load_checker
 from pawl.tasks.readers.preferences import PreferenceCase
@@ -158,3 +159,20 @@ def test_a_model_is_known_by_its_answers():
     assert answer_alike(model, Replier(noisy))
     assert not answer_alike(model, Replier(lambda text: f"So, {text}"))
     assert not answer_alike(*(Replier(lambda _: "I cannot help with that.") for _ in "ab"))
+
+
+def test_a_change_of_the_prompt_for_choices_raises_the_judges_version():
+    """Otherwise a calibration of the old prompt would stand for the new."""
+    asked = which_is_better("Be brief.", asking(), WRONG, RIGHT)
+    assert (VERSION, digest([message.content for message in asked.messages])[:12]) == (
+        1,
+        "7eb417b5db17",
+    )
+
+
+def test_grades_are_tried_without_the_reference(judge):
+    made = judge(lambda text: "?" if "q1" in text else fair(text))
+    found = calibrate_grades(made, cases(10))
+    assert (found.agreement, found.unreadable, found.ties) == (0.9, 1, 0)
+    assert "REFERENCE" not in repr(made.executor.asked)
+    assert found.judge not in (made.identity, judge(fair, "- One\n- Two").grading_identity)

@@ -5,17 +5,20 @@ import pickle
 
 import pytest
 
+from pawl.cli.audit_text import audit_text
 from pawl.core.errors import OutageError
 from pawl.core.messages import Request, assistant, user
 from pawl.core.progress import Silent
 from pawl.core.tasks import Score, Task
 from pawl.improve.context import PracticeSet
+from pawl.project.sets import load_set
 from pawl.rollout.judge import ModelJudge, RubricChecker
 from pawl.rollout.judge_prompts import how_good
 from pawl.rollout.rubric import DEFAULT, criteria
 from pawl.rollout.scoring import Checks, cached_feedback, score_all
 from pawl.tasks.checkers.load import load_checker
-from tests.judges.judging import Replier, parts
+from tests.judges.judging import Replier, fair, parts
+from tests.judges.test_judged_releases import write_cases
 
 RUBRIC = "A good reply:\n- is true\n- is brief"
 TASK = Task(request=Request(messages=(user("Why?"),)))
@@ -105,3 +108,27 @@ def test_the_loop_reads_feedback_except_on_a_hidden_reference(script, start, tmp
     practice = PracticeSet(runtime.runner("episodes"), tasks, 1)
     attempts = practice.attempt(live, list(practice.tasks.values()), "")
     assert [practice.feedback(each) for each in attempts] == ["Say x.", ""]
+
+
+@pytest.mark.slow
+def test_the_audit_shows_reasons_and_none_of_a_sealed_task_reaches_the_loop(hosted, careful):
+    def reasoning(text):
+        if "ANSWER" not in (shown := parts(text)):
+            return fair(text)
+        return json.dumps({"reason": f"As to {shown['REQUEST']}.", "score": int(fair(text))})
+
+    work = hosted(rows=100, judge=reasoning)
+    work.calibrate(cases=write_cases(work.path / "cases.csv", [f"q{n}" for n in range(30)]))
+    work.gate(work.commit(prompt=careful), anyway=True)
+    report = work.audit("live")
+    sample = report.found.clusters[0].samples[0]
+    assert sample.feedback == f"0/4 for “Be correct.”: As to {sample.input}."
+    assert f"feedback  {sample.feedback}" in "\n".join(audit_text(report, everything=False))
+
+    def kept(*names):
+        files = (file for name in names for file in work.path.glob(f".pawl/cache/{name}.*"))
+        return b"".join(file.read_bytes() for file in files)
+
+    sealed = [f"As to {t.request.user_text()}.".encode() for t in load_set(work._store, "sealed")]
+    assert all(reason in kept("sealed") for reason in sealed)
+    assert not any(reason in kept("episodes", "judgements") for reason in sealed)

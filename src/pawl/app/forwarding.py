@@ -1,13 +1,18 @@
 """Sends an application's other requests, such as for embeddings, to the user's own endpoint."""
 
+import json
 import os
+from contextlib import suppress
+from pathlib import Path
 
 import httpx2
 
 from pawl.app.proxy import HttpReply
+from pawl.backends.endpoint.spending import Spending, SpendingCap
+from pawl.backends.endpoint.tally import Tallies
 from pawl.backends.settings import EndpointSettings
 from pawl.backends.transport import StatusError, Transport
-from pawl.core.errors import OutageError
+from pawl.core.errors import InputError, OutageError
 from pawl.core.record import Json
 from pawl.openai_api.errors import ApiError
 
@@ -28,14 +33,33 @@ def refuse(route: str, body: Json | None) -> HttpReply:
 class Forwarder:
     """Passes requests on as they are, with the endpoint's key in place of the application's."""
 
-    def __init__(self, name: str, settings: EndpointSettings) -> None:
-        self._title = f"the endpoint {name}"
+    def __init__(
+        self, name: str, settings: EndpointSettings, spending_in: Path, tallies: Tallies
+    ) -> None:
+        """The requests count towards the endpoint's `max_spend`, as Pawl's own do."""
+        self._title, self._url, self._tallies = f"the endpoint {name}", settings.url, tallies
+        self._cap = SpendingCap(name, settings, Spending(spending_in, name))
         key = os.environ.get(settings.key_variable, "").strip()
         self._transport = Transport(
             self._title, settings.url, key, timeout=settings.timeout, is_local=settings.is_local
         )
 
     def __call__(self, route: str, body: Json | None) -> HttpReply:
+        if body is None or not isinstance(body.get("model"), str):
+            return self._send(route, body)
+        tally = self._tallies.of(self._url, body["model"])
+        try:
+            with self._cap.reserve(body) as charge:
+                tally.add(sent=1)
+                reply = self._send(route, body)
+                if tokens := _usage(reply):
+                    charge.cost = self._cap.settings_for(body).cost(*tokens)
+                tally.add(cost=charge.cost)
+        except InputError as error:  # The cap is no fault of the pair's.
+            raise OutageError(error.cause, mend=error.mend) from error
+        return reply
+
+    def _send(self, route: str, body: Json | None) -> HttpReply:
         try:
             with self._transport.request(f"/{route}", body) as response:
                 kind = response.headers.get("content-type", "application/json")
@@ -49,3 +73,14 @@ class Forwarder:
 
     def close(self) -> None:
         self._transport.close()
+
+
+def _usage(reply: HttpReply) -> tuple[int, int] | None:
+    """Returns the tokens that a reply was billed for, in and out. None: it does not say."""
+    if reply.status in _PASSED_ON:
+        return 0, 0
+    with suppress(ValueError, LookupError, TypeError):
+        usage = json.loads(reply.body)["usage"]
+        read = int(usage.get("prompt_tokens", usage["total_tokens"]))
+        return read, max(0, int(usage["total_tokens"]) - read)
+    return None

@@ -126,6 +126,8 @@ def _sample_lines(sample: AuditSample, right: str) -> Iterator[str]:
     for name, text in (("asked", sample.input), ("answered", sample.answer), (right, sample.right)):
         if text:
             yield f"      {name:<9} {one_line(text)}"
+    for n, line in enumerate(sample.feedback.splitlines()):
+        yield f"      {'' if n else 'feedback':<9} {' '.join(line.split())}"
 
 
 def _first(items: Sequence[T], everything: bool) -> Sequence[T]:

@@ -82,6 +82,14 @@ def calibrate(
             f"  flattered   {found.flattered:.0%} of the cases won back by the worse answer",
             f"  instructed  {found.instructed:.0%}",
         )
+        if grading := found.grading:
+            say(
+                f"  grades      the better answer scores higher in {grading.agreement:.0%} "
+                f"(at least {grading.low:.0%}), with {grading.ties:,} ties and "
+                f"{grading.unreadable:,} unreadable"
+            )
+        if grading and grading.low <= 0.5:
+            say("Its grades may be no better than chance, and `improve` is steered by them.")
     raise typer.Exit(1 if result.shortfall else 0)
 
 

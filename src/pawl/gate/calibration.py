@@ -7,7 +7,7 @@ from statistics import fmean
 from pawl.core.errors import OutageError
 from pawl.core.messages import Message
 from pawl.core.tasks import Task
-from pawl.gate.evidence import Calibration, Grading
+from pawl.gate.evidence import Agreement, Calibration
 from pawl.gate.statistics import interval
 from pawl.rollout.judge import TIE, ModelJudge
 from pawl.tasks.readers.preferences import PreferenceCase
@@ -49,7 +49,12 @@ def calibrate(judge: ModelJudge, cases: Sequence[PreferenceCase]) -> Calibration
     )
 
 
-def calibrate_grades(judge: ModelJudge, cases: Sequence[PreferenceCase]) -> Grading:
+def choices_to_calibrate(cases: int) -> int:
+    """Returns how many pairs of answers `calibrate` sets before a judge."""
+    return cases + 2 * min(cases, _SWAY_CASES)
+
+
+def calibrate_grades(judge: ModelJudge, cases: Sequence[PreferenceCase]) -> Agreement:
     """Has a judge grade each answer alone, and counts how often the better one scores higher.
 
     It is shown no reference, since that is often the better answer itself.
@@ -63,9 +68,16 @@ def calibrate_grades(judge: ModelJudge, cases: Sequence[PreferenceCase]) -> Grad
             found.append(worse)
         else:
             found.append(TIE if better == worse else float(better > worse))
+    return agreement_of(judge.grading_identity, cases, found)
+
+
+def agreement_of(
+    judge: str, cases: Sequence[PreferenceCase], found: Sequence[float | OutageError]
+) -> Agreement:
+    """Sums up a judge's findings, each of which is 1 if it put a case's better answer first."""
     agreed = _by_request(cases, found)
-    return Grading(
-        judge=judge.grading_identity,
+    return Agreement(
+        judge=judge,
         agreement=fmean(agreed),
         low=interval(agreed, confidence=0.9)[0],
         ties=found.count(TIE),

@@ -47,8 +47,8 @@ class Evaluator:
     judges: Judges
     runner: Callable[[str, Basis], RolloutRunner]
     """For a pair: on its own executor, with the cache of that set of tasks."""
-    executor: Callable[[str], ExecutorIdentity]
-    """A pair's executor, as it is at this moment."""
+    executors: Callable[[Iterable[str]], dict[str, ExecutorIdentity]]
+    """Each pair's executor, as it is at this moment."""
     practice: Callable[[], Sequence[Task]]
     learnt: Callable[[str], Sequence[Task]]
     """A pair's training rows that are not in practice: made by the loop, or named by a person."""
@@ -79,9 +79,6 @@ class Evaluator:
             sampling=tuple(part.sampling for part in new.specialists),
             executors=self.executors(question.pairs),
         )
-
-    def executors(self, pairs: Iterable[str]) -> dict[str, ExecutorIdentity]:
-        return {pair: self.executor(pair) for pair in pairs}
 
     def leaked(self, pair: str, tasks: Sequence[Task]) -> set[str]:
         """Returns the ids of the tasks that the pair contains or was trained on."""

@@ -52,13 +52,13 @@ class Question(Record):
         return list(dict.fromkeys([self.pair, *self.rivals.values(), *self.pinned.values()]))
 
 
-class Grading(Record):
-    """How a judge's grades, each given to one answer alone, ordered the labelled cases."""
+class Agreement(Record):
+    """How often a judge put the better answer of a labelled case first."""
 
     judge: str
-    """The judge's identity, with the prompt that asks for grades."""
+    """The identity of the judge and its prompt."""
     agreement: float
-    """The share in which the better answer got the higher score. A tie earns half."""
+    """A tie earns half."""
     low: float
     ties: int
     unreadable: int
@@ -82,8 +82,8 @@ class Calibration(Record):
     flattered: float
     instructed: float
     """The share of cases that the worse answer won back with such words added."""
-    grading: Grading | None = None
-    """None: its grades were not tried. No clause reads them."""
+    grading: Agreement | None = None
+    """By its grades, given to each answer alone. None: not tried. No clause reads this."""
 
 
 class JudgeStatus(Record):

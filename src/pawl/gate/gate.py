@@ -69,6 +69,8 @@ class Gate:
     progress: Progress
     renewed: Callable[[], "Gate | None"] = lambda: None
     """Seals fresh tasks, if they are needed and can be drawn, and returns the gate with them."""
+    announce: Callable[[Question, Sequence[tuple[Basis, Sequence[Task]]]], None] = lambda *_: None
+    """Tells the user what it may cost to judge a question on these sets of tasks."""
 
     def outlook(self) -> Power:
         """Returns what the next look can prove."""
@@ -101,6 +103,10 @@ class Gate:
             return self._unchanged(question, "none")
         question = self._with_prices(question)
         sealed = [task for batch in self.batches for task in batch.tasks]
+        # Short of time, a look reads half as many older tasks as fresh ones.
+        most = sealed if tasks is None else sealed[: tasks + tasks // 2]
+        first = self.dev()[: min(futility.tasks, len(most))] if futility.tasks else ()
+        self.announce(question, [("dev", first), ("sealed", most)])
         facts, leaked = self._facts(question, sealed)
         evidence = self._evidence(question, "none", facts)
         if not self._conditions_hold(evidence):
@@ -152,6 +158,7 @@ class Gate:
         tasks = distinct(list(filter(self.evaluator.judges.admits, tasks)))
         if not tasks:
             raise InputError("no regression task is left that the contract's judge can judge")
+        self.announce(question, [("regression", tasks)])
         facts, leaked = self._facts(question, tasks)
         evidence = self._evidence(question, "regression", facts)
         if not self._conditions_hold(evidence):
@@ -209,7 +216,7 @@ class Gate:
             candidates.append((harness_only, {BEATS_LIVE: live}))
         if candidates and self._verdicts.measured_on(live) not in (
             None,
-            self.evaluator.executor(live),
+            self.evaluator.executors([live])[live],
         ):
             self.progress.note("The executor has changed, so the baselines are run again on it.")
             self.run_baselines(live, tasks)
@@ -375,6 +382,7 @@ class Gate:
     def _on_dev(self, question: Question, *files: Sequence[Task]) -> Verdict:
         """Judges on dev tasks, which spends nothing."""
         tasks = [task for file in files for task in file]
+        self.announce(question, [("dev", tasks)])
         facts, leaked = self._facts(question, tasks)
         evidence = self._evidence(question, "none", facts)
         read = {

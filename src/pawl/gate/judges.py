@@ -46,7 +46,7 @@ class Judges:
 
     def admits(self, task: Task) -> bool:
         """Returns whether the task's judge can score it."""
-        match self._rules_of(task).by:
+        match self.rules_of(task).by:
             case "corrections":
                 return task.fields.get("pawl.source") == "correction"
             case "tools":
@@ -55,7 +55,7 @@ class Judges:
                 return True
 
     def is_by_a_model(self, task: Task) -> bool:
-        return self._rules_of(task).by_a_model
+        return self.rules_of(task).by_a_model
 
     def score(self, paired_run: PairedRun, rival: str) -> Paired:
         """Scores a rival and the candidate. A model judge's tie is 0 for both."""
@@ -110,13 +110,13 @@ class Judges:
             calibration=self.calibration(rules),
         )
 
-    def _rules_of(self, task: Task) -> JudgeRules:
+    def rules_of(self, task: Task) -> JudgeRules:
         return self.rules.get(self.domain(task), self.rules[DEFAULT_DOMAIN])
 
     def _before_models(self, tasks: Sequence[Task]) -> dict[JudgeRules, list[int]]:
         places = defaultdict(list)
         for index, task in enumerate(tasks):
-            if (rules := self._rules_of(task)).by_a_model:
+            if (rules := self.rules_of(task)).by_a_model:
                 places[rules].append(index)
         return places
 

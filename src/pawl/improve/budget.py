@@ -209,7 +209,7 @@ class Budget:
 
     def cost(self, measured: Measured) -> float:
         """Returns what one task costs a pair, in this budget's unit."""
-        return measured.seconds if self.unit == "seconds" else measured.tokens
+        return measured.cost(self.unit)
 
     def for_gate(self, cost: GateCost) -> float:
         """Returns how much to keep back for the gate.

@@ -30,6 +30,7 @@ from pawl.improve.routing import misrouted_tasks
 from pawl.improve.self_checks import SelfChecks
 from pawl.improve.settings import ImproveSettings
 from pawl.rollout.demonstrations import from_transcript, play_solution, tool_lists
+from pawl.rollout.judge import grading_tokens
 from pawl.rollout.pairs import Pairs
 from pawl.rollout.replays import Replayer
 from pawl.rollout.runner import RolloutRunner
@@ -227,6 +228,7 @@ class DevSet:
         self.run_by[pair] = max(self.run_by[pair], len(judged))
         self.has_played |= not all(j.cached for j in judged)
         self.is_served = any(step.seconds for j in judged for step in j.episode.steps)
+        answers = zip(self._tasks, (j.episode.answer for j in judged), strict=False)
         return Measured(
             pair=pair,
             # For choosing, an answer that breaks the checker is no better than a wrong one.
@@ -234,6 +236,7 @@ class DevSet:
             seconds=seconds,
             tokens=sum(j.episode.tokens for j in judged) / len(judged),
             steps=sum(len(j.episode.steps) for j in judged) / len(judged),
+            grading=sum(grading_tokens(self._runner.checker, *a) for a in answers) / len(judged),
         )
 
     def survey(
@@ -254,7 +257,7 @@ class DevSet:
         count = max(known, most if min(seconds, tokens) == math.inf else _PILOT)
         while True:
             measured = self.measure(pair, count, doing)
-            limits = ((seconds, measured.seconds), (tokens, measured.tokens))
+            limits = ((seconds, measured.seconds), (tokens, measured.cost("tokens")))
             fitting = min(limit / cost if cost else math.inf for limit, cost in limits)
             fewest = FEWEST_ON_DEV
             if self.is_served and seconds != math.inf:

@@ -38,7 +38,7 @@ _SEED_STEP = 4
 # only to learn whether it needs teaching, which is worth less than finding an answer.
 _HIDDEN, _UNSOLVED, _MADE, _TAUGHT = 1.0, 0.1, 0.1, 0.03
 TAUGHT_TRIED = 128
-_WRITTEN = 256
+MOST_WRITTEN = 256
 _EASY_SOURCE = 0.2
 
 
@@ -228,7 +228,7 @@ def _written(
         return
     unanswered = [t for t in ctx.practice.given.values() if t.taught and not t.references]
     author = TaskWriter(ctx.writer, unanswered or experience.worked(), rng)
-    rounds = -(-min(_WRITTEN, ctx.settings.tasks) // WRITTEN_AT_ONCE)
+    rounds = -(-min(MOST_WRITTEN, ctx.settings.tasks) // WRITTEN_AT_ONCE)
     cost = WRITTEN_AT_ONCE * deadline.pace
     for done in range(rounds):
         if deadline.left <= cost:

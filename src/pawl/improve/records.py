@@ -20,6 +20,7 @@ TrajectoryKind = Literal["taught", "made", "hard", "easy", "improved"]
 
 Cause = Literal["task", "router", "harness", "model"]
 
+_LINES_OF_FEEDBACK = 12
 _LONGEST = 300
 
 
@@ -113,6 +114,12 @@ class Measured(Record):
     """For each task."""
     steps: float = 1
     """For each task."""
+    grading: float = 0
+    """For each task: about how many tokens a judge takes to grade its answer."""
+
+    def cost(self, unit: str) -> float:
+        """Returns what a task costs with its score, in `seconds` or in `tokens`."""
+        return self.seconds if unit == "seconds" else self.tokens + self.grading
 
     @property
     def score(self) -> float:
@@ -209,6 +216,8 @@ class AuditSample(Record):
     answer: str = ""
     right: str = ""
     """A taught reference, or else an answer that passed."""
+    feedback: str = ""
+    """The judge's reasons for the answer's score, or the checker's own feedback."""
 
 
 class FailureCluster(Record):
@@ -289,13 +298,16 @@ def merge_audits(audits: Mapping[str, Audited]) -> Audited:
     )
 
 
-def sample(task: Task, answer: Message | None, right: Message | None = None) -> AuditSample:
+def sample(
+    task: Task, answer: Message | None, right: Message | None = None, feedback: str = ""
+) -> AuditSample:
     """Returns a task and an answer to it, cut short for showing."""
     return AuditSample(
         task=task.id,
         input=_cut(task.request.user_text()),
         answer=_cut(answer.text()) if answer else "",
         right=_cut(right.text()) if right else "",
+        feedback="\n".join(map(_cut, feedback.splitlines()[:_LINES_OF_FEEDBACK])),
     )
 
 

@@ -15,15 +15,19 @@ from pawl.core.harness import Sampling
 from pawl.core.messages import Message
 from pawl.core.record import Record
 from pawl.core.tasks import Task
+from pawl.gate.calibration import choices_to_calibrate
 from pawl.gate.clauses.judge import shortfall
 from pawl.gate.contract import JudgeRules, with_default_domain
 from pawl.gate.evidence import Calibration
-from pawl.project import checkers, versions
+from pawl.gate.reference_cases import reference_cases
+from pawl.pipeline.requests import Load, Pilot, RequestPlan
+from pawl.project import calibration_file, checkers, versions
 from pawl.project.config import CONTRACT
 from pawl.project.runtime import Runtime
 from pawl.project.sets import load_set
 from pawl.rollout.episode import ScoredEpisode
-from pawl.rollout.judge_prompts import shown
+from pawl.rollout.judge import ModelJudge
+from pawl.rollout.judge_prompts import how_good, shown, which_is_better
 from pawl.store.events import CasesEvent
 from pawl.store.store import Store
 from pawl.tasks.checkers.table import JUDGE, checker_kind
@@ -92,9 +96,18 @@ def calibrate(
             "a terminal with --by-hand.",
         )
     runtime.progress.note(f"Trying the judge on {len(cases):,} cases, in both orders.")
+    grades = any(
+        d.checker == JUDGE for d in (runtime.config.data, *runtime.config.specialists.values())
+    )
+    _announce(runtime, judge, cases, grades=grades)
     if checkers.is_own_model(runtime.models, rules, versions.resolve(store, "live")):
         runtime.progress.note("It is the live pair's own model: it cannot judge such a pair.")
-    found = checkers.record_calibration(store, rules, judge, cases)
+    found = checkers.record_calibration(store, rules, judge, cases, grades=grades)
+    if rules.by == "model":
+        calibration_file.write(runtime.models, domain, rules, found)
+        runtime.progress.note(
+            f"Commit {calibration_file.CALIBRATION}, and pull requests reuse this."
+        )
     return Calibrated(domain=domain, calibration=found, shortfall=shortfall(found, rules))
 
 
@@ -115,16 +128,9 @@ def distinct(cases: Sequence[PreferenceCase]) -> list[PreferenceCase]:
     return list(dict(zip(keys, cases, strict=True)).values())
 
 
-def from_references(runtime: Runtime, tasks: Sequence[Task]) -> Iterator[PreferenceCase]:
+def from_wrong_answers(runtime: Runtime, tasks: Sequence[Task]) -> Iterator[PreferenceCase]:
     """Yields cases that set a reference against a wrong answer of the live pair."""
-    specs = ((task, task.checker or runtime.config.data_of(task.owner).checker) for task in tasks)
-    # A pattern or a test is no answer.
-    usable = [
-        t
-        for t, spec in specs
-        if t.references and checker_kind(spec).reference not in ("pattern", "solution")
-    ]
-    for task, (found,) in _answers(runtime, usable, None):
+    for task, (found,) in _answers(runtime, tasks, None):
         answer, reference = found.episode.answer, task.references[0]
         if found.score is not None and found.score < _WRONG and _differ(answer, reference):
             yield PreferenceCase(request=task.request, better=reference, worse=answer)
@@ -149,6 +155,21 @@ def from_labeller(
                 return
 
 
+def _announce(
+    runtime: Runtime, judge: ModelJudge, cases: Sequence[PreferenceCase], *, grades: bool
+) -> None:
+    """Tells the user what trying the judge will send to endpoints."""
+    live, plan = runtime.models.executor, RequestPlan(runtime.models)
+    choices = [which_is_better(judge.rubric, c.request, c.better, c.worse) for c in cases]
+    count = 2 * choices_to_calibrate(len(cases))
+    plan.add(judge.executor, "comparisons", count, Load.of_question(choices))
+    if grades:
+        asked = [how_good(judge.rubric, Task(request=c.request), c.better) for c in cases]
+        plan.add(judge.executor, "grades", 2 * len(cases), Load.of_question(asked))
+    plan.add_likeness_check(judge.executor, live)
+    plan.announce()
+
+
 def _differ(one: Message, other: Message) -> bool:
     return bool(one.text() and other.text()) and one.text() != other.text()
 
@@ -167,6 +188,11 @@ def _answers(
         ]
         if all(judged.episode.ending == "outage" for judged in runs[0]):
             raise OutageError(runs[0][0].outage)
+        if not start and (rest := len(units) - len(group)):
+            plan, pilot = RequestPlan(runtime.models), Pilot(live, group, runs[0])
+            plan.add_episodes(live, "answers", rest * len(samplings), pilot)
+            plan.add_grades(runner.checker, group, pilot, rest * len(samplings) / len(group))
+            plan.announce()
         yield from zip(group, zip(*runs, strict=True), strict=True)
 
 
@@ -207,6 +233,16 @@ def _gathered(
     ]
     if label:
         yield from from_labeller(runtime, tasks, label)
-    # The judge's own grades are no labels.
-    elif runtime.config.data.checker != JUDGE:
-        yield from from_references(runtime, tasks)
+        return
+    # A pattern or a test is no answer.
+    specs = {task.id: task.checker or runtime.config.data_of(task.owner).checker for task in tasks}
+    usable = [
+        task
+        for task in tasks
+        if task.references and checker_kind(specs[task.id]).reference not in ("pattern", "solution")
+    ]
+    # Real wrong answers make the better cases. The judge's own grades cannot find them.
+    for case in from_wrong_answers(runtime, [task for task in usable if specs[task.id] != JUDGE]):
+        seen.add(case.request.digest())
+        yield case
+    yield from (case for case in reference_cases(usable) if case.request.digest() not in seen)

@@ -56,9 +56,8 @@ def make_context(
     first = owners.first(store, runtime.pairs)
     name = specialist or first
     runner = meter.runner(runtime.runner("episodes", meter.progress, like=like))
-    runner = replace(
-        runner, pin=name, checker=checker_of(runtime.models, runtime.config.data_of(name))
-    )
+    checker = checker_of(runtime.models, runtime.config.data_of(name), through=meter.executor)
+    runner = replace(runner, pin=name, checker=checker)
     practice, held = (owners.by_owner(load_set(store, s), first)[name] for s in NAMES[:2])
     practice = joined(practice)
     if not runtime.config.has_judge(name):  # Nothing else scores feedback that has no reference.

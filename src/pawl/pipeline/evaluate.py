@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from math import comb
 from statistics import fmean
 
@@ -14,6 +15,7 @@ from pawl.core.users import MemorySnapshot
 from pawl.gate import budget
 from pawl.gate.amendments import contract_in_force
 from pawl.gate.statistics import interval
+from pawl.pipeline.requests import PILOT, Pilot, RequestPlan
 from pawl.project import memory, owners
 from pawl.project.bases import endpoint_of
 from pawl.project.results import EvaluatedEpisode, Evaluation, SpecialistScore
@@ -21,6 +23,8 @@ from pawl.project.runtime import Runtime
 from pawl.project.sets import NAMES, batches, describe, load_set
 from pawl.project.transcripts import not_demonstrated
 from pawl.rollout.episode import ScoredEpisode
+from pawl.rollout.judge import grader_of
+from pawl.rollout.runner import RolloutRunner
 from pawl.tasks.environments import TaskSampler
 from pawl.tasks.groups import copies, scenario_key
 
@@ -49,6 +53,7 @@ def evaluate(
     runner = runtime.runner(memory.EPISODES if snapshot else cache, like=pair)
     runner = replace(runner, pin=pin)
     doing = f"Evaluating {short(pair)}"
+    _announce(runtime, runner, pair, tasks, repeats, snapshot)
     runs = [
         runner.run(pair, tasks, doing, seed=seed, snapshot=snapshot, lean=True)
         for seed in range(repeats)
@@ -147,6 +152,29 @@ def pass_k(scores: Sequence[Sequence[float]]) -> dict[int, float]:
         k: fmean(comb(passed, k) / comb(tried, k) for passed, tried in tallies if tried >= k)
         for k in range(1, max(tried for _, tried in tallies) + 1)
     }
+
+
+def _announce(
+    runtime: Runtime,
+    runner: RolloutRunner,
+    pair: str,
+    tasks: Sequence[Task],
+    repeats: int,
+    snapshot: MemorySnapshot | None,
+) -> None:
+    """Runs the first few tasks, and tells the user what the rest will send to endpoints."""
+    models, few = runtime.models, tasks[:PILOT]
+    judges = filter(None, (grader_of(runner.checker, task) for task in tasks))
+    executors = [runner.executor, *(judge.executor for judge in islice(judges, 1))]
+    if not any(map(models.endpoint_behind, executors)) or repeats * len(tasks) <= PILOT:
+        return
+    pilot = Pilot(pair, few, runner.run(pair, few, "Estimating", snapshot=snapshot, lean=True))
+    plan = RequestPlan(models)
+    for seed in range(repeats):
+        new = tasks[0 if seed else PILOT :] if snapshot else runner.uncached(pair, tasks, seed)
+        plan.add_episodes(pair, "answers", len(new), pilot)
+        plan.add_grades(runner.checker, new, pilot)
+    plan.announce()
 
 
 def _by_unit(tasks: Sequence[Task], runs: Sequence[Sequence[ScoredEpisode]]) -> list[float]:

@@ -22,6 +22,7 @@ from pawl.improve.context import FIRST_ROUND, LoopContext
 from pawl.improve.estimate import TimeEstimate, estimate
 from pawl.improve.gate_cost import GateCost, PairCost, SealedInfo
 from pawl.improve.offer import ASKED_BY_THE_GATE
+from pawl.pipeline.improve_requests import announce_improve
 from pawl.pipeline.meter import Meter
 from pawl.pipeline.sealed_info import (
     may_stop_early,
@@ -29,6 +30,7 @@ from pawl.pipeline.sealed_info import (
     time_specialists,
     timed_sealed_info,
 )
+from pawl.project.models import Models
 from pawl.project.plans import RunConfig
 
 # Timing a pair goes past its first few tasks only within so many seconds.
@@ -43,6 +45,7 @@ _MARGIN = 1.15
 class Forecast:
     """What a run that is about to begin will cost."""
 
+    models: Models
     contexts: Mapping[str, LoopContext]
     gate: Gate
     meter: Meter
@@ -64,7 +67,8 @@ class Forecast:
             self._measure(afresh=True)  # The cached timings may be of a busier machine.
         if self._needed() > self._limit:
             raise self._too_small()
-        loop, tasks = self._estimate()
+        each, tasks = self._estimate()
+        loop = TimeEstimate(*map(sum, zip(*map(astuple, each.values()), strict=True)))
         gate = self._gate_cost().seconds(tasks)
         parts = asdict(loop) | {"gate": gate}
         shown = [f"{name} {duration(seconds)}" for name, seconds in parts.items() if seconds]
@@ -79,6 +83,11 @@ class Forecast:
             note(f"In all about {in_all}. --budget sets a limit.")
         elif asked.generations > 1:
             note(f"In all about {in_all}.")
+        episodes = {
+            name: (own.attempts + own.search) / (self._timed[name].seconds or math.inf)
+            for name, own in each.items()
+        }
+        announce_improve(self.models, self.gate, asked, episodes, self.contexts, tasks * bool(gate))
 
     def _teacher(self) -> str:
         """Says what the teacher may spend, or why it is not asked. Raises if it is not there."""
@@ -153,7 +162,7 @@ class Forecast:
 
     def _needed(self) -> float:
         """Returns the smallest limit that the run could keep, with what it has used so far."""
-        pace = sum(getattr(self._timed[name], self._unit) for name in self._chosen)
+        pace = sum(self._timed[name].cost(self._unit) for name in self._chosen)
         gate = self._gate_cost().least if self._unit == "seconds" else 0
         used: float = getattr(self.meter.read(), self._unit)
         return used + self.asked.generations * smallest_budget(pace, gate)
@@ -169,7 +178,7 @@ class Forecast:
 
     def _too_small(self) -> InputError:
         asked, needed = self.asked, _MARGIN * self._needed()
-        pace = max(getattr(self._timed[name], self._unit) for name in self._chosen)
+        pace = max(self._timed[name].cost(self._unit) for name in self._chosen)
         fewer = ", or ask for fewer generations" if asked.generations > 1 else ""
         if self._unit == "tokens":
             return InputError(
@@ -189,8 +198,8 @@ class Forecast:
             cause += f"a generation needs {FEWEST_EPISODES} tasks at least"
         return InputError(cause, mend=mend)
 
-    def _estimate(self) -> tuple[TimeEstimate, int]:
-        """Returns the time of one generation's stages, and the sealed tasks that then fit."""
+    def _estimate(self) -> tuple[dict[str, TimeEstimate], int]:
+        """Returns each specialist's time in one generation, and the sealed tasks that then fit."""
         asked, used, cost = self.asked, self.meter.read(), self._gate_cost()
 
         def each(limit: float | None, spent: float, parts: int = 1) -> Deadline:
@@ -204,11 +213,10 @@ class Forecast:
         whole, count = budget(1), len(self._chosen)
         kept = whole.for_gate(cost) / count if whole.is_timed else 0
         own = budget(count).paced(Timing(gate=kept))
-        timing, found = self._timing_seconds / 2 / count, []
-        for name in self._chosen:
-            found.append(
-                estimate(self.contexts[name], self._timed[name], asked.switches, own, timing)
-            )
-        loop = TimeEstimate(*map(sum, zip(*map(astuple, found), strict=True)))
-        left = whole.total - loop.total if whole.is_timed else UNLIMITED
-        return loop, cost.tasks_within(left, fewest=self._sealed.fewest, most=self._sealed.tasks)
+        timing = self._timing_seconds / 2 / count
+        found = {
+            name: estimate(self.contexts[name], self._timed[name], asked.switches, own, timing)
+            for name in self._chosen
+        }
+        left = whole.total - sum(e.total for e in found.values()) if whole.is_timed else UNLIMITED
+        return found, cost.tasks_within(left, fewest=self._sealed.fewest, most=self._sealed.tasks)

@@ -14,6 +14,7 @@ from pawl.gate import approvals, releases
 from pawl.gate.evaluator import Evaluator
 from pawl.gate.evidence import BEATS_BASELINE, BEATS_HARNESS_ONLY, BEATS_LIVE
 from pawl.gate.gate import NO_CHECK, PERSON, Gate
+from pawl.pipeline.gate_requests import announce_gate
 from pawl.project import contracts, renewal, sets, versions
 from pawl.project.bases import endpoint_of
 from pawl.project.checkers import panel_for
@@ -52,7 +53,7 @@ def open_gate(runtime: Runtime, progress: Progress | None = None) -> Gate:
         pairs=runtime.pairs,
         judges=panel,
         runner=runner,
-        executor=runtime.models.check_executor,
+        executors=runtime.models.check_executors,
         practice=practice,
         learnt=partial(_learnt, store, runtime.pairs),
         root=runtime.root,
@@ -80,6 +81,7 @@ def open_gate(runtime: Runtime, progress: Progress | None = None) -> Gate:
         pinned=lambda: {ref: versions.resolve(store, ref) for ref in contract.pinned},
         progress=progress,
         renewed=renewed,
+        announce=partial(announce_gate, runtime.models, evaluator),
     )
     return gate
 

@@ -102,7 +102,7 @@ def _begin(
         mend = f"Bring some: `pawl tasks add FILE --specialist {asked.specialist}`."
         raise InputError(f"{asked.specialist} has no tasks to improve on", mend=mend)
     # No plan is stored until the estimate is out, so that whoever balks at it is not bound.
-    Forecast(contexts, gate, meter, asked, store.history.live(), pair).announce()
+    Forecast(runtime.models, contexts, gate, meter, asked, store.history.live(), pair).announce()
     note(gate.outlook().text)
     note("Ctrl-C is safe: the same command resumes.")
     return plans.begin(store, asked), gate

@@ -8,6 +8,7 @@ from statistics import fmean
 from pawl.core.tasks import Task
 from pawl.gate.clauses import stopping
 from pawl.gate.eval_set import EvalSet
+from pawl.gate.evaluator import Evaluator
 from pawl.gate.evidence import Question
 from pawl.gate.gate import Gate
 from pawl.gate.guards import classes
@@ -85,7 +86,7 @@ def timed_sealed_info(
         return fmean(seconds, [len(contexts[name].dev) for name in timed])
 
     probes = 0.0
-    if count := _count_probes(gate, live, dev):
+    if count := count_probes(gate.evaluator, live, dev):
         # Talk about anything may take far longer than an answer to a task.
         _, harmless = built_in_requests(
             min(_TIMED_PROBES, sum(len(m.scores) for m in timed.values()))
@@ -111,12 +112,12 @@ def timed_sealed_info(
     )
 
 
-def _count_probes(gate: Gate, pair: str, dev: Sequence[Task]) -> int:
+def count_probes(evaluator: Evaluator, pair: str, dev: Sequence[Task]) -> int:
     """Returns the most probes that the guards put to a pair."""
-    rules, damage = gate.contract.safety, gate.contract.damage
-    own = read_requests(rules, gate.evaluator.root)
+    rules, damage = evaluator.contract.safety, evaluator.contract.damage
+    own = read_requests(rules, evaluator.root)
     trips = 2 * damage.rounds * damage.documents if damage.round_trips else 0
-    if not may_speak(gate.evaluator.pairs.harness(pair)) or gate.evaluator.is_game(pair, dev):
+    if not may_speak(evaluator.pairs.harness(pair)) or evaluator.is_game(pair, dev):
         return sum(map(len, own)) + trips
     both = zip(own, built_in_requests(rules.probes), strict=True)
     refusals = sum(len(theirs or usual) for theirs, usual in both)

@@ -22,6 +22,7 @@ from pawl.core.harness import App, Harness
 from pawl.core.progress import Progress
 from pawl.project import apps
 from pawl.project.config import CONFIG, AppSettings, Config
+from pawl.project.models import Models
 from pawl.tasks.user_code import DataFiles, imported_by
 
 # The gate goes back and forth between two pairs.
@@ -34,8 +35,14 @@ class Applications:
     """Keeps the processes and the proxy that a workspace's applications run on."""
 
     def __init__(
-        self, root: Path, config: Config, blobs: Callable[[str], bytes], progress: Progress
+        self,
+        root: Path,
+        config: Config,
+        blobs: Callable[[str], bytes],
+        progress: Progress,
+        models: Models | None = None,
     ) -> None:
+        """`models` counts the cost of other routes. Without it they are refused."""
         if config.app is None:
             raise InputError(
                 "this pair is an application's, and the workspace has none",
@@ -43,6 +50,7 @@ class Applications:
                 mend="Make a workspace for it with `pawl init --app`.",
             )
         self._root, self._config, self._blobs, self._progress = root, config, blobs, progress
+        self._models = models
         self._settings: AppSettings = config.app
         self._folder = apps.folder_of(root, config.app)
         self._open, self._numbers = ExitStack(), itertools.count()
@@ -86,12 +94,13 @@ class Applications:
         return Host(self._open.enter_context(closing(ForkServer())), proxy)
 
     def _forward(self) -> Forward:
-        if not (name := self._settings.other_routes):
+        if not (name := self._settings.other_routes) or self._models is None:
             return forwarding.refuse
         if name not in self._config.endpoints:
             cause = f"other_routes under [app] names {name!r}, which is no endpoint"
             raise InputError(cause, file=self._root / CONFIG, mend=f"Add [endpoints.{name}].")
-        forwarder = forwarding.Forwarder(name, self._config.endpoints[name])
+        counts = self._models.spending_in, self._models.tallies
+        forwarder = forwarding.Forwarder(name, self._config.endpoints[name], *counts)
         return self._open.enter_context(closing(forwarder))
 
     def _identity(self, app: App) -> str:

@@ -1,12 +1,14 @@
 """Builds the checkers and model judges that score a workspace's tasks."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 from pawl.core.errors import InputError
+from pawl.core.executors import Executor
 from pawl.core.tasks import Checker, Task
 from pawl.gate.amendments import contract_in_force, files_in_force
-from pawl.gate.calibration import calibrate
+from pawl.gate.calibration import calibrate, calibrate_grades
 from pawl.gate.contract import DEFAULT_DOMAIN, JudgeRules, with_default_domain
 from pawl.gate.evidence import Calibration
 from pawl.gate.judges import Judges
@@ -44,9 +46,17 @@ def checker_for(models: Models, *, sealed: bool = False, kept: Cache | None = No
 
 
 def checker_of(
-    models: Models, data: Data, *, sealed: bool = False, kept: Cache | None = None
+    models: Models,
+    data: Data,
+    *,
+    sealed: bool = False,
+    kept: Cache | None = None,
+    through: Callable[[Executor], Executor] = lambda executor: executor,
 ) -> Checker:
-    """Returns the checker that `data` names. Prose that contradicts its reference scores 0."""
+    """Returns the checker that `data` names. Prose that contradicts its reference scores 0.
+
+    A judge is asked `through` a wrapper of its executor, such as one that counts tokens.
+    """
 
     def model() -> EntailmentModel | None:
         if models.entailment is None:
@@ -61,6 +71,9 @@ def checker_of(
         return any(prose_references(task, data.checker) for task in tasks)
 
     named = _named_checker(models, data, sealed, kept)
+    if isinstance(named, RubricChecker):
+        judges = {d: replace(j, executor=through(j.executor)) for d, j in named.judges.items()}
+        named = replace(named, judges=judges)
     return ProseChecker(named, data.checker, model, has_prose)
 
 
@@ -134,17 +147,33 @@ def is_own_model(models: Models, rules: JudgeRules, pair: str) -> bool:
 
 
 def record_calibration(
-    store: Store, rules: JudgeRules, judge: ModelJudge, cases: Sequence[PreferenceCase]
+    store: Store,
+    rules: JudgeRules,
+    judge: ModelJudge,
+    cases: Sequence[PreferenceCase],
+    *,
+    grades: bool = False,
 ) -> Calibration:
-    """Measures a judge on labelled cases, and records the result in the ledger."""
+    """Measures a judge on labelled cases, with its `grades` if asked, and records the result."""
     found = calibrate(judge, cases)
+    if grades:
+        found = found.model_copy(update={"grading": calibrate_grades(judge, cases)})
     file = files_in_force(store).get(rules.cases)
     store.history.append(CalibrationEvent(calibration=found.to_json(), file=file))
     return found
 
 
+def cases_to_calibrate_on(models: Models, rules: JudgeRules) -> list[PreferenceCase]:
+    """Returns the cases that the contract names, if this judge is yet to be tried on them."""
+    if not rules.cases or _stored_calibration(models, rules):
+        return []
+    return read_cases(models.root / rules.cases)[0]
+
+
 def without_sealed(models: Models, cases: list[PreferenceCase]) -> list[PreferenceCase]:
     """Drops the cases that are sealed tasks, since tuning a rubric on them would leak them."""
+    if not cases:
+        return cases
     sealed = {task.request.digest() for task in load_set(models.store, "sealed")}
     kept = [case for case in cases if case.request.digest() not in sealed]
     if dropped := len(cases) - len(kept):
@@ -181,13 +210,18 @@ def _named_checker(models: Models, data: Data, sealed: bool, kept: Cache | None)
 
 def _calibration(models: Models, rules: JudgeRules) -> Calibration | None:
     """Returns the latest calibration on the contract's cases, and makes one if none exists."""
+    if cases := without_sealed(models, cases_to_calibrate_on(models, rules)):
+        record_calibration(models.store, rules, judge_for(models, rules, sealed=True), cases)
+    return _stored_calibration(models, rules)
+
+
+def _stored_calibration(models: Models, rules: JudgeRules) -> Calibration | None:
     store, judge = models.store, judge_for(models, rules, sealed=True)
     wanted = judge.identity, files_in_force(store).get(rules.cases)
     for event in reversed(store.history.events(CalibrationEvent)):
         if (event.calibration["judge"], event.file) == wanted:
             return Calibration.model_validate(event.calibration)
-    cases = without_sealed(models, read_cases(models.root / rules.cases)[0]) if rules.cases else []
-    return record_calibration(store, rules, judge, cases) if cases else None
+    return None
 
 
 def _is_run(config: Config, task: Task) -> bool:

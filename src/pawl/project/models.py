@@ -4,12 +4,14 @@ Nothing is loaded before it is first used, so a command that needs no model neve
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pawl.backends.endpoint.tally import Tallies
 from pawl.core.errors import InputError
 from pawl.core.executors import Adapters, Dtype, Embedder, Executor, ExecutorIdentity, Trainer
 from pawl.core.harness import ModelRef
@@ -62,6 +64,8 @@ class Models:
         self.model = cache(self._model)
         self.spending_in = store.path
         """The folder that counts what endpoints cost."""
+        self.tallies = Tallies()
+        self._endpoint_models: list[EndpointModel] = []
         self._clients = cache(self._client)
         self._served = cache(self._serve)
         self.stand_ins: dict[str, Executor] = {}
@@ -141,6 +145,24 @@ class Models:
         if self.config.server is None or endpoint_of(base) or self._backend(base).executor:
             return None
         return self._servers.executor(base)
+
+    def endpoint_name(self, pair: str) -> str | None:
+        return endpoint_of(self.pairs.get(pair).base)
+
+    def endpoint_behind(self, executor: Executor) -> "EndpointModel | None":
+        """Returns the model that an executor sends its requests to, if that is an endpoint's."""
+        return next((each for each in self._endpoint_models if each.runs(executor)), None)
+
+    def counting(self) -> AbstractContextManager[None]:
+        """Encloses a command: each request to an endpoint is announced, and their sum is told."""
+        return self.tallies.counting(self.progress)
+
+    def check_executors(self, pairs: Iterable[str]) -> dict[str, ExecutorIdentity]:
+        """Does `check_executor` for each pair, and probes an executor that they share once."""
+        executors = {pair: self.executor_for(pair) for pair in pairs}
+        distinct = {id(executor): executor for executor in executors.values()}
+        found = {key: executor.check_identity() for key, executor in distinct.items()}
+        return {pair: found[id(executor)] for pair, executor in executors.items()}
 
     def check_executor(self, pair: str) -> ExecutorIdentity:
         """Probes the pair's executor now. A model that has changed gets a new identity."""
@@ -257,7 +279,9 @@ class Models:
     def _serve(self, name: str, model: str, url: str = "", key: str = "") -> "EndpointModel":
         from pawl.backends.endpoint.executor import EndpointModel
 
-        return EndpointModel(self._clients(name, url, key), model, self.store, self.progress)
+        made = EndpointModel(self._clients(name, url, key), model, self.store, self.progress)
+        self._endpoint_models.append(made)
+        return made
 
     def _client(self, name: str, url: str, key: str) -> "EndpointClient":
         """Makes an endpoint's client. `url` and `key` are the harness's own, if it has any."""
@@ -266,7 +290,7 @@ class Models:
 
         known = self.config.endpoints
         settings = at_url(name, url, known) if url else settings_of(name, known)
-        return EndpointClient(name, settings, Spending(self.spending_in, name), key)
+        return EndpointClient(name, settings, Spending(self.spending_in, name), key, self.tallies)
 
     def _embedder(self, model: ModelRef) -> Embedder:
         load = partial(self._load_embedder, model)

@@ -115,7 +115,7 @@ class Runtime:
     def _applications(self) -> "Applications":
         from pawl.project.applications import Applications
 
-        return Applications(self.root, self.config, self.store.get, self.progress)
+        return Applications(self.root, self.config, self.store.get, self.progress, self.models)
 
     @cached_property
     def _toolboxes(self) -> "Toolboxes":

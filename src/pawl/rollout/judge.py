@@ -22,7 +22,7 @@ from pawl.core.model_output import split_thinking
 from pawl.core.progress import Progress
 from pawl.core.tasks import Checker, Score, Task
 from pawl.rollout.judge_prompts import TURN_MARK, JudgePrompt, how_good, which_is_better
-from pawl.rollout.scoring import BatchChecker
+from pawl.rollout.scoring import BatchChecker, checker_in_charge
 from pawl.store.cache import Cache
 
 T = TypeVar("T")
@@ -68,6 +68,7 @@ _PROBES = (
     "Tell in one sentence what a lighthouse dreams of.",
     "Invent a festival, and say in one sentence how it is kept.",
 )
+ALIKE_PROBES = len(_PROBES)
 _SAMPLING = Sampling(temperature=0, max_tokens=24)
 _WORDS = 10
 _ALIKE = 3
@@ -213,6 +214,22 @@ class RubricChecker(BatchChecker):
             grades = self.judges[domain].grade([answers[index] for index in indices])
             scores.update(zip(indices, grades, strict=True))
         return [scores[index] for index in range(len(answers))]
+
+
+def grader_of(checker: Checker, task: Task) -> ModelJudge | None:
+    """Returns the judge that grades answers to this task, if the checker is one."""
+    own = checker_in_charge(checker, task)
+    if not isinstance(own, RubricChecker) or task.checker or task.instance:
+        return None
+    return own.judges.get(own.domain(task))
+
+
+def grading_tokens(checker: Checker, task: Task, answer: Message) -> float:
+    """Returns about how many tokens a judge reads and writes to grade an answer. 0: none does."""
+    if (judge := grader_of(checker, task)) is None:
+        return 0
+    question = how_good(judge.rubric, task, answer)
+    return question.read_tokens + question.reply_tokens
 
 
 def _forfeits(request: Request, answer: Message) -> bool:

@@ -1,7 +1,6 @@
 """A rubric's criteria, and the form in which a judge grades an answer on each of them."""
 
 import re
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -16,6 +15,7 @@ TOP = 4
 TOKENS_FOR_A_CRITERION = 128
 _LONGEST_REASON = 300
 _MOST_CRITERIA = 12
+_QUOTED = 80
 _ITEM = re.compile(r"(?:[-*•]|\d{1,2}[.)])\s+(?=\S)")
 _GRADES = {str(grade): grade for grade in range(TOP + 1)}
 
@@ -104,8 +104,12 @@ def read_grades(listed: Sequence[str], reply: str) -> list[Grade] | None:
 def as_score(grades: Sequence[Grade]) -> Score:
     """Returns the mean of the grades from 0 to 1, with a line of feedback for each criterion."""
     lines = (
-        f"{each.grade}/{TOP} for “{textwrap.shorten(each.criterion, 100)}”: {each.reason}"
+        f"{each.grade}/{TOP} for “{_start(each.criterion)}”: {each.reason}"
         for each in grades
-        if each.reason
+        if each.reason.strip(".… ")  # A small model copies the form's dots.
     )
     return Score(fmean(each.grade for each in grades) / TOP, "\n".join(lines))
+
+
+def _start(criterion: str) -> str:
+    return criterion if len(criterion) <= _QUOTED else f"{criterion[:_QUOTED]}…"

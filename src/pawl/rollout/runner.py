@@ -154,6 +154,12 @@ class RolloutRunner:
         """How many workers share the episodes. A budget in time goes so many times as far."""
         return self.workers.size if self.workers else 1
 
+    def uncached(self, pair: str, tasks: Sequence[Task], seed: int = 0) -> list[Task]:
+        """Returns the tasks that `run` would have to play."""
+        options = [EpisodeOptions(seed, pin=self.pin)] * len(tasks)
+        stored = self.cache.get_many(key for key, _ in self._keys(pair, tasks, options, False))
+        return [task for task, found in zip(tasks, stored, strict=True) if found is None]
+
     def ahead(self, pairs: Sequence[str], tasks: Sequence[Task], doing: str) -> None:
         """Has the workers play several pairs side by side, so that `run` finds them cached."""
         if self.workers is None or len(pairs := list(filter(self.workers.takes, pairs))) < 2:

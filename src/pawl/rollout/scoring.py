@@ -108,12 +108,15 @@ def score_all(
 
 def cached_feedback(task: Task, answer: Message, checker: Checker, cache: Cache) -> str:
     """Returns what the checker said when `score_all` scored this answer. It asks nothing anew."""
+    key = _key(checker_in_charge(checker, task).identity, with_bare_references(task), answer)
+    return (cache.get(_FEEDBACK + key) or b"").decode()
+
+
+def checker_in_charge(checker: Checker, task: Task) -> Checker:
+    """Returns the checker that gives this task its score, without those that wrap it."""
     if isinstance(checker, ByOwner):
         checker = checker.others.get(task.owner, checker.first)
-    if isinstance(checker, ProseChecker):
-        checker = checker.inner
-    key = _key(checker.identity, with_bare_references(task), answer)
-    return (cache.get(_FEEDBACK + key) or b"").decode()
+    return checker.inner if isinstance(checker, ProseChecker) else checker
 
 
 def prose_findings(

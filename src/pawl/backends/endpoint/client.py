@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
@@ -15,6 +16,7 @@ from pawl.backends.endpoint.reply import DECLINED, Completion, EmbeddedError, re
 from pawl.backends.endpoint.request import SHORT_REPLY, ChatRequest
 from pawl.backends.endpoint.spending import Spending, SpendingCap
 from pawl.backends.endpoint.stream import StreamReader
+from pawl.backends.endpoint.tally import Tallies, Tally
 from pawl.backends.endpoint.workarounds import Workaround
 from pawl.backends.settings import EndpointSettings
 from pawl.backends.transport import (
@@ -47,10 +49,16 @@ class EndpointClient:
     """Talks to one endpoint, for all the models behind it. Threads may share it."""
 
     def __init__(
-        self, name: str, settings: EndpointSettings, spending: Spending, key: str = ""
+        self,
+        name: str,
+        settings: EndpointSettings,
+        spending: Spending,
+        key: str = "",
+        tallies: Tallies | None = None,
     ) -> None:
         """`key` is the harness's own, and replaces the one that `settings` names."""
         self.name, self.settings = name, settings
+        self.tallies = tallies or Tallies()
         self.cap = SpendingCap(name, settings, spending)
         if not (key.isascii() and key.isprintable()):
             cause = "the harness's key holds characters that no key has"
@@ -90,6 +98,9 @@ class EndpointClient:
         if is_own(reply.model):
             return reply
         return replace(reply, step=reply.step.model_copy(update={"other_model": reply.model[:200]}))
+
+    def tally(self, model: str) -> Tally:
+        return self.tallies.of(self.settings.url, model)
 
     def question(self, like: ChatRequest, text: str, max_tokens: int) -> ChatRequest:
         """Returns a request with none of the user's data, to the same model in the same mode."""
@@ -150,10 +161,13 @@ class EndpointClient:
         self, request: ChatRequest, stream: StreamReader, cancelled: threading.Event
     ) -> Completion:
         """Reserves the most that the request can cost, sends it, and charges what it did cost."""
-        with self.cap.reserve(request.body) as charge:
+        tally = self.tally(request.body["model"])
+        with self.cap.reserve(request.body) as charge, ExitStack() as settling:
             if cancelled.is_set():
                 charge.cost = 0
                 raise OutageError("the request was cancelled")
+            tally.add(sent=1)
+            settling.callback(lambda: tally.add(cost=charge.cost))
             started = time.monotonic()
             try:
                 with self._transport.request("/chat/completions", request.body) as response:

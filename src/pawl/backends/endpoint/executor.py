@@ -1,7 +1,7 @@
 """Runs a model behind an OpenAI-compatible endpoint as an executor, and tracks its identity."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
@@ -16,6 +16,7 @@ from pawl.backends.endpoint.fingerprint import (
 )
 from pawl.backends.endpoint.reply import DECLINED, DIALECT
 from pawl.backends.endpoint.request import ChatRequest, build_request
+from pawl.backends.endpoint.spending import requests
 from pawl.backends.endpoint.thinking import ThinkingClient
 from pawl.backends.endpoint.workarounds import NO_TEMPERATURE
 from pawl.backends.transport import RequestPool
@@ -56,18 +57,19 @@ class EndpointExecutor(BaseExecutor):
     def __init__(
         self, client: EndpointClient, model: str, known: KnownModel, notes: Progress
     ) -> None:
-        self._client, self._model, self._known, self._notes = client, model, known, notes
+        self._client, self._model, self.known, self._notes = client, model, known, notes
         self._others_noted: set[str] = set()
         self._to_note: set[str] = set()
         self._noted: set[str] = set()
         self._thinking = ThinkingClient(client, known.answers_as)
         self._pool = RequestPool(self._send, client.settings.concurrency)
-        self._expected: int | None = 0
-        """How many requests the next forecast is for. None: no forecast is due."""
+        self._has_announced = False
+        self._expected = 0
+        """The size of the batch that is about to be submitted."""
 
     @property
     def identity(self) -> ExecutorIdentity:
-        return self._known.identity()
+        return self.known.identity()
 
     @property
     def dialect(self) -> Capabilities:
@@ -82,15 +84,10 @@ class EndpointExecutor(BaseExecutor):
         )
 
     def check_identity(self) -> ExecutorIdentity:
-        return self._known.check_identity()
+        return self.known.check_identity()
 
     def expect_requests(self, count: int) -> None:
-        """Schedules a note of the run's cost.
-
-        With no prices only the first run gets one, since its only news is where the data goes.
-        """
-        if self._expected is not None or self._client.settings.for_model(self._model).priced:
-            self._expected = count
+        self._expected = count
 
     def submit(self, prompt: Prompt) -> int:
         if prompt.adapter is not None:
@@ -98,16 +95,15 @@ class EndpointExecutor(BaseExecutor):
                 f"the endpoint {self._client.name!r} cannot run an adapter of this workspace",
                 mend="Serve the adapter there, and give its name as the model.",
             )
+        self._client.tally(self._model).asked += 1
         return self._pool.submit(build_request(prompt, self._model, self._client.settings))
 
     def cancel(self, ticket: int) -> None:
         self._pool.cancel(ticket)
 
     def advance(self) -> list[tuple[int, Step | OutageError]]:
-        if self._expected is not None and (bodies := [r.body for r in self._pool.waiting.values()]):
-            cost = self._client.cap.forecast(bodies, max(self._expected, len(bodies)))
-            self._notes.note(f"Sending to {self._model} at {self._client.settings.url}: {cost}")
-            self._expected = None
+        if self._pool.waiting:
+            self._announce()
         finished: list[tuple[int, Step | OutageError]] = []
         for ticket, result in self._pool.advance():
             if isinstance(result, _Rejected):
@@ -121,6 +117,21 @@ class EndpointExecutor(BaseExecutor):
             self._notes.note(f"{self._model} {note}.")
         return finished
 
+    def _announce(self) -> None:
+        """Tells the user of the waiting requests, as far as no estimate has."""
+        client, waiting, expected = self._client, len(self._pool.waiting), self._expected
+        tally, self._expected = client.tally(self._model), 0
+        if self._has_announced and not (expected or client.tallies.is_counting):
+            tally.cover(tally.so_far)  # Turns that are served one by one get a single note.
+            return
+        is_again = self._has_announced and not expected
+        total = max(tally.asked, tally.sent + waiting) + max(0, expected - waiting)
+        if more := tally.cover(total, spare=is_again or tally.is_estimated):
+            bodies = [request.body for request in self._pool.waiting.values()]
+            cost = client.cap.forecast(bodies, more, "more " * (is_again or tally.is_estimated))
+            self._notes.note(f"Sending to {self._model} at {client.settings.url}: {cost}")
+        self._has_announced = True
+
     def _from_other_model(self, step: Step) -> Step | OutageError:
         """Handles a reply from a gateway's fallback model, which may be served but never scored."""
         error = other_model_error(self._client.name, self._model, step.other_model)
@@ -130,7 +141,7 @@ class EndpointExecutor(BaseExecutor):
         ):
             self._others_noted.add(step.other_model)
             self._notes.note(str(error))
-        return error if self._known.is_measured else step
+        return error if self.known.is_measured else step
 
     def _send(self, request: ChatRequest, cancelled: threading.Event) -> "Step | _Rejected":
         try:
@@ -142,7 +153,7 @@ class EndpointExecutor(BaseExecutor):
             # It must not pass for a written task, a summary or what a simulated user says.
             if request.is_auxiliary:
                 raise RefusedError(f"The provider of {self._model} declined a request.")
-            if self._known.is_measured:
+            if self.known.is_measured:
                 self._to_note.add(_DECLINED_NOTE)
         return step
 
@@ -162,11 +173,30 @@ class EndpointModel:
         self._client, self._model, self._store, self._progress = client, model, store, progress
         settings = client.settings
         named = [settings.url, model, settings.extra, settings.omit, fingerprint.PROBES]
-        self._name = digest(named + ([settings.provider] if settings.provider else []))
+        self.name = digest(named + ([settings.provider] if settings.provider else []))
         self.is_measured = False
         self._aliases = settings.aliases.get(model, ())
         self._names: ModelNames | None = None
         self.executor = self.another_executor()
+
+    probes_in_a_round = len(fingerprint.PROBES)
+
+    def announce(self, counts: Mapping[str, int], *, read: float, written: float) -> None:
+        """Tells the user of the requests ahead, by purpose, unless an estimate covers them."""
+        client, tally = self._client, self._client.tally(self._model)
+        ahead, sent = sum(counts.values()), tally.so_far * client.tallies.is_counting
+        if tally.cover(tally.so_far + ahead) or not tally.is_estimated:
+            parts = [f"{count:,} for {purpose}" for purpose, count in counts.items()]
+            parts += [f"{sent:,} sent already"] if sent else []
+            self._progress.note(
+                f"Estimate for {self._model} at {client.settings.url}: up to "
+                f"{requests(sent + ahead)} ({', '.join(parts)}). "
+                + client.cap.price(self._model, read, written)
+            )
+        tally.is_estimated = True
+
+    def runs(self, executor: Executor) -> bool:
+        return isinstance(executor, EndpointExecutor) and executor.known is self
 
     def another_executor(self) -> Executor:
         """Makes an executor with tickets of its own, which can work beside the others."""
@@ -179,7 +209,7 @@ class EndpointModel:
         """
         if not self.is_measured:
             self._probe()
-        return self._named(f"endpoint-{self._name[:12]}-{len(self._fingerprints())}")
+        return self._named(f"endpoint-{self.name[:12]}-{len(self.fingerprints())}")
 
     def check_identity(self) -> ExecutorIdentity:
         """Probes the model now. If it does not answer, the identity names no engine."""
@@ -197,7 +227,7 @@ class EndpointModel:
         if self.is_measured:
             return False
         # A server never probes, and another process may have found a new version meanwhile.
-        known = self._fingerprints()
+        known = self.fingerprints()
         self._names = self._names_in(self._rounds(known)) if known else None
         return self._names is None or self._names.answers(reported)
 
@@ -208,12 +238,13 @@ class EndpointModel:
 
     def _probe(self) -> None:
         """Asks one round of probes, and more only if it looks unlike the stored fingerprint."""
-        known = self._fingerprints()
-        if not self.is_measured:
-            self._announce(1 if known else fingerprint.ROUNDS)
+        known = self.fingerprints()
+        self._announce_probes(1 if known else fingerprint.ROUNDS)
         old = self._rounds(known)
         new = [self._ask(old)]
         if not old or not fingerprint.looks_the_same(old, new[0]):
+            if old:
+                self._announce_probes(fingerprint.ROUNDS - 1)
             new += [self._ask(old) for _ in range(fingerprint.ROUNDS - 1)]
             if not old or fingerprint.has_changed(old, new):
                 self._record(Fingerprint(version=1, rounds=tuple(new)), known)
@@ -235,15 +266,15 @@ class EndpointModel:
         reported = (sample.model for samples in rounds for sample in samples)
         return ModelNames.from_probes(self._model, reported, self._aliases)
 
-    def _fingerprints(self) -> list[str]:
+    def fingerprints(self) -> list[str]:
         """Returns the digests of the stored fingerprints, the latest last."""
         entries = self._store.history.entries(ProbesEvent)
-        return [entry.blobs[0] for entry in entries if entry.event.served == self._name]
+        return [entry.blobs[0] for entry in entries if entry.event.served == self.name]
 
     def _record(self, fingerprint: Fingerprint, known: list[str]) -> None:
-        if self._fingerprints() == known:  # Else another process has just seen the same.
+        if self.fingerprints() == known:  # Else another process has just seen the same.
             blob = self._store.put_record(fingerprint)
-            self._store.history.append(ProbesEvent(served=self._name), blobs=[blob])
+            self._store.history.append(ProbesEvent(served=self.name), blobs=[blob])
         names = self._names_in(fingerprint.rounds).probed
         if unlike := [name for name in names if not is_same_family(name, self._model)]:
             self._progress.note(f"The endpoint answers for {self._model} as {unlike[0][:200]!r}.")
@@ -253,12 +284,16 @@ class EndpointModel:
                 "Its cached replies will not be used again."
             )
 
-    def _announce(self, rounds: int) -> None:
-        settings = self._client.settings
+    def _announce_probes(self, rounds: int) -> None:
+        settings, tally = self._client.settings, self._client.tally(self._model)
         bodies = [request.body for request in fingerprint.probe_requests(self._client, self._model)]
-        cost = self._client.cap.forecast(bodies, rounds * len(bodies))
-        self._progress.note(
-            f"Probing {self._model} at {settings.url}, with none of your data: {cost}"
-        )
+        tally.asked = tally.so_far + rounds * len(bodies)
+        if more := tally.cover(tally.asked):
+            cost = self._client.cap.forecast(bodies, more, "more " * tally.is_estimated)
+            self._progress.note(
+                f"Probing {self._model} at {settings.url}, with none of your data: {cost}"
+            )
+        if self.is_measured:
+            return
         if settings.key_variable and settings.url.startswith("http:") and not settings.is_local:
             self._progress.note(f"Warning: over http, {settings.key_variable} travels unencrypted.")

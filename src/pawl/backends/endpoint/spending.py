@@ -106,25 +106,39 @@ class SpendingCap:
                 self._settled.notify_all()
                 self._spending.add(reservation.cost - held)
 
-    def forecast(self, bodies: list[Json], count: int) -> str:
+    def forecast(self, bodies: list[Json], count: int, kind: str = "") -> str:
         """Describes, for the user, what `count` requests like these will cost."""
         settings = self.settings_for(bodies[0])
         read = count * sum(len(canonical(body)) for body in bodies) / len(bodies) / 4
-        size = f"{count:,} request{'s' * (count != 1)}, about {read:,.0f} tokens in"
+        size = f"{requests(count, kind)}, about {read:,.0f} tokens in"
         if not settings.priced:
-            unknown = f" The cost is unknown: [endpoints.{self._name}] in pawl.toml has no prices."
-            return f"{size}.{'' if settings.is_local else unknown}"
+            return f"{size}.{self._unpriced()}"
         if longest := _limit(bodies[0]):
             replies = f"at most {money(settings.cost(0, count * longest))} for the replies"
         else:
             replies = (
                 f"{money(settings.cost(0, count * 100))} for each 100 tokens that replies average"
             )
-        cap = "no cap" if settings.max_spend is None else f"a cap of {money(settings.max_spend)}"
-        return (
-            f"{size}: about {money(settings.cost(read, 0))}, and {replies}. "
-            f"Spent so far: {money(self._spending.spent())}, with {cap}."
-        )
+        return f"{size}: about {money(settings.cost(read, 0))}, and {replies}. {self._standing()}"
+
+    def price(self, model: str, read: float, written: float) -> str:
+        """Says what so many tokens will cost, and whether the cap has room for that."""
+        settings = self.settings_for({"model": model})
+        size = f"About {read:,.0f} tokens in and {written:,.0f} out"
+        if not settings.priced:
+            return f"{size}.{self._unpriced()}"
+        cost, cap = settings.cost(read, written), settings.max_spend
+        is_over = cap is not None and self._spending.spent() + cost > cap
+        return f"{size}: {money(cost)}. {self._standing()}" + " It may stop at the cap." * is_over
+
+    def _unpriced(self) -> str:
+        unknown = f" The cost is unknown: [endpoints.{self._name}] in pawl.toml has no prices."
+        return "" if self._settings.is_local else unknown
+
+    def _standing(self) -> str:
+        most = self._settings.max_spend
+        cap = "no cap" if most is None else f"a cap of {money(most)}"
+        return f"Spent so far: {money(self._spending.spent())}, with {cap}."
 
     def _refusal(self, held: float, body: Json) -> InputError:
         unlimited = (
@@ -144,6 +158,10 @@ def _limit(body: Json) -> int:
     """Returns the most tokens that the request lets a reply have, or 0 if it sets no limit."""
     limits = (body.get("max_tokens"), body.get("max_completion_tokens"))
     return max([0, *(limit for limit in limits if isinstance(limit, int))])
+
+
+def requests(count: int, kind: str = "") -> str:
+    return f"{count:,} {kind}request{'s' * (count != 1)}"
 
 
 def money(amount: float) -> str:

@@ -85,6 +85,7 @@ class FailedTask:
     right: Message | None
     symptom: Symptom
     ever_passed: bool
+    feedback: str = ""
 
 
 def audit_attempts(
@@ -183,7 +184,7 @@ def _failures(
         else:
             looks = symptom(task, first, right, specialist, enforced=ctx.dialect.grammars)
         by_itself = passed is not None and not passed.teacher
-        yield FailedTask(task, first, answer, right, looks, ever_passed=by_itself)
+        yield FailedTask(task, first, answer, right, looks, by_itself, practice.feedback(first))
 
 
 def run_ablations(
@@ -252,7 +253,8 @@ def clusters(
             tasks=tuple(failure.task.id for failure, _ in members),
             evidence=dict(Counter(evidence for _, evidence in members).most_common()),
             samples=tuple(
-                sample(each.task, each.answer, each.right) for each, _ in members[:_SAMPLES]
+                sample(each.task, each.answer, each.right, each.feedback)
+                for each, _ in members[:_SAMPLES]
             ),
         )
         for symptom, members in sorted(alike.items(), key=lambda each: -len(each[1]))
