@@ -51,16 +51,16 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--budget", default="10m")
+    parser.add_argument("--tokens", default="300k")
     given = parser.parse_args()
     with triage_workspace(given.data, given.work, given.seed) as workspace:
         if len(workspace.log()) < 2:
-            workspace.improve(budget=given.budget)
+            workspace.improve(tokens=given.tokens)
         test = write_rows(given.data / "banking77" / "test.csv", given.work / "test.csv")
         figures = {"n", "score", "low", "high", "steps"}
         result = {
             "seed": given.seed,
-            "budget": given.budget,
+            "tokens": given.tokens,
             "log": [row.model_dump(include=KEPT) for row in workspace.log()],
             "test": {
                 r: workspace.eval(test, r).model_dump(include=figures) for r in ("g0", "live")

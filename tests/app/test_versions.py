@@ -125,3 +125,10 @@ def test_erasing_a_phrase_reaches_the_stored_files(app):
     assert not any(b"Quenby" in content for content in kept) and not made.verify()
     made.trust()
     assert "today" in made.ask("x").message.content
+
+
+def test_a_part_that_only_the_server_would_run_is_refused(sorter):
+    with Path("work/harness/hcp.toml").open("a") as file:
+        file.write("[pawl.specialists.memory]\nenabled = true\n")
+    with pytest.raises(InputError, match="cannot have memory"):
+        sorter.commit()

@@ -17,6 +17,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from pawl.core.digests import digest
 from pawl.core.errors import TrainingError
 from pawl.core.executors import TrainingExample
+from pawl.core.prefixes import common_prefix
 from pawl.engine.batches import PackedBatch, pack
 from pawl.engine.chat import ChatTokenizer
 from pawl.engine.grammar import Tokens, few_columns
@@ -236,7 +237,9 @@ class Gradients:
         part: list[TokenRow] = []
         size = 0
         for row in sorted(rows, key=lambda row: row.tokens):
-            shared = _common(part[-1].tokens, row.tokens) if part and self._network.packed else 0
+            shared = (
+                common_prefix(part[-1].tokens, row.tokens) if part and self._network.packed else 0
+            )
             whole = len(row.tokens) * self._token_bytes + len(row.places) * self._target_bytes
             added = whole - shared * self._token_bytes
             # Under a prefix that alone passes the limit, checkpointing is on and has room to spare.
@@ -265,8 +268,3 @@ class Gradients:
             model.activation_checkpointing_disable()
             model.disable_input_require_grads()
             model.eval()
-
-
-def _common(first: Sequence[int], second: Sequence[int]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((n for n, (a, b) in pairs if a != b), min(len(first), len(second)))

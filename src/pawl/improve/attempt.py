@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -125,7 +125,8 @@ class AttemptRunner:
         found: set[str] = set()
         learns_gains = self.ctx.settings.pass_mark is None
         widest = _WIDEST_WITH_STEPS if _have_steps(self.ctx, queue) else _WIDEST
-        for number, (width, ending) in enumerate(self._rounds(widest, found)):
+        rounds = self._rounds(widest, lambda: self._deadline(len(found)))
+        for number, (width, ending) in enumerate(rounds):
             if not (ending and unsolved):
                 room = min(len(waiting), width - len(unsolved))
                 unsolved += [(waiting.popleft(), []) for _ in range(room)]
@@ -152,13 +153,15 @@ class AttemptRunner:
                 if enough and not learns_gains and 2 * graded > tried.total():
                     return
 
-    def _rounds(self, widest: int, found: Sized) -> Iterator[tuple[int, bool]]:
+    def _rounds(
+        self, widest: int, deadline_now: Callable[[], Deadline]
+    ) -> Iterator[tuple[int, bool]]:
         """Yields how many tries the next round may have, and whether the budget is near its end."""
         workers = self.ctx.practice.width
         width, widest, cost = _NARROWEST * workers, widest * workers, 0.0
         # Retries and cached episodes are cheap, which says nothing of the next round's new tasks.
         while True:
-            deadline = self._deadline(len(found))
+            deadline = deadline_now()
             if not (count := int(min(width, deadline.room(max(cost, deadline.pace))))):
                 return
             before = deadline.meter()

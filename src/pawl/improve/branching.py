@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from pawl.core.episodes import Episode, Step
+from pawl.core.prefixes import common_prefix
 from pawl.engine.sampling import ReplyTrie
 from pawl.improve.records import Attempt
 
@@ -37,7 +38,7 @@ def credited_steps(attempt: Attempt, tries: Sequence[Attempt]) -> int:
     """Counts a try's steps up to the last at which a try that did otherwise scored less."""
     own = _path(attempt.episode)
     worse = (_path(other.episode) for other in tries if is_better(attempt, other))
-    return min(len(own), max((_shared(own, other) + 1 for other in worse), default=0))
+    return min(len(own), max((common_prefix(own, other) + 1 for other in worse), default=0))
 
 
 def can_fork(tries: Sequence[Attempt]) -> bool:
@@ -113,8 +114,3 @@ def _was_stopped(episode: Episode) -> bool:
 
 def _path(episode: Episode) -> _Path:
     return tuple((step.thinking, step.text) for step in episode.steps)
-
-
-def _shared(one: _Path, other: _Path) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((n for n, (a, b) in pairs if a != b), min(len(one), len(other)))

@@ -70,7 +70,8 @@ def describe(found: Variety) -> str:
     text = f"Variety: {found.tasks:,} tasks"
     if found.requests < found.tasks:
         text += f" with {_count(found.requests, 'distinct request')}"
-    if levels := [f"{count:,} at {level}" for level, count in found.by_difficulty.items()]:
+    if len(found.by_difficulty) > 1:
+        levels = (f"{count:,} at {level}" for level, count in found.by_difficulty.items())
         text += f" (by difficulty: {', '.join(levels)})"
     if not found.passed:
         return f"{text}. None passed."

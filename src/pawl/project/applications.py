@@ -54,7 +54,7 @@ class Applications:
         self._settings: AppSettings = config.app
         self._folder = apps.folder_of(root, config.app)
         self._open, self._numbers = ExitStack(), itertools.count()
-        self._pools = OrderedDict[tuple[str, str], WorkerPool]()
+        self._pools = OrderedDict[tuple[str, str, bool], WorkerPool]()
         self._identities: dict[str, str] = {}
         self._crashed: dict[str, bytes] = {}
         self._told: set[object] = set()
@@ -65,14 +65,16 @@ class Applications:
         assert harness.equipment.app is not None
         if pair not in self._identities:
             self._identities[pair] = self._identity(harness.equipment.app)
-        pools = partial(self.pool, pair, harness)
+        pools = partial(self.pool, pair, harness, is_sealed=is_sealed)
         on_crash = partial(self._tell_of_crash, is_sealed=is_sealed)
         at_once = self._settings.at_once
         return AppRollout(self._identities[pair], pools, at_once, on_crash, self._crashed)
 
-    def pool(self, pair: str, harness: Harness, executor: str = "") -> WorkerPool:
-        """Returns the workers of a pair on an executor."""
-        if (key := (pair, executor)) not in self._pools:
+    def pool(
+        self, pair: str, harness: Harness, executor: str = "", *, is_sealed: bool = False
+    ) -> WorkerPool:
+        """Returns the workers of a pair on an executor. Sealed tasks have their own."""
+        if (key := (pair, executor, is_sealed)) not in self._pools:
             while len(self._pools) >= _POOLS:
                 self._pools.popitem(last=False)[1].close()
             app, copy = harness.equipment.app, self._host.forks.scratch / str(next(self._numbers))

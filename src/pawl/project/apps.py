@@ -65,6 +65,18 @@ def with_app(harness: Harness, app: App | None) -> Harness:
     return harness.model_copy(update={"equipment": equipment})
 
 
+def unusable_part(harness: Harness) -> str:
+    """Names a part of Pawl's own agent, which the server would use and an episode would not."""
+    own = harness.default
+    parts = {
+        "a second specialist": harness.specialists[1:],
+        "Python tools, MCP servers or hooks": harness.equipment.starts_anything,
+        "a template": own.template,
+        "memory or a REPL": own.memory.enabled or own.repl.enabled or own.repl.tools,
+    }
+    return next((name for name, part in parts.items() if part), "")
+
+
 def updated(harness: Harness, before: Harness | None, app: App) -> Harness:
     """Returns `harness` with this application, and with the prompts that its files have changed.
 

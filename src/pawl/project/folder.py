@@ -266,9 +266,11 @@ class HarnessFolder:
     def _with_app(self, harness: Harness, put: Callable[[bytes], str]) -> Harness:
         if (settings := self._config().app) is None:
             return harness
-        if harness.specialists[1:]:
-            mend = "Remove the others. Make a workspace for each application."
-            raise InputError("an application has one specialist", file=self.path, mend=mend)
+        if unused := apps.unusable_part(harness):
+            mend = "Remove it. The application's own code decides what the model is sent and runs."
+            raise InputError(
+                f"an application's pair cannot have {unused}", file=self.path, mend=mend
+            )
         before = self._pairs.harness(self._store.history.folder_pair())
         return apps.updated(harness, before, apps.read(self.path.parent, settings, put))
 

@@ -179,7 +179,7 @@ def _has_forgotten(failed: Episode, left: Departure | None) -> bool:
     before, after = failed.events[: (at := kinds.index("compacted"))], failed.events[at:]
     if left:
         return left.step > sum(event.message is not None for event in before)
-    seen = [(e.call.name, e.call.arguments, e.text) for e in before if e.call and e.worked]
+    seen = [event.repeat_key for event in before if event.worked]
     was_repeating = any(seen.count(each) > 1 for each in seen)
-    again = ((e.call.name, e.call.arguments, e.text) for e in after if e.call)
+    again = (event.repeat_key for event in after if event.call)
     return not was_repeating and any(each in seen for each in again)

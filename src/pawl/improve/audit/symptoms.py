@@ -112,10 +112,8 @@ def cut_off(episode: Episode) -> Symptom | None:
 def went_astray(episode: Episode) -> Symptom | None:
     """Returns a symptom if a call kept giving one result, was invalid, or failed at the end."""
     calls = [(event.call, event.outcome) for event in episode.events if event.call]
-    repeats = Counter(
-        (e.call.name, repr(e.call.arguments), e.text) for e in episode.events if e.call
-    )
-    for (name, *_), count in repeats.most_common(1):
+    repeats = Counter((e.call.name, e.repeat_key) for e in episode.events if e.call)
+    for (name, _), count in repeats.most_common(1):
         if count >= _REPEATS:
             return Symptom(f"repeats one call of {name}", "Add a runbook that moves on after it.")
     for call, outcome in calls:
