@@ -204,7 +204,8 @@ def kept_examples(
         )
         kept = list(tasks)
     # What has since been erased, flagged or scored by another checker is left out.
-    shown, improved, trajectories = ctx.practice.demonstrations, experience.improvements(), []
+    shown = {*ctx.practice.demonstrations, *experience.corrections()}
+    improved, trajectories = experience.improvements(), []
     for name in dict.fromkeys(kept):
         if name in shown or (name in tasks and tasks[name].references):
             trajectories.append(Trajectory(task=name, kind="taught"))
