@@ -52,7 +52,8 @@ def opened(app: FastAPI, workspace: Workspace, *, learn: bool) -> Iterator[str]:
         service.on_stored.append(storage.stored)
         config, app.state.forwarder = service.runtime.config, None
         if config.app and (name := config.app.other_routes):
-            forwarder = Forwarder(name, config.endpoints[name])
+            models = service.runtime.models
+            forwarder = Forwarder(name, config.endpoints[name], models.spending_in, models.tallies)
             app.state.forwarder = stack.enter_context(closing(forwarder))
         app.state.metrics.follow(service, app.state.learning)
         stack.enter_context(app.state.console.opened(service))
