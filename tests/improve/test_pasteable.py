@@ -106,7 +106,7 @@ def test_a_live_pair_that_has_learnt_more_than_prompts_is_refused(workspace):
 
 def test_a_templates_examples_have_the_variables_that_it_reads_and_go_before_its_question():
     def row(said, tier):
-        request = Request(messages=(user(said),), variables={"tier": tier, "id": "7"})
+        request = Request(messages=(user(said),), variables={"Tier": tier, "id": "7"})
         return Task(request=request, references=(assistant("Yes."),))
 
     worked = [row("Free?", "gold"), row("{{x}}?", "gold"), row("Mine?", "ann@example.com")]

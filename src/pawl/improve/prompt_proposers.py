@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from pawl.core.harness import Specialist
-from pawl.core.prompts import placeholders, prompt_texts, with_prompt_text
+from pawl.core.prompts import placeholders, prompt_texts, variables_of, with_prompt_text
 from pawl.core.tasks import Task
+from pawl.core.templates import find_name
 from pawl.improve.example_pool import can_be_shown
 from pawl.improve.proposals import Proposal, ProposalContext, first_that_fit
 from pawl.tasks import pii
@@ -100,13 +101,9 @@ def _example(task: Task, now: Specialist) -> str:
     answer = task.references[0]
     if answer.calls or not can_be_shown(task):
         return ""
-    filled = " ".join(each for text in prompt_texts(now).values() for each in placeholders(text))
-    said = task.request.user_text()
-    lines = [
-        f"{name}: {value}"
-        for name, value in task.request.variables.items()
-        if value != said and re.search(rf"\b{re.escape(name)}\b", filled)
-    ]
+    said, values = task.request.user_text(), task.request.variables
+    found = ((name, find_name(name, values)) for name in variables_of(now))
+    lines = [f"{name}: {values[column]}" for name, column in found if column]
     if pii.find_pii("\n".join(lines)):
         return ""
     text = "\n".join([*lines, f"Input: {said}", f"Answer: {answer.content.strip()}"])

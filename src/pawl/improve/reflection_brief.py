@@ -28,7 +28,8 @@ TAGS: dict[Kind, tuple[str, ...]] = {
 }
 # Than the old prompt has.
 _MORE_WORDS = 130
-_REPLY_TOKENS = 1024
+# Beside the old prompt's. A small model that runs on past its words is stopped soon.
+_REPLY_TOKENS = 512
 _LONGEST_LIST = 6000
 _ENDED = {
     "steps": "It ran out of steps.",
