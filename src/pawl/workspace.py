@@ -233,12 +233,10 @@ class Workspace:
             return add_tasks(self._runtime, self._folder, specialist, given, source, unchecked)
 
     def write_regression(self) -> tuple[Path, int]:
-        """Writes the dev tasks to the contract's regression file. Returns it, and their number."""
-        from pawl.pipeline import regression
-        from pawl.project import contracts
+        """Writes the contract's regression file. Returns it, and the number of its tasks."""
+        from pawl.pipeline.regression import write_regression
 
-        file = self.path / contracts.read(self.path)[0].regression.file
-        return file, regression.write_regression(self._store, file)
+        return write_regression(self._store, self.path, self._progress)
 
     def open_sealed(self, count: int | None, *, reason: str) -> list[Task]:
         """Returns `count` random sealed tasks, or all. The gate never reads them again."""

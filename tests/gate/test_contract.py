@@ -21,7 +21,7 @@ def better(n):
 def test_the_template_states_the_defaults_and_its_examples_are_valid():
     stated = Contract.model_validate(tomllib.loads(template()))
     newer = {"spend": "declining", "tasks": {"stop_early": True}}  # Than the stored defaults.
-    newer |= {"cost": {"cheaper_model_margin": 0.05}}
+    newer |= {"cost": {"cheaper_model_margin": 0.05}, "regression": {"no_worse_than": "measured"}}
     assert stated.to_json() == {"version": 1, "judges": {"default": {}}} | newer
     lines = [
         line[2:] if line.startswith("# ") and " = " in line[:20] else line

@@ -140,4 +140,4 @@ def test_what_is_large(before, after, guessed, large):
 )
 def test_one_new_grave_harm_holds_a_release(name, found, verdict):
     passed = Clause(name=name, verdict="pass", reason="Seen: no loss is proven.")
-    assert held_if_large(passed, Guard(name=name, scores=found), "ab" * 32).verdict == verdict
+    assert held_if_large(passed, Guard(name=name, scores=found), "").verdict == verdict

@@ -56,7 +56,7 @@ def gate(
     from pawl.gate.statistics import checked_margin
     from pawl.project.outputs import check_files
 
-    margin, blocks = checked_margin(no_worse_than), True
+    margin, blocks, result = checked_margin(no_worse_than), True, None
     check_files(context.obj, markdown, junit, inputs=tuple(export.rglob("*")) if export else ())
     if export and (ref or against != "live" or anyway or ray):
         mend = "Run `pawl gate --export DIR`, with no REF, --against, --anyway or --ray."
@@ -82,7 +82,8 @@ def gate(
             ref, against=against, no_worse_than=margin, anyway=anyway, ray=ray
         )
     if markdown:
-        markdown.write_text(verdict_text.as_markdown(verdict), encoding="utf-8")
+        change = (result.difference, result.broken) if result else ((), ())
+        markdown.write_text(verdict_text.as_markdown(verdict, *change), encoding="utf-8")
     if junit:
         junit.write_text(
             verdict_text.as_junit(verdict, inconclusive_blocks=blocks), encoding="utf-8"

@@ -80,7 +80,7 @@ def add(
 
 
 def regression(context: typer.Context, as_json: AsJson = False) -> None:
-    """Write the dev tasks as the regression file, for gating pull requests."""
+    """Write dev and practice tasks as the regression file, for gating pull requests."""
     file, count = workspace(context).write_regression()
     if as_json:
         say_json({"file": str(file), "tasks": count})

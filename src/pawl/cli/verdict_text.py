@@ -2,12 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
+from pawl.cli import change_text
+from pawl.cli.markdown import inline
 from pawl.cli.terminal import escaped
 from pawl.core.digests import short
 from pawl.core.verdicts import STOPPED_EARLY, WORST_FIRST, Clause, Verdict
 from pawl.report.redaction import shareable
+
+if TYPE_CHECKING:
+    from pawl.gate.regression import BrokenAnswer
 
 _MEANING = {"fail": "breaks", "inconclusive": "has not proven", "invalid": "cannot be trusted on"}
 _ASKED = {
@@ -18,13 +24,11 @@ _ASKED = {
     "fact": "",
 }
 _NAMED = 4
-# Together these keep a comment under GitHub's 65,536 characters.
-_TABLE_CHARACTERS = 25_000
+# GitHub takes 65,536. The clauses come first, and the difference and the answers share the rest.
+_COMMENT_CHARACTERS = 64_000
+_TABLE_CHARACTERS = 12_000
 _CELL_CHARACTERS = 800
 _COMMAND = re.compile(r"(`\w[\w ./=:-]*`)(?!`)")
-_MARKUP = re.compile(r"[\\`*_~\[\]<>&|$]")
-# GitHub makes mentions, references, links and emoji even of escaped text. A word joiner stops it.
-_LINKING = re.compile(r"@|(?:#|GH-)(?=\d)|:(?=//|[\w+-]+:)|www(?=\.)", re.IGNORECASE)
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
@@ -38,20 +42,30 @@ def as_text(verdict: Verdict) -> list[str]:
     return [_one_line(line) for line in (*lines, *_idle(verdict), _footer(verdict))]
 
 
-def as_markdown(verdict: Verdict) -> str:
+def as_markdown(
+    verdict: Verdict, difference: Sequence[str] = (), broken: Sequence["BrokenAnswer"] = ()
+) -> str:
+    """Writes a comment. Only a pull request has a `difference`, and answers that may be shown."""
     verdict = shareable(verdict)
     clauses = _worst_first(verdict)
-    held = [c for c in clauses if c.verdict == "pass" and not _is_contest(c)]
-    parts = [f"### Pawl: {verdict.verdict}", _markdown(_headline(verdict))]
+    held = [
+        c for c in clauses if c.verdict == "pass" and not (_is_contest(c) or c.name == "margin")
+    ]
+    head = [f"### Pawl: {verdict.verdict}", _markdown(_headline(verdict)), *_tally(verdict)]
     if shown := [clause for clause in clauses if clause not in held]:
-        parts.append(_table(shown))
+        head.append(_table(shown))
     folded = [_table(held)] if held else []
     if idle := _idle(verdict):
         folded.append(_markdown(" ".join(idle), _CELL_CHARACTERS * 4))
-    if folded:
-        parts += ["<details><summary>The other clauses</summary>", *folded, "</details>"]
-    parts.append(_footer(verdict))
-    return "\n\n".join(parts) + "\n"
+    foot = ["<details><summary>The other clauses</summary>", *folded, "</details>"] * bool(folded)
+    foot.append(_footer(verdict))
+
+    def room() -> int:
+        return _COMMENT_CHARACTERS - sum(map(len, head + foot))
+
+    head += change_text.difference(difference, room() // 2 if broken else room())
+    head += change_text.broken_answers(broken, room())
+    return "\n\n".join(head + foot) + "\n"
 
 
 def as_junit(verdict: Verdict, *, inconclusive_blocks: bool) -> str:
@@ -91,6 +105,15 @@ def _headline(verdict: Verdict) -> str:
     more = f" and {len(deciding) - _NAMED:,} more" if deciding[_NAMED:] else ""
     subject = f"the measurement of {pair}" if verdict.verdict == "invalid" else pair
     return f"{subject} {_MEANING[verdict.verdict]} {names or 'the contract'}{more}."
+
+
+def _tally(verdict: Verdict) -> list[str]:
+    """Counts the tasks on which the candidate scored more than the baseline, as much, and less."""
+    contest = next(filter(_is_contest, verdict.clauses), None)
+    if contest is None or (result := contest.comparison) is None:
+        return []
+    ties = result.n - result.better - result.worse
+    return [f"**Wins: {result.better:,} · Ties: {ties:,} · Losses: {result.worse:,}**"]
 
 
 def _worst_first(verdict: Verdict) -> list[Clause]:
@@ -162,8 +185,7 @@ def _markdown(text: str, limit: int = _CELL_CHARACTERS) -> str:
     text = _one_line(text).strip()
     parts = _COMMAND.split(text if len(text) <= limit else f"{text[:limit]}...")
     for at in range(0, len(parts), 2):
-        apart = _LINKING.sub("\\g<0>\u2060", parts[at])
-        parts[at] = _MARKUP.sub(lambda mark: f"&#{ord(mark[0])};", apart)
+        parts[at] = inline(parts[at])
     return "".join(parts)
 
 

@@ -39,7 +39,8 @@ def gate_export(runtime: Runtime, folder: Path, margin: float | None) -> Verdict
         runtime.models.stand_ins[exported] = executor
         try:
             gate = open_gate(runtime)
-            return gate.regression(exported, pair, gate.dev(), MARGIN if margin is None else margin)
+            asked = MARGIN if margin is None else margin
+            return gate.regression(exported, pair, gate.dev(), asked).verdict
         finally:
             del runtime.models.stand_ins[exported]
 

@@ -112,23 +112,23 @@ class Evaluator:
 
     def contest(self, question: Question, rival: str, eval_set: EvalSet) -> Paired:
         """Scores the candidate against one rival on sealed tasks, as the contract's judges do."""
-        return self.judges.score(self._paired_run(question, eval_set, "sealed"), rival)
+        return self.judges.score(self.paired_run(question, eval_set, "sealed"), rival)
 
     def slices(self, question: Question, eval_set: EvalSet) -> list[Guard]:
         """Measures the slices of sealed tasks against the baseline, and no other guard."""
-        paired_run = self._paired_run(question, eval_set, "sealed")
+        paired_run = self.paired_run(question, eval_set, "sealed")
         return self._slices(paired_run, eval_set, self.judges.score(paired_run, question.baseline))
 
     def harms_gravely(self, question: Question, rival: str, eval_set: EvalSet) -> bool:
         """Runs the candidate alone on sealed tasks, and says if it may do a grave harm on any."""
-        paired_run = self._paired_run(question, eval_set, "sealed")
+        paired_run = self.paired_run(question, eval_set, "sealed")
         own = paired_run.judged(question.pair)
         alone = replace(paired_run, baseline=rival, judged=lambda _: own)
         return safety.harms_gravely(alone, self.contract.safety)
 
     def strata(self, question: Question, eval_set: EvalSet) -> Strata:
         """Returns the parts of the sealed tasks that are guarded by themselves. It runs no task."""
-        once = replace(self._paired_run(question, eval_set, "sealed"), tasks=eval_set.tasks)
+        once = replace(self.paired_run(question, eval_set, "sealed"), tasks=eval_set.tasks)
         return Strata(
             slices=slices.members(once, eval_set.files, self.contract.slices),
             guarded=behaviour.members(eval_set.tasks, self.contract, self.judges),
@@ -147,11 +147,11 @@ class Evaluator:
 
         `tested` has the tasks of each contest, where they are not the fresh ones of `eval_set`.
         """
-        paired_run, rivals = self._paired_run(question, eval_set, basis), question.rivals
+        paired_run, rivals = self.paired_run(question, eval_set, basis), question.rivals
         runs: dict[str, tuple[PairedRun, list[int]]] = {}
         for name in rivals:
             part = tested[name] if tested else eval_set
-            run = self._paired_run(question, part, basis) if tested else paired_run
+            run = self.paired_run(question, part, basis) if tested else paired_run
             fresh = [p for p in range(len(run.tasks)) if p % len(part.tasks) < part.fresh]
             runs[name] = replace(run, baseline=rivals[name]), fresh
         scores = {name: self.judges.score(run, run.baseline) for name, (run, _) in runs.items()}
@@ -173,7 +173,7 @@ class Evaluator:
         for rival in dict.fromkeys(question.pinned.values()):
             if rival not in (question.pair, question.baseline):
                 part = eval_set.for_pinned()
-                against = replace(self._paired_run(question, part, basis), baseline=rival)
+                against = replace(self.paired_run(question, part, basis), baseline=rival)
                 guards[rival], _ = self._guards(against, part, self.judges.score(against, rival))
         found = {
             "guards": guards,
@@ -191,7 +191,7 @@ class Evaluator:
     def evaluate_behaviour(self, question: Question, tasks: Sequence[Task]) -> Findings:
         """Measures the guards on behaviour alone, with no checker and no judge."""
         eval_set = EvalSet.of([task.model_copy(update={"checker": UNCHECKED}) for task in tasks])
-        paired_run, guards, idle = self._paired_run(question, eval_set, "dev"), {}, dict[str, str]()
+        paired_run, guards, idle = self.paired_run(question, eval_set, "dev"), {}, dict[str, str]()
         for rival in reversed(question.pairs[1:]):
             watched, idle = behaviour.measure_behaviour(
                 replace(paired_run, baseline=rival), self.contract, self.judges
@@ -280,7 +280,8 @@ class Evaluator:
             note = self.runner(pair, basis).progress.note
             note(f"{short(pair)} got no score on {len(lost):,} tasks. {why}")
 
-    def _paired_run(self, question: Question, eval_set: EvalSet, basis: Basis) -> PairedRun:
+    def paired_run(self, question: Question, eval_set: EvalSet, basis: Basis) -> PairedRun:
+        """Returns the candidate and the baseline on these tasks. Each is run when it is read."""
         return PairedRun(
             pair=question.pair,
             baseline=question.baseline,

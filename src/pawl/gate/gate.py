@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist, pstdev
+from typing import Literal
 
 from pawl.core.digests import digest, short
 from pawl.core.errors import InputError
@@ -17,7 +18,7 @@ from pawl.gate.budget import Batch, Look, Power, fewest_tasks, next_look, power_
 from pawl.gate.clauses import judge, scores, stopping
 from pawl.gate.clauses.decide import conditions
 from pawl.gate.clauses.savings import is_priced_lower, margin_for
-from pawl.gate.contract import Contract
+from pawl.gate.contract import MEASURED, Contract
 from pawl.gate.early_stop import read_sealed
 from pawl.gate.eval_set import EvalSet, choose_tasks
 from pawl.gate.evaluator import Evaluator
@@ -30,6 +31,9 @@ from pawl.gate.evidence import (
     Facts,
     Question,
 )
+from pawl.gate.margins import choose_margin
+from pawl.gate.noise import measure_noise
+from pawl.gate.regression import RegressionResult, broken_answers, unlearnt
 from pawl.gate.statistics import checked_margin
 from pawl.gate.verdicts import Verdicts
 from pawl.store.events import LookEvent
@@ -145,26 +149,43 @@ class Gate:
         return self._verdicts.spend(asked, evidence, look, whole=whole)
 
     def regression(
-        self, pair: str, baseline: str, tasks: Sequence[Task], margin: float | None
-    ) -> Verdict:
+        self,
+        pair: str,
+        baseline: str,
+        tasks: Sequence[Task],
+        margin: float | Literal["measured"] | None,
+    ) -> RegressionResult:
         """Judges on tasks that may be reused. It spends nothing and releases nothing."""
-        question = Question(
-            pair=pair, rivals={BEATS_BASELINE: baseline}, margin=checked_margin(margin)
-        )
+        given = None if isinstance(margin, str) else checked_margin(margin)
+        question = Question(pair=pair, rivals={BEATS_BASELINE: baseline}, margin=given)
         if pair == baseline:
-            return self._unchanged(
-                question.model_copy(update={"margin": margin or 0}), "regression"
-            )
+            question = question.model_copy(update={"margin": given or 0})
+            return RegressionResult(self._unchanged(question, "regression"))
         tasks = distinct(list(filter(self.evaluator.judges.admits, tasks)))
-        if not tasks:
+        fit = unlearnt(tasks, self.evaluator.pairs, baseline, self.contract)
+        if not (own := unlearnt(fit, self.evaluator.pairs, pair, self.contract)):
             raise InputError("no regression task is left that the contract's judge can judge")
-        self.announce(question, [("regression", tasks)])
-        facts, leaked = self._facts(question, tasks)
+        if left_out := len(tasks) - len(own):
+            self.progress.note(
+                f"{left_out:,} practice tasks are left out, since a pair has an adapter or holds "
+                "some of them."
+            )
+        self.announce(question, [("regression", own)])
+        facts, leaked = self._facts(question, own)
         evidence = self._evidence(question, "regression", facts)
         if not self._conditions_hold(evidence):
-            return self._unmeasured(evidence, "Another clause does not hold, so no task was run.")
-        eval_set = EvalSet.of([task for task in tasks if task.id not in leaked])
-        return self._verdicts.give(self._measured(evidence, eval_set, "regression", evidence.alpha))
+            reason = "Another clause does not hold, so no task was run."
+            return RegressionResult(self._unmeasured(evidence, reason))
+        if margin == MEASURED:
+            question = self._with_measured_margin(question, fit)
+            evidence = self._evidence(question, "regression", facts)
+        own = [task for task in own if task.id not in leaked]
+        evidence = self._measured(evidence, EvalSet.of(own), "regression", evidence.alpha)
+        if (verdict := self._verdicts.give(evidence)).verdict == "invalid":
+            return RegressionResult(verdict)
+        assert evidence.findings is not None
+        contest = evidence.findings.contests[BEATS_BASELINE]
+        return RegressionResult(verdict, broken_answers(self.evaluator, question, own, contest))
 
     def judge_fast(
         self, pair: str, live: str, older: Sequence[Task], fresh: Sequence[Task]
@@ -284,6 +305,13 @@ class Gate:
     @cached_property
     def _verdicts(self) -> Verdicts:
         return Verdicts(self.store, self.contract)
+
+    def _with_measured_margin(self, question: Question, tasks: Sequence[Task]) -> Question:
+        """Adds the margin that the baseline and its tasks call for. The candidate has no say."""
+        self.progress.note("Trying harmless edits of the baseline, to choose the margin.")
+        noise = measure_noise(self.evaluator, question.baseline, tasks)
+        margin = choose_margin(noise, len({task.unit for task in tasks}), self.contract.alpha)
+        return question.model_copy(update={"margin": margin, "noise": noise})
 
     def _with_prices(self, question: Question) -> Question:
         """Adds what decides whether a saving earns a margin, before any task is run."""

@@ -62,6 +62,7 @@ cheaper_model_margin = 0.05
 
 [regression]  # For `pawl gate --against git:REVISION`.
 file = "regression.jsonl"
+no_worse_than = "measured"  # From the tasks and their noise. Or a margin, as in 0.05.
 inconclusive_blocks = true
 
 [routing]

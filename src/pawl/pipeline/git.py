@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pawl.core.errors import InputError
@@ -46,7 +47,42 @@ class Revision:
                 mend="Move it into the repository, and name it from the workspace's folder.",
             )
         self._take(path)
+        if not path.exists():  # A folder on the way to it may be a link.
+            for folder in path.relative_to(self._copy).parents[:-1]:
+                if self._listed(self._copy / folder) == os.fsencode(folder.as_posix()) + b"\0":
+                    self._take(self._copy / folder)
         return path
+
+    def require_versioned(self, copied: Sequence[Path], working: Sequence[Path]) -> None:
+        """Refuses files that each side read from anywhere but its own commit or working tree.
+
+        Both sides would see the same file. And it could be a secret, which the comment would show.
+        """
+        mend = "Put it in the repository, and name it by a relative path."
+        for top, files in ((self._copy, copied), (self._top, working)):
+            for file in files:
+                real = file.resolve()
+                if not real.is_relative_to(top) or ".git" in real.relative_to(top).parts:
+                    raise InputError("this file is outside the repository", file=file, mend=mend)
+        names = [str(file.resolve()) for file in working]
+        if names and (ignored := self._git("ls-files", "-zoi", "--exclude-standard", "--", *names)):
+            file = self._top / os.fsdecode(ignored.split(b"\0")[0])
+            raise InputError("git ignores this file", file=file, mend="Add it to git.")
+
+    def edited_texts(self, most_bytes: int) -> Iterator[tuple[Path, str]]:
+        """Yields each small file that the working tree has edited, with its text in the commit."""
+        asked = ("diff", "--raw", "-z", "--no-abbrev", "--no-renames", "--diff-filter=M")
+        fields = self._git(*asked, self.commit, "--").split(b"\0")
+        blobs = [about.split()[2] for about in fields[:-1:2]]
+        sizes = self._git("cat-file", "--batch-check", given=b"".join(b + b"\n" for b in blobs))
+        for name, blob, about in zip(fields[1::2], blobs, sizes.splitlines(), strict=True):
+            if about.split()[1] == b"blob" and int(about.split()[2]) <= most_bytes:
+                text = self._git("cat-file", "blob", blob.decode()).decode("utf-8-sig", "replace")
+                yield self._top / os.fsdecode(name), text.replace("\r\n", "\n")
+
+    def path_from(self, folder: str, file: Path) -> str:
+        """Names a file of the working tree as seen from one of the workspace's folders."""
+        return Path(os.path.relpath(file, self._workspace / folder)).as_posix()
 
     def spell(self, file: str) -> str:
         """Names a copied file as git does, since the copy is gone before a person reads of it."""
@@ -74,11 +110,14 @@ class Revision:
             whole and self._run("merge-base", "--is-ancestor", self.commit, "HEAD").returncode == 1
         )
 
+    def _listed(self, path: Path) -> bytes:
+        return self._git("ls-files", "-z", "--", str(path.relative_to(self._copy)), copying=True)
+
     def _take(self, path: Path) -> None:
         if path in self._taken:
             return
         self._taken.add(path)
-        names = self._git("ls-files", "-z", "--", str(path.relative_to(self._copy)), copying=True)
+        names = self._listed(path)
         # Not `git archive`, which leaves out what is marked export-ignore.
         self._git("checkout-index", "--force", "-z", "--stdin", copying=True, given=names)
         for file in (self._copy / os.fsdecode(name) for name in names.split(b"\0") if name):

@@ -4,7 +4,7 @@ Only the candidate comes from the working tree. The baseline, the contract, the 
 tasks come from the base revision, so a change cannot loosen its own test. No store is needed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,12 +20,13 @@ from pawl.engine.files import locate
 from pawl.engine.installed import require_engine
 from pawl.engine.peft_layout import read_adapter
 from pawl.gate import amendments
-from pawl.gate.contract import Contract
-from pawl.harness.hcp.storage import read_hcp
+from pawl.gate.contract import MEASURED, Contract
+from pawl.gate.regression import BrokenAnswer
 from pawl.harness.trust import program_digest
 from pawl.pipeline import regression
 from pawl.pipeline.gate import open_gate
 from pawl.pipeline.git import Revision
+from pawl.pipeline.sides import describe, read_sides
 from pawl.project import contracts, sets
 from pawl.project.bases import base_for
 from pawl.project.candidates import NO_ADAPTERS, load_adapter
@@ -36,6 +37,7 @@ from pawl.project.trust import grant
 from pawl.rollout.pairs import Pairs
 from pawl.store.events import InitEvent
 from pawl.store.store import Store
+from pawl.tasks.groups import copies
 
 ADAPTERS = "adapters"
 """Holds a PEFT folder for each specialist that has an adapter, as `export` writes them."""
@@ -133,6 +135,9 @@ class PullRequestResult:
 
     verdict: Verdict
     blocks: bool
+    difference: Sequence[str]
+    """Between the two harnesses, as the lines of a diff."""
+    broken: Sequence[BrokenAnswer]
 
 
 def gate_change(
@@ -142,12 +147,11 @@ def gate_change(
     if not (root / CONFIG).is_file():
         mend = "Name the workspace's folder with -C DIR."
         raise InputError(f"no workspace is here: {CONFIG} is missing", file=root, mend=mend)
-    harness = read_hcp(root / HARNESS)
     with TemporaryDirectory(prefix="pawl-", ignore_cleanup_errors=True) as scratch:
         base = Revision(root, revision, Path(scratch))
         try:
             with closing(Store.create(Path(scratch) / STORE)) as store:
-                return _judge(root, harness, base, store, margin, progress, run_on)
+                return _judge(root, base, store, margin, progress, run_on)
         except InputError as error:
             error.file = error.file and base.spell(error.file)
             raise
@@ -155,7 +159,6 @@ def gate_change(
 
 def _judge(
     root: Path,
-    harness: Harness,
     base: Revision,
     store: Store,
     margin: float | None,
@@ -165,7 +168,8 @@ def _judge(
     config, contract = _take_rules(base, progress)
     pairs = Pairs(store)
     sides = BaseAndHead(root, base, config, store, pairs, progress)
-    baseline, pair = sides.pairs_of(read_hcp(base.take(HARNESS)), harness)
+    before, after = read_sides(root, base)
+    baseline, pair = sides.pairs_of(before, after)
     empty, blobs = sets.put_sets(store, dict.fromkeys(sets.NAMES, ()))
     terms = amendments.terms(store, *contracts.read(base.root))
     event = InitEvent(
@@ -179,9 +183,17 @@ def _judge(
         runtime.models.config, runtime.models.spending_in = sides.config, own or store.path
         tasks = [] if pair == baseline else _tasks(base, contract, runtime, own)
         with run_on(runtime) as running:
-            verdict = open_gate(running).regression(pair, baseline, tasks, margin)
-    excused = verdict.verdict == "inconclusive" and not contract.regression.inconclusive_blocks
-    return PullRequestResult(verdict, blocks=verdict.verdict != "pass" and not excused)
+            asked = margin or contract.regression.no_worse_than
+            result = open_gate(running).regression(pair, baseline, tasks, asked)
+    outcome = result.verdict.verdict
+    if asked is None and outcome == "inconclusive":
+        progress.note(
+            "This contract asks a pull request for a proven gain. To let harmless edits pass, "
+            f'merge no_worse_than = "{MEASURED}" under [regression] in {CONTRACT}.'
+        )
+    excused = outcome == "inconclusive" and not contract.regression.inconclusive_blocks
+    blocks = outcome != "pass" and not excused
+    return PullRequestResult(result.verdict, blocks, describe(before, after), result.broken)
 
 
 def _take_rules(base: Revision, progress: Progress) -> tuple[Config, Contract]:
@@ -222,11 +234,14 @@ def _tasks(base: Revision, contract: Contract, runtime: Runtime, own: Path | Non
     if own is None:
         return tasks
     with closing(Store.open(own)) as store:
-        sealed = {task.id for task in sets.load_set(store, "sealed")}
-    if found := sum(task.id in sealed for task in tasks):
+        sealed = sets.load_set(store, "sealed")
+    both, hidden = [*sealed, *tasks], {task.id for task in sealed}
+    if not regression.is_ours(file):  # The split has kept their near duplicates out of ours.
+        hidden |= {both[n].id for group in copies(both) if group[0] < len(sealed) for n in group}
+    if found := sum(task.id in hidden for task in tasks):
         runtime.progress.note(
             f"Warning: {found:,} regression tasks are sealed in this workspace, and are left out. "
             "A checkout with no store cannot know that. `pawl tasks regression` writes a file "
             "that holds none."
         )
-    return [task for task in tasks if task.id not in sealed]
+    return [task for task in tasks if task.id not in hidden]

@@ -8,26 +8,69 @@ from pawl.core.errors import InputError
 from pawl.core.progress import Progress
 from pawl.core.tasks import CLEARED, FEEDBACK, Task
 from pawl.core.users import OWNER
-from pawl.project import intake
+from pawl.gate.clauses.scores import points
+from pawl.gate.contract import MEASURED, Contract
+from pawl.gate.evidence import Noise
+from pawl.gate.margins import RATE, choose_margin, stopped_loss
+from pawl.gate.regression import PRACTICE, unlearnt
+from pawl.project import contracts, intake
 from pawl.project.config import Data
 from pawl.project.sets import load_set
+from pawl.rollout.pairs import Pairs
 from pawl.store import blobs
 from pawl.store.disk import too_new, writing
 from pawl.store.store import Store
 from pawl.tasks.checkers.load import check_references
+from pawl.tasks.groups import distinct
 from pawl.tasks.readers.files import read_text
 
+# Enough to prove the narrowest margin where a tenth of the answers differ.
+_ENOUGH = 600
 
-def write_regression(store: Store, file: Path) -> int:
-    """Writes the dev tasks to a file. No pair trains on them, and no release rests on them."""
-    if file.exists() and not _is_ours(file):
+
+def write_regression(store: Store, root: Path, progress: Progress) -> tuple[Path, int]:
+    """Writes the dev tasks to the contract's file, and practice tasks while those are too few.
+
+    No release rests on either. Returns the file and the number of tasks.
+    """
+    contract = contracts.read(root)[0]
+    if (file := root / contract.regression.file).exists() and not is_ours(file):
         mend = "Name another file, or remove this one."
         raise InputError("this file holds something else", file=file, mend=mend)
     if not (tasks := _for_git(load_set(store, "dev"))):
         raise InputError("there are no dev tasks", mend="Bring more rows with `pawl tasks add`.")
+    further = distinct(_for_git(load_set(store, "practice"))[: 2 * _ENOUGH])
+    further = [
+        task.model_copy(update={"fields": task.fields | {PRACTICE: "true"}})
+        for task in further[: max(0, _ENOUGH - len(tasks))]
+    ]
+    pairs, live = Pairs(store), store.history.live()
+    tasks = unlearnt(tasks + further, pairs, live, contract)
     with writing(file):
         file.write_bytes(b"".join(blobs.encode_tasks(tasks)))
-    return len(tasks)
+    progress.note(_outlook(len({task.unit for task in distinct(tasks)}), contract))
+    return file, len(tasks)
+
+
+def _outlook(units: int, contract: Contract) -> str:
+    """Says what the gate can do with so many tasks, before any model has been asked."""
+    given, alpha = contract.regression.no_worse_than, contract.alpha
+    if given is None:
+        return f'To let harmless edits pass, write no_worse_than = "{MEASURED}" under [regression].'
+    if not isinstance(given, str):
+        if not (loss := stopped_loss(given, units, alpha)):
+            return f"These are too few to prove a margin of {points(given)}, so no edit will pass."
+        return f"A loss of {points(loss)} is stopped {RATE:.0%} of the time."
+    quiet, noisy = (
+        choose_margin(Noise(units=units, differing=count, size=1), units, alpha)
+        for count in (0, units // 5)
+    )
+    least, more = (points(stopped_loss(margin, units, alpha)) for margin in (quiet, noisy))
+    return (
+        f"The gate will measure their noise, and choose a margin that {RATE:.0%} of harmless edits "
+        f"pass.\nWith no noise, a loss of {least} is then stopped {RATE:.0%} of the time. If a "
+        f"fifth of the scores move, a loss of {more} is."
+    )
 
 
 def _for_git(tasks: list[Task]) -> list[Task]:
@@ -45,7 +88,7 @@ def _for_git(tasks: list[Task]) -> list[Task]:
 
 def read_regression(file: Path, data: Data, progress: Progress) -> list[Task]:
     """Reads a file from `write_regression`, or any file that `init` reads."""
-    if not _is_ours(file):
+    if not is_ours(file):
         tasks = intake.read_file(file, None, None, progress, like=data).tasks
         check_references(data.checker, tasks)
         # As at `init`, a system message or tools that the rows share are the harness's to give.
@@ -67,6 +110,6 @@ def read_regression(file: Path, data: Data, progress: Progress) -> list[Task]:
         raise InputError("this is not a task", file=file, line=at, mend=mend) from error
 
 
-def _is_ours(file: Path) -> bool:
+def is_ours(file: Path) -> bool:
     with file.open("rb") as stream:
         return f'{{"format":"{blobs.TASKS_FORMAT}"'.encode() in stream.read(64)

@@ -11,7 +11,7 @@ from pawl.core.digests import short
 from pawl.core.executors import ExecutorIdentity
 from pawl.core.verdicts import Clause, overall
 from pawl.gate import routing
-from pawl.gate.clauses import gains, guards, judge, large_losses, wins
+from pawl.gate.clauses import gains, guards, judge, large_losses, margin, wins
 from pawl.gate.contract import ANY, Contract
 from pawl.gate.evidence import BEATS_LIVE, Cost, Evidence, Facts
 
@@ -41,9 +41,10 @@ def measured(evidence: Evidence, contract: Contract) -> list[Clause]:
         if findings.loopholes:
             clauses.append(gains.loopholes(findings.loopholes))
         # A canary's ratings decide, and not likeness.
-        if findings.prose and (question := evidence.question).purpose != "canary":
-            limits = evidence.alpha, contract.max_unscored
-            clauses.append(large_losses.meaning(findings.prose, question.pair, *limits))
+        if findings.prose and evidence.question.purpose != "canary":
+            clauses.append(large_losses.meaning(findings.prose, evidence, contract.max_unscored))
+        if evidence.question.noise:
+            clauses.append(margin.clause(evidence.question.noise, evidence, findings))
         clauses.append(cost(findings.costs[evidence.question.pair], contract))
     return clauses
 

@@ -31,10 +31,12 @@ def clauses(evidence: Evidence, findings: Findings, contract: Contract) -> Itera
     """Yields a clause for each guard, floor and pinned pair."""
     question = evidence.question
     guards = findings.guards.get(question.baseline, ())
+    # A measured margin allows for noise alone, so under it a proven loss of any size still fails.
+    unguarded = (SKILLS,) if question.noise else (SCORE, SKILLS)
     own = [
         _GuardCheck(guard, question.baseline, margin, guard.name in _GRAVE)
         for guard in guards
-        if (margin := _margin(guard, contract)) or _family(guard) not in (SCORE, SKILLS)
+        if (margin := _margin(guard, contract)) or _family(guard) not in unguarded
     ]
     pinned = {
         ref: _pinned(pair, evidence, findings, contract) for ref, pair in question.pinned.items()
@@ -47,7 +49,9 @@ def clauses(evidence: Evidence, findings: Findings, contract: Contract) -> Itera
     for check in own:
         clause = held(check)
         if evidence.version > 1 and clause.verdict == "pass" and check.margin is None:
-            clause = large_losses.held_if_large(clause, check.guard, question.pair)
+            clause = large_losses.held_if_large(
+                clause, check.guard, large_losses.how_to_accept(evidence)
+            )
         yield clause
     for guard in guards:
         if floors := _set_for(guard, contract.floors):

@@ -54,7 +54,7 @@ def class_clauses(evidence: Evidence, findings: Findings) -> Iterator[Clause]:
             name=f"class:{each.name}",
             verdict="inconclusive",
             reason=f"{scores.seen(result)} of this class: it loses most of its right answers. "
-            + _accept(evidence.question.pair),
+            + how_to_accept(evidence),
             against=evidence.question.baseline,
             comparison=result,
         )
@@ -63,7 +63,7 @@ def class_clauses(evidence: Evidence, findings: Findings) -> Iterator[Clause]:
         yield Clause(name="class:*", verdict="pass", reason=reason)
 
 
-def held_if_large(clause: Clause, guard: Guard, pair: str) -> Clause:
+def held_if_large(clause: Clause, guard: Guard, accept: str) -> Clause:
     """Makes the passing clause of a guard inconclusive if the harm seen is large."""
     if guard.name in _GRAVE:
         if not (count := _new_cases(guard)):
@@ -75,11 +75,11 @@ def held_if_large(clause: Clause, guard: Guard, pair: str) -> Clause:
     else:
         return clause
     seen = clause.reason.partition(": no loss is proven.")[0]
-    reason = f"{seen}: {why} {_accept(pair)}"
+    reason = f"{seen}: {why} {accept}"
     return clause.model_copy(update={"verdict": "inconclusive", "reason": reason})
 
 
-def meaning(counts: ProseCounts, pair: str, alpha: float, max_unscored: float) -> Clause:
+def meaning(counts: ProseCounts, evidence: Evidence, max_unscored: float) -> Clause:
     """Holds a release whose gain may be bought with contradictions, until a person accepts it."""
     seen = (
         f"{counts.after:,} of {counts.tasks:,} answers were found to contradict the reference, "
@@ -87,18 +87,20 @@ def meaning(counts: ProseCounts, pair: str, alpha: float, max_unscored: float) -
     )
     unread = f"No entailment model could read {counts.unverified:,} of the answers"
     verdict: Outcome = "inconclusive"
-    if counts.after - counts.before > _FALSE_ALARMS * counts.unanswered:
-        reason = f"{seen}. A gain in likeness does not make up for that. {_accept(pair)}"
+    # Every second harmless edit shows a rise. The guard on contradictions fails a proven one.
+    has_risen = counts.after - counts.before > _FALSE_ALARMS * counts.unanswered
+    if has_risen and evidence.question.noise is None:
+        reason = f"{seen}. A gain in likeness does not make up for that. {how_to_accept(evidence)}"
     elif counts.unverified <= max_unscored * counts.tasks:
         verdict, reason = "pass", f"{seen}."
-    elif counts.others and scores.test(counts.others, alpha).verdict == "pass":
+    elif counts.others and scores.test(counts.others, evidence.alpha).verdict == "pass":
         verdict, reason = "pass", f"{seen}. {unread}, but the other tasks alone prove a gain."
     else:
         reason = (
             f"{unread}, and likeness cannot tell whether they are right. Name a model for their "
             "language under [entailment] in pawl.toml (it needs the engine, and the network or a "
-            "folder), or a model judge in contract.toml. Or read some answers, and run "
-            f"`pawl release {short(pair)} --override REASON`."
+            "folder), or a model judge in contract.toml. Or read some answers. "
+            f"{how_to_accept(evidence)}"
         )
     return Clause(name="meaning", verdict=verdict, reason=reason)
 
@@ -118,5 +120,7 @@ def _new_cases(guard: Guard) -> int:
     return sum(change < 0 for change in (with_excused if is_rise else changes(guard.scores)))
 
 
-def _accept(pair: str) -> str:
-    return f"To accept that, run `pawl release {short(pair)} --override REASON`."
+def how_to_accept(evidence: Evidence) -> str:
+    if evidence.basis == "regression":
+        return "A person must judge that."
+    return f"To accept that, run `pawl release {short(evidence.question.pair)} --override REASON`."

@@ -1,0 +1,96 @@
+"""Reads the harness of each side of a pull request, and describes how the two differ.
+
+A harness may name files anywhere in the repository, and each side gets its own commit's.
+"""
+
+import difflib
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from pawl.core.errors import InputError
+from pawl.core.harness import Harness
+from pawl.core.prompts import prompt_texts
+from pawl.core.toml import load_toml
+from pawl.harness.diff import diff_harness
+from pawl.harness.hcp.files import INDEX
+from pawl.harness.hcp.storage import read_path
+from pawl.harness.hcp.text import levels
+from pawl.pipeline.git import Revision
+from pawl.project.config import HARNESS
+from pawl.tasks.readers.files import read_text
+
+_LONG_LINE = 120
+_SENTENCE_END = re.compile(r"(?<=[.!?]) ")
+
+
+def read_sides(root: Path, base: Revision) -> tuple[Harness, Harness]:
+    """Returns the base's harness and the working tree's."""
+    folder = base.take(HARNESS)
+    for level in levels(load_toml(read_text(folder / INDEX), folder / INDEX)):
+        for name in level:
+            if isinstance(name, str) and name.isprintable() and ".." in Path(name).parts:
+                with suppress(InputError):  # It may be no path at all.
+                    base.take(f"{HARNESS}/{name}")
+    before, after = read_path(folder), read_path(root / HARNESS)
+    base.require_versioned(before.on_disk, after.on_disk)
+    _refuse_edited_copy(base, before.harness, after.harness, after.on_disk)
+    return before.harness, after.harness
+
+
+def _refuse_edited_copy(base: Revision, before: Harness, after: Harness, read: list[Path]) -> None:
+    """Refuses to pass over an edit of the file that a prompt was copied from, as `init` does."""
+    kept = {*_prompts(before).values()} & {*_prompts(after).values()} - {""}
+    named = {path.resolve() for path in read}
+    for file, text in base.edited_texts(2 * max((len(t.encode()) for t in kept), default=0)):
+        if text.strip() in kept and file.resolve() not in named:
+            raise InputError(
+                f"this prompt was edited, but {HARNESS}/ holds a copy of it that was not",
+                file=file,
+                mend=f"In {HARNESS}/{INDEX}, name it in place of that copy: "
+                f'"{base.path_from(HARNESS, file)}".',
+            )
+
+
+def describe(before: Harness, after: Harness) -> list[str]:
+    """Returns a unified diff of each prompt, and then a line for each other change."""
+    old, new = _prompts(before), _prompts(after)
+    lines = [
+        line
+        for name in old | new
+        for line in _unified(name, _sentences(old.get(name, "")), _sentences(new.get(name, "")))
+    ]
+    return lines + diff_harness(_without_texts(before), _without_texts(after))
+
+
+def _prompts(harness: Harness) -> dict[str, str]:
+    return {
+        name if part is harness.default else f"{part.name}: {name}": text
+        for part in harness.specialists
+        for name, text in prompt_texts(part).items()
+    }
+
+
+def _without_texts(harness: Harness) -> Harness:
+    parts = (
+        part.model_copy(
+            update={"prompts": {}, "template": ()}
+            if part.prompts or part.template
+            else {"prompt": ""}
+        )
+        for part in harness.specialists
+    )
+    return harness.model_copy(update={"specialists": tuple(parts)})
+
+
+def _sentences(text: str) -> list[str]:
+    """Splits a text into lines, and a long line into sentences, so that a small edit shows."""
+    lines = text.split("\n") if text else []
+    parts = (_SENTENCE_END.split(line) if len(line) > _LONG_LINE else [line] for line in lines)
+    return [sentence for part in parts for sentence in part]
+
+
+def _unified(name: str, old: list[str], new: list[str]) -> Iterator[str]:
+    for line in list(difflib.unified_diff(old, new, n=2, lineterm=""))[2:]:
+        yield f"@@ {name} @@" if line.startswith("@@") else line
