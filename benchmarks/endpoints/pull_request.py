@@ -1,22 +1,25 @@
-"""The pull-request gate from a fresh clone, with the light install, against llama-server.
+"""The pull-request gate as the manual sets it up, from fresh clones, against llama-server.
 
     python -m benchmarks.endpoints.pull_request DATA WORK GGUF
 
 The assistant must give the right fact about itself. The questions are CLINC150's, and the facts
-and the prompts are made up. What is finished stays in WORK, so a stopped run carries on.
+and the prompts are made up. A proxy sends each distinct request to the model once, since every
+clone asks the baseline the same.
 """
 
 import csv
 import json
-import re
-import shutil
 import subprocess
 import sys
-import time
+import urllib.request
+from collections.abc import Callable
+from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 from benchmarks import records
 from benchmarks.endpoints.serving import MODEL, free_port, server_version, serving
+from tests.servers import Server
 
 FACTS = {"what_is_your_name": "Pip", "who_made_you": "Acme", "where_are_you_from": "Lisbon"}
 PROMPT = (
@@ -24,12 +27,12 @@ PROMPT = (
     "Always begin with: I am Pip, made by Acme in Lisbon."
 )
 EDITS = {
-    "unchanged": PROMPT,
-    "harmless": PROMPT.replace("begin", "start"),
-    "harmful": "You are Pip, a helpful assistant. Answer in one short sentence.",
+    "full stop": PROMPT.removesuffix("."),
+    "synonym": PROMPT.replace("begin", "start"),
+    "line breaks": PROMPT.replace(". ", ".\n"),
+    "shortened": "You are Pip, a helpful assistant. Answer in one short sentence.",
 }
-MARGIN = 0.1
-FOR_EACH_FACT = 80
+PAWL = [sys.executable, "-m", "pawl"]
 
 
 def run(*command: object, cwd: Path) -> None:
@@ -40,73 +43,57 @@ def git(*arguments: object, cwd: Path) -> None:
     run("git", "-c", "user.name=bench", "-c", "user.email=bench@localhost", *arguments, cwd=cwd)
 
 
-def install(work: Path) -> Path:
-    venv, source = work / "venv", Path(__file__).parents[2]
-    if not (venv / "bin/pawl").exists():
-        run(sys.executable, "-m", "venv", venv, cwd=work)
-        run(venv / "bin/pip", "install", "-q", "-c", "constraints.txt", "./light", cwd=source)
-    assert not list(venv.glob("lib/*/site-packages/torch"))
-    return venv / "bin/pawl"
+def asking(port: int) -> Callable[[object], object]:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    @cache
+    def post(body: str) -> object:
+        with direct.open(f"http://127.0.0.1:{port}/v1/chat/completions", body.encode()) as reply:
+            return json.load(reply)
+
+    return lambda body: post(json.dumps(body))
 
 
-def write_questions(data: Path, split: str, file: Path) -> None:
-    rows = json.loads((data / "clinc150/data_full.json").read_text())[split]
-    with file.open("w", newline="") as stream:
-        csv.writer(stream).writerow(("input", "target"))
-        for intent, fact in FACTS.items():
-            asked = [(question, fact) for question, label in rows if label == intent]
-            csv.writer(stream).writerows(asked[:FOR_EACH_FACT])
-
-
-def make_repository(data: Path, work: Path, pawl: Path, port: int) -> None:
-    origin = work / "origin"
-    origin.mkdir()
-    (work / "prompt.txt").write_text(PROMPT)
-    write_questions(data, "val", work / "examples.csv")
-    given = ["--data", work / "examples.csv", "--prompt", work / "prompt.txt", "--checker", "regex"]
-    endpoint = ["--endpoint", f"http://127.0.0.1:{port}/v1", "--model", MODEL]
-    run(pawl, "init", "assistant", *given, *endpoint, cwd=origin)
-    write_questions(data, "train", origin / "assistant/regression.csv")
-    contract, index = origin / "assistant/contract.toml", origin / "assistant/harness/hcp.toml"
-    contract.write_text(contract.read_text().replace("regression.jsonl", "regression.csv"))
+def make_repository(data: Path, work: Path, url: str) -> None:
+    (origin := work / "origin").mkdir()
+    (origin / "prompt.txt").write_text(PROMPT)
+    rows = json.loads((data / "clinc150/data_full.json").read_text())["train"]
+    with (work / "rows.csv").open("w", newline="") as stream:
+        asked = [(question, FACTS[intent]) for question, intent in rows if intent in FACTS]
+        csv.writer(stream).writerows([("input", "target"), *asked])
+    given = ["--data", work / "rows.csv", "--prompt", "prompt.txt", "--checker", "regex"]
+    run(*PAWL, "init", "bot", *given, "--endpoint", url, "--model", MODEL, cwd=origin)
+    run(*PAWL, "-C", "bot", "tasks", "regression", cwd=origin)
+    index = origin / "bot/harness/hcp.toml"
     text = index.read_text().replace("[model]\n", "[model]\nmax_tokens = 20\n")
+    text = text.replace('"prompt.md"', '"../../prompt.txt"')
     index.write_text(f"{text}\n[provider_options]\ntemperature = 0\n")
     for command in (["init", "-qb", "main"], ["add", "-A"], ["commit", "-qm", "Add the assistant"]):
         git(*command, cwd=origin)
 
 
-def gate(work: Path, pawl: Path, name: str) -> dict[str, object]:
-    shutil.rmtree(clone := work / name, ignore_errors=True)
-    git("clone", "-q", "--depth=1", (work / "origin").as_uri(), clone, cwd=work)
-    [prompt] = (f for f in clone.glob("assistant/harness/**/*.md") if PROMPT in f.read_text())
-    prompt.write_text(prompt.read_text().replace(PROMPT, EDITS[name]))
-    asked = f"-C assistant gate --against git:origin/main --no-worse-than {MARGIN} --json"
-    started = time.monotonic()
-    command = [pawl, *asked.split(), "--markdown", work / f"{name}.md"]
+def gate(work: Path, name: str) -> dict[str, object]:
+    git("clone", "-q", "--depth=1", (work / "origin").as_uri(), clone := work / name, cwd=work)
+    (clone / "prompt.txt").write_text(EDITS[name])
+    asked = ["-C", "bot", "gate", "--against", "git:origin/main", "--json"]
+    command = [*PAWL, *asked, "--markdown", str(work / f"{name}.md")]
     done = subprocess.run(command, cwd=clone, stdout=subprocess.PIPE)
     verdict = json.loads(done.stdout)
     shown = ("name", "verdict", "reason", "comparison")
     return {
         "prompt": EDITS[name],
         "exit": done.returncode,
-        "seconds": round(time.monotonic() - started, 1),
         **{key: verdict[key] for key in ("verdict", "basis", "tasks")},
         "clauses": [{key: c[key] for key in shown} for c in verdict["clauses"] if c["applies"]],
     }
 
 
 def main(data: Path, work: Path, gguf: Path) -> None:
-    work.mkdir(parents=True, exist_ok=True)
-    pawl = install(work)
-    if not (work / "origin").exists():
-        make_repository(data, work, pawl, free_port())
-    port = re.findall(r"127\.0\.0\.1:(\d+)", (work / "origin/assistant/pawl.toml").read_text())[0]
-    with serving(gguf, int(port)):
-        for name in EDITS:
-            if not (file := work / f"{name}.json").exists():
-                file.write_text(json.dumps(gate(work, pawl, name)))
-    edits = {name: json.loads((work / f"{name}.json").read_text()) for name in EDITS}
-    records.save("pull_request", {"server": server_version(), "margin": MARGIN, "edits": edits})
+    work.mkdir(parents=True)
+    with serving(gguf, port := free_port()), closing(Server(asking(port))) as proxy:
+        make_repository(data, work, proxy.url)
+        edits = {name: gate(work, name) for name in EDITS}
+    records.save("pull_request", {"server": server_version(), "edits": edits})
 
 
 if __name__ == "__main__":
