@@ -6,7 +6,11 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from pawl.cli.verdict_text import as_junit, as_markdown, as_text
+from pawl.core.episodes import Episode
+from pawl.core.messages import Request, assistant, user
+from pawl.core.tasks import Task
 from pawl.core.verdicts import Clause, Verdict, overall
+from pawl.gate.regression import BrokenAnswer
 
 GAIN = Clause(name="beats-live", verdict="pass", reason="It gains.", rule="gain", against="b" * 64)
 IDLE = Clause(name="cost", verdict="pass", reason="No limit is set.", applies=False)
@@ -57,10 +61,31 @@ def test_names_can_be_searched_for_and_links_are_not_made():
     assert not any(live in markdown for live in ("://", ":tada:", "#12"))
 
 
+def broken(text, before=None):
+    def episode(said):
+        answer = assistant("").model_copy(update={"content": said})
+        return Episode(
+            pair="", task="", seed=0, executor="", specialist="", steps=(), answer=answer
+        )
+
+    asked = Request(messages=(user("").model_copy(update={"content": text}),))
+    return BrokenAnswer(Task(request=asked), episode(before or text), episode(text), 1)
+
+
+def test_long_answers_are_shown_where_they_part():
+    comment = as_markdown(verdict(GAIN), (), [broken("a " * 900 + "new", "a " * 900 + "old")])
+    assert " a old | ...a a " in comment
+    assert " a new |" in comment
+
+
 def test_a_comment_fits_a_pull_request():
     clauses = [guard(f"safety:{n}", o, "<" * 5000) for n in range(200) for o in ("fail", "pass")]
     idle = [IDLE.model_copy(update={"name": "<" * 100})] * 100
     assert len(as_markdown(verdict(*clauses, *idle))) < 65_536
+    change = ["+" + "`" * 5000] * 1000, [broken("<" * 5000)] * 100
+    for given in (verdict(GAIN), verdict(*clauses, *idle)):
+        assert len(comment := as_markdown(given, *change)) < 65_536
+        assert all(words in comment for words in ("lines do not fit", " of 100\n"))
 
 
 @pytest.mark.parametrize(("blocks", "counts"), [(True, "2 1 1"), (False, "1 1 2")])
@@ -101,3 +126,16 @@ def test_text_stays_text(text):
     ]
     assert markdown.count("|") == 15
     assert "@me" not in markdown
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.lists(st.sampled_from([*PIECES, "\n```\n", "</details>"]), max_size=8).map("".join))
+def test_a_change_and_its_answers_stay_text(text):
+    markdown = as_markdown(verdict(GAIN), [text], [broken(text)])
+    tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(markdown)
+    kinds = [token.type for token in tokens]
+    assert [kinds.count(kind) for kind in ("fence", "td_open", "html_block")] == [1, 7, 0]
+    inline = [child for token in tokens for child in token.children or ()]
+    assert {child.content for child in inline if child.type != "text"} <= {"<br>"}
+    assert not any("@me" in child.content for child in inline)
+    assert b"\x1b" not in markdown.encode()

@@ -1,15 +1,20 @@
+import random
 import shutil
 
 import pytest
 
+from pawl import Workspace
+from pawl.cli.verdict_text import as_markdown
 from pawl.core.errors import InputError
 from pawl.pipeline.pull_request import gate_change
 from pawl.pipeline.regression import read_regression
 from pawl.project import sets
 from tests import scripted
 from tests.endpoint.repositories import git
+from tests.scripted import clause
 from tests.servers import question
 
+pytestmark = pytest.mark.slow
 ROWS = list(scripted.sorting_rows(400))
 CHECKER = "from beside import same\n\ndef check(answer, target):\n    return same(answer, target)\n"
 
@@ -49,7 +54,9 @@ def project(tmp_path, serve, on, notes):
     (tmp_path / "prompt.txt").write_text("Know it.")
     server = serve(sorter)
     workspace = on(server, rows=len(ROWS), name="origin/apps/bot", prompt=tmp_path / "prompt.txt")
-    workspace.write_regression()
+    file, count = workspace.write_regression()
+    assert count == 280
+    file.write_bytes(b"".join(file.read_bytes().splitlines(keepends=True)[:61]))  # Dev is enough.
     git(tmp_path / "origin", "init", "-b", "main")
     return Project(tmp_path / "origin", server, workspace, notes)
 
@@ -147,7 +154,7 @@ def test_the_regression_file_reads_as_windows_saves_it(project, notes):
     file = project.workspace.path / "regression.jsonl"
     file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))
     dev = sets.load_set(project.workspace._store, "dev")
-    assert read_regression(file, None, notes)[: len(dev)] == dev
+    assert read_regression(file, None, notes) == dev
     file.write_text('{"input": "mine"}\n')
     with pytest.raises(InputError, match="holds something else"):
         project.workspace.write_regression()
@@ -160,3 +167,131 @@ def test_a_pull_request_starts_no_program_of_its_own(project):
     with pytest.raises(InputError, match="runs programs"):
         project.gate()
     assert not (root / "ran").exists()
+
+
+def link(project, path):
+    """Has the harness name a prompt that lives outside it."""
+    edit(project.workspace.path / "harness/hcp.toml", '"prompt.md"', f'"{path}"')
+    (project.workspace.path / "harness/prompt.md").unlink()
+    (project.origin / "prompts").mkdir()
+    (project.origin / "prompts/bot.txt").write_text("Know it.")
+
+
+@pytest.mark.parametrize("folder", ["prompts", "linked"])
+def test_a_prompt_may_live_anywhere_in_the_repository(project, folder):
+    link(project, f"../../../{folder}/bot.txt")
+    (project.origin / "linked").symlink_to("prompts")
+    top = project.clone().parents[1]
+    assert (project.gate().verdict.verdict, project.server.bodies) == ("pass", [])
+    (top / "prompts/bot.txt").write_text("Guess.")
+    result = project.gate()
+    assert (result.verdict.verdict, result.difference[1:]) == ("fail", ["-Know it.", "+Guess."])
+
+
+def test_a_prompt_that_git_does_not_hold_is_refused(project, tmp_path):
+    (project.origin / ".gitignore").write_text(".env\n")
+    index = project.clone() / "harness/hcp.toml"
+    (project.root / ".env").write_text("KEY=secret")
+    text = index.read_text()
+    for name in ("../.env", "../../../.git/config", tmp_path / "prompt.txt"):
+        index.write_text(text.replace('"prompt.md"', f'"{name}"'))
+        with pytest.raises(InputError, match=r"git ignores this file|outside the repository"):
+            project.gate()
+
+
+def test_an_edit_of_the_prompts_original_is_not_passed_over(project):
+    (project.origin / "prompt.txt").write_text("Know it.\n")
+    root = project.clone()
+    (root.parents[1] / "prompt.txt").write_text("Guess.\n")
+    with pytest.raises(InputError, match="holds a copy") as caught:
+        project.gate()
+    edit(root / "harness/hcp.toml", '"prompt.md"', caught.value.mend.split()[-1].removesuffix("."))
+    assert project.gate().verdict.verdict == "fail"
+
+
+def test_a_release_keeps_the_link_while_the_text_is_the_same(project, tmp_path):
+    link(project, "../../../prompts/bot.txt")
+    workspace, index = project.workspace, project.workspace.path / "harness/hcp.toml"
+    workspace.release(workspace.commit(model="other"), override="a trial")
+    assert '"other"' in index.read_text()
+    assert '"../../../prompts/bot.txt"' in index.read_text()
+    (tmp_path / "new.txt").write_text("Know it. Please.")
+    workspace.release(workspace.commit(prompt=tmp_path / "new.txt"), override="a trial")
+    assert (project.origin / "prompts/bot.txt").read_text() == "Know it."
+    assert (index.parent / "prompt.md").read_text() == "Know it. Please.\n"
+    assert "harness/ no longer names it" in project.notes.text
+
+
+def noisy(body):
+    """Is unsettled on a fifth of the tasks, and on all of them when it is told to gamble."""
+    prompt, asked = body["messages"][0]["content"], question(body)
+    is_unsettled = "Gamble" in prompt or random.Random(asked).random() < 0.2
+    is_wrong = is_unsettled and random.Random(prompt + asked).random() < 0.5
+    return "unsure" if is_wrong else dict(ROWS).get(asked, "probe")
+
+
+def test_the_margin_is_measured_on_the_base_alone(project):
+    project.server.answer = noisy
+    project.workspace.write_regression()
+    root = project.clone()
+    harmless = project.gate("Know it", margin=None).verdict
+    assert (harmless.verdict, harmless.tasks) == ("pass", 280)
+    assert "is stopped 90% of the time" in clause(harmless, "margin").reason
+    edit(root / "contract.toml", '"measured"', "0.9")
+    (root / "harness/prompt.md").write_text("Gamble.")
+    harmful = project.gate(margin=None).verdict
+    asked = [-clause(each, "beats-baseline").threshold for each in (harmless, harmful)]
+    assert harmful.verdict == "fail"
+    assert 0.05 < asked[0] == asked[1] < 0.12
+
+
+def test_an_edit_that_does_harm_is_not_taken_for_noise(project):
+    project.clone()  # Each trial edit makes this model forget everything.
+    verdict = project.gate("Guess.", margin=None).verdict
+    assert (verdict.verdict, clause(verdict, "beats-baseline").threshold) == ("fail", -0.05)
+
+
+def test_an_older_contract_asks_for_a_gain_and_names_the_line(project):
+    edit(project.workspace.path / "contract.toml", 'no_worse_than = "measured"', "")
+    project.clone()
+    assert project.gate("Know it. Please.", margin=None).verdict.verdict == "inconclusive"
+    assert 'no_worse_than = "measured" under [regression]' in project.notes.text
+
+
+def test_a_change_that_quotes_practice_tasks_is_judged_on_dev(project):
+    project.workspace.write_regression()
+    project.clone()
+    practice = sets.load_set(project.workspace._store, "practice")[:20]
+    quoted = [f"{t.request.user_text()}: {t.references[0].content}" for t in practice]
+    verdict = project.gate("\n".join(["Know it.", *quoted])).verdict
+    assert (verdict.verdict, verdict.tasks) == ("pass", 60)
+
+
+def test_the_comment_shows_the_change_and_what_it_broke(project):
+    project.clone()
+    result = project.gate("Guess.")
+    comment = as_markdown(result.verdict, result.difference, result.broken)
+    lost = clause(result.verdict, "beats-baseline").comparison.worse
+    assert f"Wins: 0 · Ties: {60 - lost} · Losses: {lost}" in comment
+    assert "```diff\n@@ system prompt @@\n-Know it.\n+Guess.\n```" in comment
+    assert f"Broken answers: 25 of {lost}" in comment
+    for each in result.broken[:25]:
+        asked = each.task.request.user_text()
+        assert f"| {asked} | {dict(ROWS)[asked]} | {dict(ROWS)[asked]} | fruit |" in comment
+
+
+def test_a_template_is_gated_and_shown_by_message(tmp_path, serve, notes):
+    rows = "".join(f"{text},{label},gold\n" for text, label in ROWS[:40])
+    (tmp_path / "rows.csv").write_text(f"input,target,tier\n{rows}")
+    (tmp_path / "prompt.txt").write_text("Know it. Plan: {{tier}}")
+    server = serve(lambda body: sorter(body) if "gold" in str(body) else "fruit")
+    given = {"prompt": tmp_path / "prompt.txt", "endpoint": server.url, "model": "m"}
+    with Workspace.init(root := tmp_path / "bot", tmp_path / "rows.csv", **given) as workspace:
+        workspace.write_regression()
+    for command in (["init", "-b", "main"], ["add", "-A"], ["commit", "-m", "Add the bot"]):
+        git(tmp_path, *command)
+    [file] = (f for f in root.glob("harness/**/*.*") if "{{tier}}" in f.read_text())
+    edit(file, "Plan:", "Their plan:")
+    result = gate_change(root, "main", 0.2, notes)
+    assert "100.0% against 100.0%" in clause(result.verdict, "beats-baseline").reason
+    assert result.difference[::2] == ["@@ system message 1 @@", "+Know it. Their plan: {{tier}}"]

@@ -30,12 +30,16 @@ def read_app(
     prompts: str,
     files: Sequence[str],
     put: Callable[[bytes], str],
+    homes: Sequence[Path] = (),
 ) -> App:
-    """Reads the application as it is now. Paths are from `folder`. `put` keeps a data file."""
+    """Reads the application as it is now. Paths are from `folder`. `put` keeps a data file.
+
+    Its modules are looked for in `homes` before any that are installed.
+    """
     if function:
-        code = _with_imports([folder / split_function(function)[0]], folder)
+        code = _with_imports([folder / split_function(function)[0]], [folder, *homes])
     else:
-        code = _of_command(split_command(command), folder)
+        code = _of_command(split_command(command), folder, homes)
     named = {name: _from(folder, file) for name, file in _prompt_files(folder, prompts).items()}
     data = {_from(folder, file) for path in files for file in _files_in(folder / path)}
     if len(code) + len(data) > MAX_FILES:
@@ -91,16 +95,16 @@ def module_of(file: Path) -> tuple[Path, str]:
     return folder, ".".join(parts)
 
 
-def _with_imports(scripts: Sequence[Path], folder: Path) -> list[Path]:
+def _with_imports(scripts: Sequence[Path], homes: Sequence[Path]) -> list[Path]:
     """Lists Python files with their packages, and the user's modules that they import."""
     modules = [module_of(script) for script in scripts]
     packages = (file for top, name in modules for file in files_along(top, name, Path.is_file))
     sources = {file: read_file(file) for file in (*scripts, *packages)}
-    folders = [*(script.parent for script in scripts), *(top for top, _ in modules), folder]
+    folders = [*(script.parent for script in scripts), *(top for top, _ in modules), *homes]
     return list(imported_by(sources, folders).sources)
 
 
-def _of_command(words: Sequence[str], folder: Path) -> list[Path]:
+def _of_command(words: Sequence[str], folder: Path, homes: Sequence[Path]) -> list[Path]:
     """Lists the user's files that a command names, with the code that goes with them."""
     named = [folder / word for word in words if os.path.isfile(folder / word)]  # noqa: PTH113
     for before, word in pairwise(words):
@@ -108,7 +112,8 @@ def _of_command(words: Sequence[str], folder: Path) -> list[Path]:
             named += files_along(folder, f"{word}.__main__", Path.is_file)
     # An interpreter is no part of it, even one in a virtual environment of the project's.
     named = [file for file in named if _is_own(file, folder)]
-    found = [*named, *_with_imports([file for file in named if file.suffix == ".py"], folder)]
+    scripts = [file for file in named if file.suffix == ".py"]
+    found = [*named, *_with_imports(scripts, [folder, *homes])]
     for script in named:
         endings = next((each for each in _LANGUAGES if script.suffix in each), None)
         if endings:

@@ -54,7 +54,8 @@ def _answers(broken: "BrokenAnswer") -> list[str]:
 
 
 def _answer(episode: Episode) -> str:
-    return episode.answer.text().strip() or f"(no answer: {episode.ending})"
+    crashes = [f": {event.name}" for event in episode.events if event.kind == "crashed"]
+    return episode.answer.text().strip() or f"(no answer, {episode.ending}{''.join(crashes[-1:])})"
 
 
 def _clip(text: str, limit: int) -> str:

@@ -53,6 +53,35 @@ class Revision:
                     self._take(self._copy / folder)
         return path
 
+    def take_all(self, leaving: Sequence[str]) -> None:
+        """Copies the whole commit, and links to what git ignores here, such as `.env`.
+
+        `leaving` are names in the workspace that get no link.
+        """
+        self._take(self._copy)
+        listed = self._git("ls-files", "-zoi", "--exclude-standard", "--directory")
+        for file in self._files(listed):
+            is_left = any(file.is_relative_to(self._workspace / name) for name in leaving)
+            link = self.copy_of(file)
+            if not (is_left or file.name == "__pycache__" or os.path.lexists(link)):
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(file)
+
+    def copy_of(self, file: Path) -> Path:
+        """Returns the place in the copy of a file of the working tree. Any other stays."""
+        if file.is_relative_to(self._copy) or not file.is_relative_to(self._top):
+            return file
+        return self._copy / self.in_repository(file)
+
+    def in_repository(self, file: Path) -> Path:
+        return file.relative_to(self._top)
+
+    def changed(self) -> list[Path]:
+        """Lists the tracked files that the working tree has edited, added or deleted."""
+        return self._files(
+            self._git("diff", "--name-only", "-z", "--no-renames", self.commit, "--")
+        )
+
     def require_versioned(self, copied: Sequence[Path], working: Sequence[Path]) -> None:
         """Refuses files that each side read from anywhere but its own commit or working tree.
 
@@ -66,7 +95,7 @@ class Revision:
                     raise InputError("this file is outside the repository", file=file, mend=mend)
         names = [str(file.resolve()) for file in working]
         if names and (ignored := self._git("ls-files", "-zoi", "--exclude-standard", "--", *names)):
-            file = self._top / os.fsdecode(ignored.split(b"\0")[0])
+            file = self._files(ignored)[0]
             raise InputError("git ignores this file", file=file, mend="Add it to git.")
 
     def edited_texts(self, most_bytes: int) -> Iterator[tuple[Path, str]]:
@@ -109,6 +138,9 @@ class Revision:
         return (
             whole and self._run("merge-base", "--is-ancestor", self.commit, "HEAD").returncode == 1
         )
+
+    def _files(self, listed: bytes) -> list[Path]:
+        return [self._top / os.fsdecode(name) for name in listed.split(b"\0") if name]
 
     def _listed(self, path: Path) -> bytes:
         return self._git("ls-files", "-z", "--", str(path.relative_to(self._copy)), copying=True)

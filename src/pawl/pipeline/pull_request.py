@@ -24,10 +24,12 @@ from pawl.gate.contract import MEASURED, Contract
 from pawl.gate.regression import BrokenAnswer
 from pawl.harness.trust import program_digest
 from pawl.pipeline import regression
+from pawl.pipeline.app_sides import AppSides, TwoFolderRuntime
 from pawl.pipeline.gate import open_gate
 from pawl.pipeline.git import Revision
 from pawl.pipeline.sides import describe, read_sides
 from pawl.project import contracts, sets
+from pawl.project.apps import with_app
 from pawl.project.bases import base_for
 from pawl.project.candidates import NO_ADAPTERS, load_adapter
 from pawl.project.config import CONFIG, CONTRACT, HARNESS, STORE, Config, read_toml
@@ -83,13 +85,16 @@ class BaseAndHead:
                 file=self._root / HARNESS,
                 mend="Restore model.id.",
             )
-        if program_digest(after) not in (None, program_digest(before)):
+        # An application's code is what the pull request is about, so that may differ.
+        others = [with_app(h, None) if self.config.app else h for h in (before, after)]
+        if program_digest(others[1]) not in (None, program_digest(others[0])):
             raise InputError(
                 f"this harness runs programs or names a server that {self._base.name} does not",
                 file=self._root / HARNESS,
                 mend="A person must review that. Merge it apart from the rest of the change.",
             )
         grant(self._store, before)
+        grant(self._store, after)
         return self._pair(before, old, theirs), self._pair(after, new, ours)
 
     def _pair(self, harness: Harness, adapters: dict[str, str], folder: Path) -> str:
@@ -169,6 +174,9 @@ def _judge(
     pairs = Pairs(store)
     sides = BaseAndHead(root, base, config, store, pairs, progress)
     before, after = read_sides(root, base)
+    app = config.app and AppSides(root, base, config.app, store)
+    if app:
+        before, after = app.harnesses(before, after, progress)
     baseline, pair = sides.pairs_of(before, after)
     empty, blobs = sets.put_sets(store, dict.fromkeys(sets.NAMES, ()))
     terms = amendments.terms(store, *contracts.read(base.root))
@@ -179,11 +187,22 @@ def _judge(
 
     # A store that came with the branch would be the pull request's word.
     own = root / STORE if (root / STORE).is_dir() and not base.tracks(STORE) else None
-    with closing(Runtime(Models(base.root, store, pairs, progress))) as runtime:
-        runtime.models.config, runtime.models.spending_in = sides.config, own or store.path
+
+    def models(folder: Path, settings: Config) -> Models:
+        made = Models(folder, store, pairs, progress)
+        made.config, made.spending_in = settings, own or store.path
+        return made
+
+    if app:  # An application's episodes are played on this machine.
+        head = Runtime(models(root, sides.config.model_copy(update={"app": app.settings})))
+        runtime: Runtime = TwoFolderRuntime(models(base.root, sides.config), head, pair)
+        run_on = nullcontext
+    else:
+        runtime = Runtime(models(base.root, sides.config))
+    asked = margin or contract.regression.no_worse_than
+    with closing(runtime):
         tasks = [] if pair == baseline else _tasks(base, contract, runtime, own)
         with run_on(runtime) as running:
-            asked = margin or contract.regression.no_worse_than
             result = open_gate(running).regression(pair, baseline, tasks, asked)
     outcome = result.verdict.verdict
     if asked is None and outcome == "inconclusive":

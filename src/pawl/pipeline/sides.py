@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pawl.core.errors import InputError
-from pawl.core.harness import Harness
+from pawl.core.harness import App, Harness
 from pawl.core.prompts import prompt_texts
 from pawl.core.toml import load_toml
 from pawl.harness.diff import diff_harness
@@ -18,6 +18,7 @@ from pawl.harness.hcp.files import INDEX
 from pawl.harness.hcp.storage import read_path
 from pawl.harness.hcp.text import levels
 from pawl.pipeline.git import Revision
+from pawl.project.apps import with_app
 from pawl.project.config import HARNESS
 from pawl.tasks.readers.files import read_text
 
@@ -35,7 +36,8 @@ def read_sides(root: Path, base: Revision) -> tuple[Harness, Harness]:
                     base.take(f"{HARNESS}/{name}")
     before, after = read_path(folder), read_path(root / HARNESS)
     base.require_versioned(before.on_disk, after.on_disk)
-    _refuse_edited_copy(base, before.harness, after.harness, after.on_disk)
+    if not before.harness.default.prompts:  # An application's own files are read as well.
+        _refuse_edited_copy(base, before.harness, after.harness, after.on_disk)
     return before.harness, after.harness
 
 
@@ -54,13 +56,16 @@ def _refuse_edited_copy(base: Revision, before: Harness, after: Harness, read: l
 
 
 def describe(before: Harness, after: Harness) -> list[str]:
-    """Returns a unified diff of each prompt, and then a line for each other change."""
+    """Returns a unified diff of each prompt and source file, and a line for each other change."""
     old, new = _prompts(before), _prompts(after)
     lines = [
         line
         for name in old | new
         for line in _unified(name, _sentences(old.get(name, "")), _sentences(new.get(name, "")))
     ]
+    old, new = _code(before), _code(after)
+    for path in sorted(old | new):
+        lines += _unified(path, old.get(path, "").splitlines(), new.get(path, "").splitlines())
     return lines + diff_harness(_without_texts(before), _without_texts(after))
 
 
@@ -72,6 +77,11 @@ def _prompts(harness: Harness) -> dict[str, str]:
     }
 
 
+def _code(harness: Harness) -> dict[str, str]:
+    app = harness.equipment.app or App()
+    return {file.path: file.content for file in app.source if file.path not in app.prompts.values()}
+
+
 def _without_texts(harness: Harness) -> Harness:
     parts = (
         part.model_copy(
@@ -81,7 +91,8 @@ def _without_texts(harness: Harness) -> Harness:
         )
         for part in harness.specialists
     )
-    return harness.model_copy(update={"specialists": tuple(parts)})
+    app = harness.equipment.app and harness.equipment.app.model_copy(update={"source": ()})
+    return with_app(harness.model_copy(update={"specialists": tuple(parts)}), app)
 
 
 def _sentences(text: str) -> list[str]:

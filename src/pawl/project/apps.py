@@ -52,12 +52,17 @@ def folder_of(root: Path, settings: AppSettings) -> Path:
     return Path(os.path.normpath(root.resolve() / settings.folder))
 
 
-def read(root: Path, settings: AppSettings, put: Callable[[bytes], str] = digest_bytes) -> App:
+def read(
+    root: Path,
+    settings: AppSettings,
+    put: Callable[[bytes], str] = digest_bytes,
+    homes: Sequence[Path] = (),
+) -> App:
     """Reads the application's files. `put` keeps a data file, and returns its digest."""
     from pawl.app.source import read_app
 
     given = settings.function, settings.command, settings.prompts, settings.files
-    return read_app(folder_of(root, settings), *given, put)
+    return read_app(folder_of(root, settings), *given, put, homes)
 
 
 def with_app(harness: Harness, app: App | None) -> Harness:

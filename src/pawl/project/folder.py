@@ -21,6 +21,7 @@ from pawl.harness.hcp.equipment import absent_scripts
 from pawl.harness.hcp.files import INDEX
 from pawl.harness.hcp.storage import (
     folder_contents,
+    linked_files,
     named_files,
     own_comments,
     read_hcp,
@@ -157,9 +158,15 @@ class HarnessFolder:
             if _digest_of(self.path / name) not in (was, after.get(self.path / name, "")):
                 self._leave_edited(update.pair)
                 return
+        linked = linked_files(self.path)
         write_folder(
             harness, self.path, [self.path / name for name in update.named], update.comments
         )
+        for file in sorted({*linked} - {*linked_files(self.path)}):
+            self._progress.note(
+                f"{os.path.normpath(file)} is as you left it, but {HARNESS}/ no longer names it, "
+                "and holds the live pair's text itself."
+            )
         if (before := self._store.history.folder_pair()) != update.pair:
             if any(event.pair == before for event in self._store.history.events(CommitEvent)):
                 self._progress.note(f"{HARNESS}/ now matches live. It held {short(before)}.")

@@ -4,6 +4,8 @@ The portable form is one TOML file, and the digest of its bytes names the harnes
 is the plain files that people edit and keep in git.
 """
 
+import codecs
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +13,7 @@ from pathlib import Path
 from pawl.atomic import write_atomic
 from pawl.core.errors import InputError, StoreError
 from pawl.core.harness import Harness
+from pawl.core.record import Json
 from pawl.core.toml import STRING_OR_COMMENT
 from pawl.harness.hcp.files import INDEX, embed, normal_path, read_file
 from pawl.harness.hcp.reader import LoadedHarness, read_harness
@@ -80,12 +83,37 @@ def folder_contents(
     with reporting_surrogates():
         layout = HarnessLayout(harness, editable=True)
         contents = {folder / file.path: file.data() for _, file in layout.files}
+        _keep_links(layout.document, contents, folder)
         # Last, so that it never names a file that is not there yet.
         own = "".join(f"{line}\n" for line in ("", *comments)) if comments else ""
         contents[folder / INDEX] = (
             _HEADING + write_toml(layout.document, _COMMENTS) + own
         ).encode()
     return contents
+
+
+def _keep_links(document: Json, contents: dict[Path, bytes], folder: Path) -> None:
+    """Goes on naming a file outside the folder, in place of a copy, while it has the same text."""
+    links = {_plain(read_file(path)): path for path in linked_files(folder)}
+    for table in (item for level in levels(document) for item in level if isinstance(item, dict)):
+        for key, name in table.items():
+            data = contents.get(folder / name) if isinstance(name, str) else None
+            if (
+                key.endswith("path")
+                and data is not None
+                and (link := links.pop(_plain(data), None))
+            ):
+                del contents[folder / name]
+                table[key] = Path(os.path.relpath(link, folder)).as_posix()
+
+
+def _plain(data: bytes) -> bytes:
+    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").removesuffix(b"\n")
+
+
+def linked_files(folder: Path) -> list[Path]:
+    """Returns the files outside the folder that `hcp.toml` names. Pawl never writes to them."""
+    return [path for path in named_files(folder) if os.path.relpath(path, folder).startswith("..")]
 
 
 def write_folder(
