@@ -83,8 +83,8 @@ def test_a_comment_fits_a_pull_request():
     idle = [IDLE.model_copy(update={"name": "<" * 100})] * 100
     assert len(as_markdown(verdict(*clauses, *idle))) < 65_536
     change = ["+" + "`" * 5000] * 1000, [broken("<" * 5000)] * 100
-    for given in (verdict(GAIN), verdict(*clauses, *idle)):
-        assert len(comment := as_markdown(given, *change)) < 65_536
+    for each in (verdict(GAIN), verdict(*clauses, *idle)):
+        assert len(comment := as_markdown(each, *change)) < 65_536
         assert all(words in comment for words in ("lines do not fit", " of 100\n"))
 
 

@@ -1,3 +1,4 @@
+import json
 import random
 import shutil
 
@@ -56,7 +57,8 @@ def project(tmp_path, serve, on, notes):
     workspace = on(server, rows=len(ROWS), name="origin/apps/bot", prompt=tmp_path / "prompt.txt")
     file, count = workspace.write_regression()
     assert count == 280
-    file.write_bytes(b"".join(file.read_bytes().splitlines(keepends=True)[:61]))  # Dev is enough.
+    lines = file.read_bytes().splitlines(keepends=True)
+    file.write_bytes(b"".join(line for line in lines if b"pawl.practice" not in line))
     git(tmp_path / "origin", "init", "-b", "main")
     return Project(tmp_path / "origin", server, workspace, notes)
 
@@ -283,15 +285,19 @@ def test_the_comment_shows_the_change_and_what_it_broke(project):
 def test_a_template_is_gated_and_shown_by_message(tmp_path, serve, notes):
     rows = "".join(f"{text},{label},gold\n" for text, label in ROWS[:40])
     (tmp_path / "rows.csv").write_text(f"input,target,tier\n{rows}")
-    (tmp_path / "prompt.txt").write_text("Know it. Plan: {{tier}}")
+    messages = [("system", "Know it. Plan: {{tier}}"), ("user", "{{input}}")]
+    own = tmp_path / "prompt.json"
+    own.write_text(json.dumps([{"role": role, "content": text} for role, text in messages]))
     server = serve(lambda body: sorter(body) if "gold" in str(body) else "fruit")
-    given = {"prompt": tmp_path / "prompt.txt", "endpoint": server.url, "model": "m"}
+    given = {"prompt": own, "endpoint": server.url, "model": "m"}
     with Workspace.init(root := tmp_path / "bot", tmp_path / "rows.csv", **given) as workspace:
         workspace.write_regression()
     for command in (["init", "-b", "main"], ["add", "-A"], ["commit", "-m", "Add the bot"]):
         git(tmp_path, *command)
-    [file] = (f for f in root.glob("harness/**/*.*") if "{{tier}}" in f.read_text())
-    edit(file, "Plan:", "Their plan:")
+    edit(own, "Plan:", "Their plan:")
+    with pytest.raises(InputError, match="holds a copy"):
+        gate_change(root, "main", 0.2, notes)
+    edit(root / "harness/hcp.toml", '"template.json"', '"../../prompt.json"')
     result = gate_change(root, "main", 0.2, notes)
     assert "100.0% against 100.0%" in clause(result.verdict, "beats-baseline").reason
     assert result.difference[::2] == ["@@ system message 1 @@", "+Know it. Their plan: {{tier}}"]

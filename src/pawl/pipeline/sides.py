@@ -10,12 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from pawl.core.errors import InputError
-from pawl.core.harness import App, Harness
+from pawl.core.harness import App, Harness, Specialist
 from pawl.core.prompts import prompt_texts
 from pawl.core.toml import load_toml
 from pawl.harness.diff import diff_harness
 from pawl.harness.hcp.files import INDEX
 from pawl.harness.hcp.storage import read_path
+from pawl.harness.hcp.templates import with_template
 from pawl.harness.hcp.text import levels
 from pawl.pipeline.git import Revision
 from pawl.project.apps import with_app
@@ -43,16 +44,29 @@ def read_sides(root: Path, base: Revision) -> tuple[Harness, Harness]:
 
 def _refuse_edited_copy(base: Revision, before: Harness, after: Harness, read: list[Path]) -> None:
     """Refuses to pass over an edit of the file that a prompt was copied from, as `init` does."""
-    kept = {*_prompts(before).values()} & {*_prompts(after).values()} - {""}
+    ours = {part.name: prompt_texts(part) for part in after.specialists}
+    kept = [part for part in before.specialists if prompt_texts(part) == ours.get(part.name)]
+    size = sum(len(text.encode()) for part in kept for text in prompt_texts(part).values())
     named = {path.resolve() for path in read}
-    for file, text in base.edited_texts(2 * max((len(t.encode()) for t in kept), default=0)):
-        if text.strip() in kept and file.resolve() not in named:
+    # JSON's escapes and YAML's indents make a file longer than its messages.
+    for file, text in base.edited_texts(6 * size + 1000):
+        if file.resolve() not in named and any(_is_copy(part, text, file) for part in kept):
             raise InputError(
                 f"this prompt was edited, but {HARNESS}/ holds a copy of it that was not",
                 file=file,
                 mend=f"In {HARNESS}/{INDEX}, name it in place of that copy: "
                 f'"{base.path_from(HARNESS, file)}".',
             )
+
+
+def _is_copy(specialist: Specialist, text: str, file: Path) -> bool:
+    if not specialist.template:
+        return bool(specialist.prompt) and text.strip() == specialist.prompt.strip()
+    try:
+        read = with_template(specialist, text, file.name).template
+    except InputError:
+        return False
+    return [m.content.strip() for m in read] == [m.content.strip() for m in specialist.template]
 
 
 def describe(before: Harness, after: Harness) -> list[str]:
