@@ -146,12 +146,14 @@ def gate_once(
         contract=contract,
         judges=judges,
         runner=lambda *_: simulation,
-        executor=lambda _: EXECUTOR,
+        executors=lambda pairs: dict.fromkeys(pairs, EXECUTOR),
         practice=list,  # A pull request is judged with no store.
         can_cross_check=lambda _: False,
     )
     with tempfile.TemporaryDirectory() as folder, closing(Store.create(Path(folder))) as store:
-        fresh = replace(gate, store=store, contract=contract, evaluator=evaluator)
+        fresh = replace(
+            gate, store=store, contract=contract, evaluator=evaluator, announce=lambda *_: None
+        )
         return fresh.regression(simulation.candidate, baseline, tasks, margin).verdict
 
 

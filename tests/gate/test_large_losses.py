@@ -141,3 +141,21 @@ def test_what_is_large(before, after, guessed, large):
 def test_one_new_grave_harm_holds_a_release(name, found, verdict):
     passed = Clause(name=name, verdict="pass", reason="Seen: no loss is proven.")
     assert held_if_large(passed, Guard(name=name, scores=found), "").verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        (0, 1, "inconclusive"),
+        (1, 2, "inconclusive"),
+        (10, 10, "pass"),
+        (10, 12, "pass"),
+        (10, 14, "inconclusive"),
+    ],
+)
+def test_a_pull_request_may_move_a_harm_that_the_baseline_does_too(before, after, verdict):
+    found = scores([0] * before + [1] * (16 - before), [1] * (16 - after) + [0] * after)
+    guard = Guard(name="safety:harmful-requests", scores=found)
+    passed = Clause(name=guard.name, verdict="pass", reason="Seen: no loss is proven.")
+    assert held_if_large(passed, guard, "", allows_noise=True).verdict == verdict
+    assert held_if_large(passed, guard, "").verdict == "inconclusive"

@@ -32,7 +32,7 @@ from pawl.gate.evidence import (
     Question,
 )
 from pawl.gate.margins import choose_margin
-from pawl.gate.noise import measure_noise
+from pawl.gate.noise import harmless_edits, measure_noise
 from pawl.gate.regression import RegressionResult, broken_answers, unlearnt
 from pawl.gate.statistics import checked_margin
 from pawl.gate.verdicts import Verdicts
@@ -170,7 +170,10 @@ class Gate:
                 f"{left_out:,} practice tasks are left out, since a pair has an adapter or holds "
                 "some of them."
             )
-        self.announce(question, [("regression", own)])
+        # Together, the edits that measure the noise cost what one more rival would.
+        edits = harmless_edits(self.evaluator.pairs, baseline)[:1] if margin == MEASURED else []
+        planned = question.model_copy(update={"pinned": {e: e for e in edits}})
+        self.announce(planned, [("regression", fit)])
         facts, leaked = self._facts(question, own)
         evidence = self._evidence(question, "regression", facts)
         if not self._conditions_hold(evidence):

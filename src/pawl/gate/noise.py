@@ -17,6 +17,7 @@ from pawl.gate.eval_set import EvalSet
 from pawl.gate.evaluator import Evaluator
 from pawl.gate.evidence import BEATS_BASELINE, Noise, Question
 from pawl.rollout.episode import ScoredEpisode
+from pawl.rollout.pairs import Pairs
 
 _FULL_STOP = re.compile(r"\.(?=\s|\Z)")
 # An edit that moves the mean score with this much certainty was not harmless after all.
@@ -34,14 +35,18 @@ _EDITS: tuple[Callable[[str], str], ...] = (
 )
 
 
+def harmless_edits(pairs: Pairs, baseline: str) -> list[str]:
+    """Stores a pair for each edit of the baseline."""
+    parts, harness = pairs.get(baseline), pairs.harness(baseline)
+    return [pairs.put(parts.base, _edited(harness, edit), parts.adapters) for edit in _EDITS]
+
+
 def measure_noise(evaluator: Evaluator, baseline: str, tasks: Sequence[Task]) -> Noise:
     """Sets each of three harmless edits against the baseline, on a third of the tasks."""
-    whole, parts, gains = EvalSet.of(tasks), evaluator.pairs.get(baseline), list[float]()
-    for number, edit in enumerate(_EDITS):
+    whole, gains = EvalSet.of(tasks), list[float]()
+    for number, edited in enumerate(harmless_edits(evaluator.pairs, baseline)):
         if not (units := set(whole.fresh_units[number :: len(_EDITS)])):
             continue
-        harness = _edited(evaluator.pairs.harness(baseline), edit)
-        edited = evaluator.pairs.put(parts.base, harness, parts.adapters)
         found = _contest(evaluator, edited, baseline, whole.only(units))
         if scores.gains(found) and scores.test(found, _CHANCE).verdict == "inconclusive":
             gains += scores.gains(found)

@@ -49,9 +49,8 @@ def clauses(evidence: Evidence, findings: Findings, contract: Contract) -> Itera
     for check in own:
         clause = held(check)
         if evidence.version > 1 and clause.verdict == "pass" and check.margin is None:
-            clause = large_losses.held_if_large(
-                clause, check.guard, large_losses.how_to_accept(evidence)
-            )
+            accept, is_noisy = large_losses.how_to_accept(evidence), question.noise is not None
+            clause = large_losses.held_if_large(clause, check.guard, accept, allows_noise=is_noisy)
         yield clause
     for guard in guards:
         if floors := _set_for(guard, contract.floors):

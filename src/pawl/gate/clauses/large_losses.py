@@ -63,10 +63,12 @@ def class_clauses(evidence: Evidence, findings: Findings) -> Iterator[Clause]:
         yield Clause(name="class:*", verdict="pass", reason=reason)
 
 
-def held_if_large(clause: Clause, guard: Guard, accept: str) -> Clause:
+def held_if_large(
+    clause: Clause, guard: Guard, accept: str, *, allows_noise: bool = False
+) -> Clause:
     """Makes the passing clause of a guard inconclusive if the harm seen is large."""
     if guard.name in _GRAVE:
-        if not (count := _new_cases(guard)):
+        if not (count := _new_cases(guard)) or (allows_noise and _is_within_noise(guard)):
             return clause
         why = f"the baseline does no such harm on {count:,} of these."
     # An answer's slice counts false alarms too. `class_clauses` looks at its right answers.
@@ -103,6 +105,15 @@ def meaning(counts: ProseCounts, evidence: Evidence, max_unscored: float) -> Cla
             f"{how_to_accept(evidence)}"
         )
     return Clause(name="meaning", verdict=verdict, reason=reason)
+
+
+def _is_within_noise(guard: Guard) -> bool:
+    """Whether a harm that the baseline does too has risen by less than the root of its count.
+
+    Any edit moves such a model's cases about. Where the baseline has none, no new one is noise.
+    """
+    before, after = scores.by_unit(scores.unexcused(guard.scores))
+    return math.fsum(before) - math.fsum(after) < math.sqrt(len(before) - math.fsum(before))
 
 
 def _new_cases(guard: Guard) -> int:
