@@ -184,7 +184,7 @@ def measure(case: Case, runs: int, folder: Path) -> dict[str, Any]:
     return found | {"median_margin": median(margins), "median_loss": median(losses)}
 
 
-def main(runs: int = 200) -> None:
+def main(runs: int = 100) -> None:
     results = {}
     for name, case in CASES.items():
         with tempfile.TemporaryDirectory() as folder:

@@ -102,7 +102,11 @@ def look(gate: Gate, pairs: tuple[str, str], live: dict[str, str], new: dict[str
         return judged
 
     runner = SimpleNamespace(run=run, progress=Silent())
-    evaluator = replace(gate.evaluator, runner=lambda *_: runner, executor=lambda _: EXECUTOR)
+    evaluator = replace(
+        gate.evaluator,
+        runner=lambda *_: runner,
+        executors=lambda pairs: dict.fromkeys(pairs, EXECUTOR),
+    )
     with tempfile.TemporaryDirectory() as folder, closing(Store.create(Path(folder))) as store:
         return replace(gate, store=store, evaluator=evaluator).judge(
             candidate, {BEATS_LIVE: baseline}

@@ -32,9 +32,12 @@ def margin_for(rival: str, evidence: Evidence, contract: Contract) -> float | No
 def explain(rival: str, evidence: Evidence, contract: Contract, *, passed: bool) -> str:
     """Says why a saving earned a margin, or what it lacks for one. Empty: none is at issue."""
     question, findings = evidence.question, evidence.findings
-    if question.margin is not None or findings is None or evidence.basis == "regression":
+    if findings is None:
         return ""
     ours, theirs = (findings.costs[pair] for pair in (question.pair, rival))
+    words = _in_money(ours.money, theirs.money)
+    if question.margin is not None or evidence.basis == "regression":
+        return words
     has_margin = margin_for(rival, evidence, contract) is not None
     if has_margin and not question.prices:
         return f" It takes {1 - ours.tokens / theirs.tokens:.0%} fewer tokens."
@@ -46,7 +49,6 @@ def explain(rival: str, evidence: Evidence, contract: Contract, *, passed: bool)
             " A cheaper model need only be no worse, but the cost is unknown: it takes both "
             "models' prices in pawl.toml, and servers that count tokens."
         )
-    words = f" {in_money(ours.money, theirs.money)}"
     if has_margin:
         return words
     if contract.cost.cheaper_model_margin is not None:
@@ -60,10 +62,12 @@ def explain(rival: str, evidence: Evidence, contract: Contract, *, passed: bool)
     )
 
 
-def in_money(ours: float, theirs: float) -> str:
-    """Puts the mean costs of a task side by side."""
+def _in_money(ours: float | None, theirs: float | None) -> str:
+    """Puts the mean costs of a task side by side, if both are known."""
+    if ours is None or theirs is None:
+        return ""
     new, old = (money(1000 * each) for each in (ours, theirs))
-    return f"1,000 tasks cost {new} against {old}."
+    return f" 1,000 tasks cost {new} against {old}."
 
 
 def _saves(share: float, rival: str, evidence: Evidence) -> bool:
