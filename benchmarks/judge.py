@@ -42,7 +42,7 @@ RUBRIC = """The request lists facts about a restaurant. A good description:
 class FreeAtFirst(ModelJudge):
     tries: list[int] = field(default_factory=list)
 
-    def _prompt(self, question: JudgePrompt[object], seed: int) -> Prompt:  # type: ignore[override]
+    def _prompt(self, question: JudgePrompt[object], seed: int) -> Prompt:
         self.tries.append(seed)
         prompt = super()._prompt(question, seed)
         return prompt if seed else replace(prompt, grammar=None)

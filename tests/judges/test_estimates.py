@@ -1,13 +1,18 @@
 """What a command announces is compared with what the endpoints receive."""
 
 import re
+from contextlib import closing
 
 import pytest
 
-from pawl.core.errors import InputError
+from pawl.app.forwarding import Forwarder
+from pawl.backends.endpoint.tally import Tallies
+from pawl.backends.settings import EndpointSettings
+from pawl.core.errors import InputError, OutageError
 from tests.judges.judging import fair
 from tests.judges.test_judged_releases import write_cases
 from tests.scripted import amend
+from tests.servers import Server
 
 pytestmark = pytest.mark.slow
 PRICED = "input_price = 1000\noutput_price = 1000\n"
@@ -148,3 +153,14 @@ def test_a_budget_in_tokens_counts_the_judges(hosted):
     # Each request is 15 tokens. The probes of both models are no part of the loop.
     assert row.tokens > 15 * (len(work.model.bodies) - 36)
     assert row.tokens <= 15 * (len(work.model.bodies) + len(work.judge.bodies) - 2 * 36)
+
+
+def test_a_cap_holds_over_an_applications_other_routes(tmp_path):
+    usage = {"prompt_tokens": 300, "total_tokens": 300}
+    server = Server(lambda _: {"data": [], "usage": usage})
+    settings = EndpointSettings(url=server.url, input_price=1000, output_price=0, max_spend=1)
+    forwarder = Forwarder("embedder", settings, tmp_path, Tallies())
+    with closing(server), closing(forwarder), pytest.raises(OutageError, match="pass its cap"):
+        for _ in range(10):
+            forwarder("chat/completions", {"model": "e", "input": "Some text."})
+    assert len(server.bodies) == 3

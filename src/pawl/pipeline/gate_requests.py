@@ -29,7 +29,8 @@ def announce_gate(models: Models, evaluator: Evaluator, question: Question, task
 def _plan(models: Models, evaluator: Evaluator, question: Question, tasks: _Sets) -> RequestPlan:
     every = [task for _, some in tasks for task in some]
     # Only the baseline runs yet. The contract may forbid the candidate to run at all.
-    basis, pool = ("dev", evaluator.dev()) if evaluator.dev() else tasks[-1]
+    on_dev: tuple[Basis, Sequence[Task]] = "dev", evaluator.dev()
+    basis, pool = on_dev if evaluator.dev() else tasks[-1]
     pilot = Pilot(question.baseline, every[:PILOT])
     if basis != "sealed":
         runner, few = evaluator.runner(question.baseline, basis), pool[:PILOT]
@@ -48,10 +49,8 @@ def _plan(models: Models, evaluator: Evaluator, question: Question, tasks: _Sets
 
 def uses_endpoints(models: Models, evaluator: Evaluator, pairs: Sequence[str]) -> bool:
     """Tells whether any of these pairs, or any judge, runs at an endpoint."""
-    judges = (rules.model for rules in evaluator.contract.judges.values())
-    return any(map(models.endpoint_name, pairs)) or not models.config.endpoints.keys().isdisjoint(
-        judges
-    )
+    judges = {rules.model for rules in evaluator.contract.judges.values()}
+    return bool(judges & models.config.endpoints.keys()) or any(map(models.endpoint_name, pairs))
 
 
 def add_judging(

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from pawl.backends.endpoint.tally import Tallies
 from pawl.core.digests import short
 from pawl.core.errors import InputError
 from pawl.core.harness import Harness
@@ -28,7 +29,7 @@ from pawl.pipeline.app_sides import AppSides, TwoFolderRuntime
 from pawl.pipeline.gate import open_gate
 from pawl.pipeline.git import Revision
 from pawl.pipeline.sides import describe, read_sides
-from pawl.project import contracts, sets
+from pawl.project import calibration_file, contracts, sets
 from pawl.project.apps import with_app
 from pawl.project.bases import base_for
 from pawl.project.candidates import NO_ADAPTERS, load_adapter
@@ -184,13 +185,15 @@ def _judge(
         sets=empty, contract=terms.contract, files=terms.files, person=terms.person, pair=baseline
     )
     store.history.append(event, blobs=blobs, refs={"live": baseline, "g0": baseline})
+    calibration_file.restore(base.take(calibration_file.CALIBRATION), store)
 
     # A store that came with the branch would be the pull request's word.
     own = root / STORE if (root / STORE).is_dir() and not base.tracks(STORE) else None
+    tallies = Tallies()
 
     def models(folder: Path, settings: Config) -> Models:
         made = Models(folder, store, pairs, progress)
-        made.config, made.spending_in = settings, own or store.path
+        made.config, made.spending_in, made.tallies = settings, own or store.path, tallies
         return made
 
     if app:  # An application's episodes are played on this machine.
@@ -200,7 +203,7 @@ def _judge(
     else:
         runtime = Runtime(models(base.root, sides.config))
     asked = margin or contract.regression.no_worse_than
-    with closing(runtime):
+    with closing(runtime), tallies.counting(progress):
         tasks = [] if pair == baseline else _tasks(base, contract, runtime, own)
         with run_on(runtime) as running:
             result = open_gate(running).regression(pair, baseline, tasks, asked)
