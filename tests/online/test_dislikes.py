@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 
+from pawl import Workspace
 from pawl.core.errors import InputError
 from pawl.core.messages import assistant
 from pawl.core.tasks import FEEDBACK
@@ -21,7 +22,7 @@ from pawl.pipeline.contexts import make_context
 from pawl.pipeline.meter import Meter
 from pawl.project import sets
 from tests import scripted
-from tests.judges.judging import by
+from tests.judges.judging import by, parts
 from tests.online.visiting import approve_all, stored_bytes, users, visit
 from tests.scripted import amend, configure
 from tests.servers import Server, question
@@ -171,7 +172,7 @@ def test_dislikes_and_comments_never_judge_and_no_user_is_in_two_sets(work):
 
 
 def test_with_no_judge_dislikes_are_reported_and_teach_once_there_is_one(unjudged, name_a_judge):
-    visit(unjudged, ANN, "Where is my parcel?", VAGUE, score=0, comment="No date.")
+    early = visit(unjudged, ANN, "Where is my parcel?", VAGUE, score=0, comment="No date.")
     changed = visit(unjudged, BOB, "Do you sell tea?", VAGUE, score=1)
     unjudged.feedback(changed, score=0)
     assert unjudged.review_feedback() == []
@@ -180,6 +181,9 @@ def test_with_no_judge_dislikes_are_reported_and_teach_once_there_is_one(unjudge
     work = name_a_judge(unjudged)
     assert [task.disliked for task in ingested(work)["practice"]] == [(assistant(VAGUE),)] * 2
     assert work.traffic().unjudged == 0
+    with closing(work._recorder()) as recorder:
+        recorder.traffic.retract(early)
+    assert [task.request.user_text() for task in ingested(work)["practice"]] == ["Do you sell tea?"]
 
 
 def test_a_comment_is_masked_needs_a_new_approval_and_is_erased_with_its_user(work):
@@ -297,3 +301,46 @@ def test_with_no_checker_the_next_step_is_a_judge(script, start, tmp_path, notes
     with pytest.raises(InputError, match="nothing can score") as stopped:
         work.improve()
     assert 'checker = "judge"' in stopped.value.mend
+
+
+def cited(asked):
+    return f"{asked.partition('.')[0]}, says the manual."
+
+
+def hosted(body):
+    """An assistant, its judge, and a reflector that knows only what users' comments tell it."""
+    said, shown = json.dumps(body["messages"]), parts(asked := question(body))
+    if body["model"] == "grader":
+        return by(lambda answer: answer == cited(shown["REQUEST"]))(asked)
+    if body["model"] == "reflector":
+        return (
+            f"<prompt>{'Cite the manual.' if 'Name your source' in said else 'Be kind.'}</prompt>"
+        )
+    return cited(asked) if "Cite the manual." in said or "Gadget" in asked else VAGUE
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("imported", [True, False])
+def test_the_comments_of_a_log_without_user_ids_lead_to_a_release(tmp_path, imported):
+    rows = []
+    for n in range(200):
+        asked = f"{('Gadget', 'Widget')[n % 2]} w{n * 7919} lasts {n + 2} weeks. How long is that?"
+        rating = [{"rating": "up"}, {"rating": "down", "comment": "Name your source."}][n % 2]
+        is_rated = n < (12 if n % 2 else 160)
+        rows.append(chat(asked, VAGUE if n % 2 else cited(asked), **(rating if is_rated else {})))
+    log, folder = write(tmp_path / "log.jsonl", rows), tmp_path / "bot"
+    with closing(Server(hosted)) as server:
+        Workspace.init(folder, log, checker="judge", endpoint=server.url, model="small").close()
+        with (folder / "pawl.toml").open("a") as config:
+            config.write('embedder = ""\nreflector = "reflector"\ntries = 1\n')
+            for name in ("grader", "reflector"):
+                config.write(f'[endpoints.{name}]\nurl = "{server.url}"\nmodel = "{name}"\n')
+        with Workspace(folder) as work:
+            amend(work, 'by = "reference"', 'by = "model"\nmodel = "grader"\n#')
+            if imported:
+                work.import_traffic(log)
+                assert [each.kind for each in work.review_feedback()] == ["dislike"] * 6
+                work.approve_feedback()
+            assert not work.calibrate().shortfall
+            work.improve()
+            assert ("Cite the manual." in scripted.harness_of(work).default.prompt) == imported

@@ -367,7 +367,7 @@ class TrafficStore:
 
     def retract(self, turn: str) -> None:
         """Deletes a turn's text and feedback. The next ingestion withdraws a task made from it."""
-        if not self._delete("turns", "id = ? AND revision = 0", [(turn,)]) and self.get(turn):
+        if not self._delete("turns", "id = ? AND state IS NULL", [(turn,)]) and self.get(turn):
             empty = (
                 RecordedTurn(request=Request(messages=()), reply=assistant()).to_bytes().decode()
             )
