@@ -641,9 +641,12 @@ class Workspace:
         given, and else from the references. `fresh` forgets the cases of earlier calls.
         """
         from pawl.gate.amendments import contract_in_force
+        from pawl.online.ingest import ingest_feedback
         from pawl.pipeline.calibrate import calibrate
 
         with self._store.writer("calibrating a judge"), self._on():
+            if not plans.unfinished(self._store):
+                ingest_feedback(self._runtime)  # Approved likes are references to calibrate on.
             return calibrate(
                 self._runtime,
                 contract_in_force(self._store).judges,

@@ -231,6 +231,15 @@ def test_one_users_dislikes_are_held_to_their_share(work):
     assert work.traffic().waiting == {"its user has given their share": 20 - taken}
 
 
+def test_approved_likes_are_cases_for_calibration(script, start, name_a_judge, tmp_path):
+    (data := tmp_path / "asked.txt").write_text("".join(f"w{n * 7919}?\n" for n in range(40)))
+    work = name_a_judge(start(data, checker="none"))
+    for n, who in enumerate((ANN, BOB, CY)):
+        visit(work, who, f"Does x{n} last {n + 2} weeks?", f"Yes, {n + 2} weeks.", score=1)
+    approve_all(work)
+    assert work.calibrate().calibration.cases == 3
+
+
 def test_a_comment_has_a_limit(work):
     name = visit(work, ANN, "Where is my parcel?")
     with pytest.raises(InputError, match="2,001 characters"):

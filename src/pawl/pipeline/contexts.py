@@ -43,7 +43,9 @@ def make_contexts(
         raise InputError(
             "nothing can score an answer: there is no checker, and no liked or corrected turn "
             "has reached dev",
-            mend=f"A judge needs no references, and learns from dislikes too. {HOW_TO_JUDGE}",
+            mend=f"A judge needs no references, and learns from dislikes too. {HOW_TO_JUDGE} "
+            "With a log, `pawl init NEW --data LOG --checker judge` also keeps all its likes, to "
+            "calibrate the judge on.",
         )
     return {name: make_context(runtime, meter, like=like, specialist=name) for name in names}
 
