@@ -245,8 +245,8 @@ class HarnessFolder:
         if pair != self._store.history.folder_pair():
             event, blobs = CommitEvent(pair=pair, from_=live), self._pairs.blobs(pair)
             self._store.history.append(event, blobs=blobs, refs={"folder": pair})
-        written = read_hcp(self.path).specialists
-        if [each.template for each in written] != [each.template for each in harness.specialists]:
+        both = zip(read_hcp(self.path).specialists, harness.specialists, strict=True)
+        if any((a.template, a.template_input) != (b.template, b.template_input) for a, b in both):
             write_folder(harness, self.path, comments=own_comments(self.path))
             self._progress.note(f"The prompt is now a template. {HARNESS}/{INDEX} names its file.")
         return pair

@@ -88,6 +88,20 @@ def adopted(harness: Harness, before: Harness, config: Config, files: Sequence[P
     return harness
 
 
+def adopted_sides(
+    before: Harness, after: Harness, config: Config, files: Sequence[Path]
+) -> tuple[Harness, Harness]:
+    """Returns both sides of a pull request as `commit` would take them. `files` are the head's.
+
+    The base's prompt may have been merged with no `commit`, so it too becomes a template if it can.
+    """
+    with suppress(InputError):
+        before = adopted(
+            before, before.model_copy(update={"specialists": (_BLANK,)}), config, files
+        )
+    return before, adopted(after, before, config, files)
+
+
 def warn_of_braces(harness: Harness, progress: Progress) -> None:
     """Warns of placeholders in a prompt that was stored before templates were filled."""
     if found := [mark for part in harness.specialists for mark in marks(part.prompt)]:
