@@ -282,6 +282,15 @@ def test_the_comment_shows_the_change_and_what_it_broke(project):
         assert f"| {asked} | {dict(ROWS)[asked]} | {dict(ROWS)[asked]} | fruit |" in comment
 
 
+def test_a_placeholder_that_a_pull_request_adds_is_filled_or_refused(project):
+    project.clone()
+    with pytest.raises(InputError, match=r"prompt\.md, line 2: .*is the target"):
+        project.gate("Know it.\n{{label}}")
+    project.gate("Know it.\n{{text}}")
+    sent = [question(body) for body in project.server.bodies]
+    assert any(f"Know it.\n{text}" in sent for text, _ in ROWS) and "{{" not in str(sent)
+
+
 def test_a_template_is_gated_and_shown_by_message(tmp_path, serve, notes):
     rows = "".join(f"{text},{label},gold\n" for text, label in ROWS[:40])
     (tmp_path / "rows.csv").write_text(f"input,target,tier\n{rows}")

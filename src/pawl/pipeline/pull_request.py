@@ -36,6 +36,7 @@ from pawl.project.candidates import NO_ADAPTERS, load_adapter
 from pawl.project.config import CONFIG, CONTRACT, HARNESS, STORE, Config, read_toml
 from pawl.project.models import Models
 from pawl.project.runtime import Runtime
+from pawl.project.templates import warn_of_braces
 from pawl.project.trust import grant
 from pawl.rollout.pairs import Pairs
 from pawl.store.events import InitEvent
@@ -174,7 +175,8 @@ def _judge(
     config, contract = _take_rules(base, progress)
     pairs = Pairs(store)
     sides = BaseAndHead(root, base, config, store, pairs, progress)
-    before, after = read_sides(root, base)
+    before, after = read_sides(root, base, config)
+    warn_of_braces(after, progress)
     app = config.app and AppSides(root, base, config.app, store)
     if app:
         before, after = app.harnesses(before, after, progress)

@@ -20,14 +20,15 @@ from pawl.harness.hcp.templates import with_template
 from pawl.harness.hcp.text import levels
 from pawl.pipeline.git import Revision
 from pawl.project.apps import with_app
-from pawl.project.config import HARNESS
+from pawl.project.config import HARNESS, Config
+from pawl.project.templates import adopted_sides
 from pawl.tasks.readers.files import read_text
 
 _LONG_LINE = 120
 _SENTENCE_END = re.compile(r"(?<=[.!?]) ")
 
 
-def read_sides(root: Path, base: Revision) -> tuple[Harness, Harness]:
+def read_sides(root: Path, base: Revision, config: Config) -> tuple[Harness, Harness]:
     """Returns the base's harness and the working tree's."""
     folder = base.take(HARNESS)
     for level in levels(load_toml(read_text(folder / INDEX), folder / INDEX)):
@@ -39,7 +40,8 @@ def read_sides(root: Path, base: Revision) -> tuple[Harness, Harness]:
     base.require_versioned(before.on_disk, after.on_disk)
     if not before.harness.default.prompts:  # An application's own files are read as well.
         _refuse_edited_copy(base, before.harness, after.harness, after.on_disk)
-    return before.harness, after.harness
+    files = [*after.on_disk, root / HARNESS / INDEX]
+    return adopted_sides(before.harness, after.harness, config, files)
 
 
 def _refuse_edited_copy(base: Revision, before: Harness, after: Harness, read: list[Path]) -> None:
