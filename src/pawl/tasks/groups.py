@@ -40,7 +40,8 @@ def duplicate_tasks(tasks: Sequence[Task]) -> Iterator[tuple[int, int]]:
             yield first, place
     others = [tasks[place] for place in written]
     texts = [request_text(task.request) for task in others]
-    alike_in_wording = (_answered_alike(others, texts, key) for key in (_unnumbered, _message))
+    wordings = (_unnumbered, _message, _without_variables)
+    alike_in_wording = (_answered_alike(others, texts, key) for key in wordings)
     for a, b in chain(duplicate_pairs(texts), *alike_in_wording):
         yield written[a], written[b]
 
@@ -149,6 +150,14 @@ def _message(task: Task, text: str) -> list[str]:
     phrases = _PHRASE_END.split(text)
     kept = " ".join(p for p in phrases if len(p.split()) > _SHORT or p.endswith("?"))
     return content_words(kept) if len(kept.split()) >= _LONG else []
+
+
+def _without_variables(task: Task, text: str) -> list[str]:
+    """Returns the words of a request that has variables, such as its user's name, without those."""
+    said = "\n".join(message.text() for message in task.request.messages)
+    return (
+        content_words(said) if task.request.variables and len(words(said)) >= _FEWEST_WORDS else []
+    )
 
 
 def _without_numbers(text: str) -> str:
