@@ -17,6 +17,7 @@ from pawl.project.sets import load_set
 from pawl.report import views
 from pawl.report.model_card import model_card
 from pawl.report.timeline import verdict_scores
+from tests.console.conftest import ui as ui
 from tests.judges.test_judged_releases import write_cases
 from tests.scripted import clause
 
@@ -47,6 +48,14 @@ def test_every_view_gives_the_checkers_score_and_counts_the_wins(gated):
         assert f"{result.after:.1%}" not in text
     assert views.overview(work._store).live.mean == pytest.approx(after)
     assert work.verify() == []
+
+
+def test_the_console_counts_wins_and_gives_the_score(gated, ui):
+    work, verdict, before, after = gated
+    page = ui(work).get(f"/verdicts/{verdict.digest()}").text
+    won = clause(verdict, "beats-live").comparison.better
+    assert f"{won} <small>won</small>" in page
+    assert f"It scored {after:.1%} against {before:.1%}" in page
 
 
 def without(record, keys):
