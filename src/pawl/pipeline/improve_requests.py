@@ -28,8 +28,8 @@ def announce_improve(
     A generation plays so many `episodes` for each specialist, and gates on so many `sealed` tasks.
     """
     evaluator, live, settings = gate.evaluator, models.store.history.live(), models.config.improve
-    helpers = {settings.reflector, settings.writer} & models.config.endpoints.keys()
-    if not ((helpers or uses_endpoints(models, evaluator, [live])) and (dev := gate.dev())):
+    others = {settings.reflector, settings.writer} & models.config.endpoints.keys()
+    if not ((others or uses_endpoints(models, evaluator, [live])) and (dev := gate.dev())):
         return
     runner = evaluator.runner(live, "dev")
     # The run's own timing has played the first of these, and its limits may allow no more.
@@ -39,8 +39,8 @@ def announce_improve(
     plan = RequestPlan(models, asked.generations)
 
     def add_other(name: str, purpose: str, count: int, each: Load) -> None:
-        if name in helpers or name == SELF:
-            executor = models.model(name) if name in helpers else runner.executor
+        if name in others or name == SELF:
+            executor = models.model(name) if name in others else runner.executor
             plan.add(executor, purpose, count, each, probed=False)
 
     for name, count in episodes.items():
