@@ -13,7 +13,10 @@ from tests.manual.pages import block, blocks
 
 
 def test_no_example_is_left_out():
-    """The README's is in test_readme.py, and the backup's in tests/ray/test_backup.py."""
+    """The README's is in test_readme.py, and the backup's in tests/ray/test_backup.py.
+
+    That of an episode is in tests/serving/test_applications.py.
+    """
     assert [each.page.removesuffix(".md") for each in blocks("python")] == [
         *(
             "README",
@@ -24,7 +27,7 @@ def test_no_example_is_left_out():
             "generation",
             "generation",
         ),
-        *("python", "python", "serving", "statistics", "templates", "tools"),
+        *("python", "python", "serving", "serving", "statistics", "templates", "tools"),
     ]
 
 

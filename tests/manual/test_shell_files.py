@@ -33,7 +33,7 @@ def test_importing_traffic(inside):
     step = {"id": "g", "trace_id": "t", "type": "GENERATION", "input": "7", "output": "odd"}
     write_lines("observations.jsonl", [step])
     write_lines("scores.jsonl", [{"id": "s", "trace_id": "t", "name": "stars", "value": 5}])
-    inside.follow(block("traffic.md", "traffic import"))
+    inside.follow(block("traffic.md", "observations.jsonl"))
     with Workspace() as workspace:
         assert workspace.traffic().liked == 1
 

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from functools import partial
 
 import openai
 import pytest
@@ -16,6 +17,7 @@ from pawl.online.ingest import ingest_feedback
 from pawl.online.users import corrections_of
 from pawl.project import sets
 from tests import scripted
+from tests.manual.pages import block
 from tests.online.visiting import approve_all, stored_bytes
 from tests.servers import Server
 from tests.serving.stage import bearer, content, fault, make_live, pair_with, until
@@ -90,6 +92,20 @@ def test_a_rated_episode_is_a_task_that_the_loop_runs_through_the_application(ap
     assert app.traffic().turns == 1
     [played] = app._runtime.runner("episodes").run(episode["pair"], [task], "")
     assert (played.episode.answer.text(), played.score) == (answer, 1)
+
+
+def test_the_manuals_example(app, serve):
+    stage, own = serve(app), {}
+    exec(SOURCE, own)
+    text = block("serving.md", "/episodes").text.replace("http://127.0.0.1:8000", stage.url)
+    given = {
+        "OpenAI": partial(openai.OpenAI, api_key="none", http_client=stage.http),
+        "my_app": partial(own["answer"], fields={}),
+        "question": "kiwi",
+    }
+    exec(text, given)
+    assert given["answer"] == "SORT: PICK: KIWI FOR ALL"
+    assert (app.traffic().disliked, app.traffic().commented) == (1, 1)
 
 
 def test_the_last_reply_before_the_feedback_is_the_answer_and_a_new_one_needs_approval(app, serve):
