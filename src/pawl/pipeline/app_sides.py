@@ -78,7 +78,7 @@ class AppSides:
         quoted = {word for text in texts for word in re.findall(r"""["'`/]([\w.-]+)""", text)}
         quoted |= {part for word in quoted for part in word.split(".") if part}
         own = self._root.resolve()
-        named, others = [], []
+        named, others = list[Path](), list[Path]()
         for file in self._base.changed():
             if file in known or file == own / CONFIG or file.is_relative_to(own / HARNESS):
                 continue
