@@ -46,6 +46,7 @@ def test_the_other_examples_are_those_of_a_harness():
         "agent.md",
         "chat-templates.md",
         "hcp.md",
+        "pull-requests.md",
         "tools.md",
     ]
 
