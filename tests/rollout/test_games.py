@@ -209,6 +209,27 @@ def test_a_wrong_solution_is_named_with_its_line(given, cause):
     assert caught.value.line == Wrong.solution.__code__.co_firstlineno
 
 
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ([move("down"), move("up"), move("up")], "down.*not valid at that step"),
+        (["Going up.", move("up")], "calls after the words 'Going up.'"),
+    ],
+)
+def test_a_solution_whose_calls_are_not_made_is_refused_though_it_scores(given, cause):
+    class Lenient(Lift):
+        reward_range = (-1, 1)
+
+        def solution(self):
+            return given
+
+        def score(self, answer):
+            return 0
+
+    with pytest.raises(InputError, match=cause):
+        play_solution(world := World(Lenient), world.task())
+
+
 @pytest.mark.parametrize("said", ["Right.", None])
 def test_words_that_end_the_game_are_the_last_words_that_are_scored(said):
     class Guess(Scenario):

@@ -11,6 +11,7 @@ from pawl.core.episodes import Ending, Episode, Event, Step
 from pawl.core.errors import OutageError
 from pawl.core.harness import TurnLimits
 from pawl.core.messages import Call, Message, Tool, answered, assistant, valid_text
+from pawl.core.scenarios import fault
 from pawl.core.tasks import Environment, Scenario, Task
 from pawl.rollout.episode import ScoredEpisode, opened, score_of, users_code
 
@@ -26,7 +27,22 @@ def play_solution(environment: Environment, task: Task) -> ScoredEpisode:
         tools = _policy(scenario).tools
         with users_code("to give its solution"):
             replies = solution_replies(scenario, tools)
-    return play_replies(environment, task, replies, retries=True)
+    played = play_replies(environment, task, replies, retries=True)
+    if played.score:  # Where rewards can be negative, even to do nothing scores.
+        _refuse_unplayed(scenario, replies, played.episode)
+    return played
+
+
+def _refuse_unplayed(scenario: Scenario, replies: Sequence[Message], episode: Episode) -> None:
+    """Raises if a solution has a call that was refused, or that came after its last turn."""
+    made = [event for event in episode.events if event.call and event.outcome != "fault"]
+    if refused := next((event.call for event in made if event.outcome == "invalid"), None):
+        what = f"gave {assistant(calls=(refused,)).text():.200}, which is not valid at that step"
+        raise fault(scenario, "solution", what, "Make it agree with valid_actions().")
+    if episode.ending == "answered" and len(made) < sum(len(each.calls) for each in replies):
+        what = f"gave calls after the words {episode.answer.content!r:.80}, which end the episode"
+        mend = "Leave those words out, or have reply(self, answer) answer them."
+        raise fault(scenario, "solution", what, mend)
 
 
 def play_replies(
