@@ -9,6 +9,7 @@ from pawl import Workspace
 from pawl.store.store import Store
 from pawl.testing import override
 from tests import scripted
+from tests.servers import Server
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 # Tiny models gain nothing from threads, and lose much on a busy machine.
@@ -68,6 +69,21 @@ def script(run_on):
     """Every workspace in the test runs on this in place of the engine."""
     run_on(made := scripted.Script(), made.trainer)
     return made
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    """Starts a chat-completions server on loopback. Its failures are retried with no wait."""
+    monkeypatch.setattr("pawl.backends.transport.FIRST_DELAY", 0.001)
+    started = []
+
+    def start(*answer):
+        started.append(Server(*answer))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.close()
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@ import pytest
 
 from pawl import Workspace
 from tests.cold_start import till
-from tests.servers import Server
 
 
 @pytest.fixture
@@ -22,17 +21,3 @@ def desk(tmp_path, notes, empty_model):
     yield make
     for workspace in opened:
         workspace.close()
-
-
-@pytest.fixture
-def serve():
-    """Starts a chat-completions server on loopback."""
-    started = []
-
-    def start(*answer):
-        started.append(Server(*answer))
-        return started[-1]
-
-    yield start
-    for server in started:
-        server.close()

@@ -10,21 +10,6 @@ from pawl.backends.endpoint.spending import Spending
 from pawl.backends.settings import EndpointSettings
 from tests import scripted
 from tests.endpoint.providers import KEY
-from tests.servers import Server
-
-
-@pytest.fixture
-def serve(monkeypatch):
-    monkeypatch.setattr(transport, "FIRST_DELAY", 0.001)
-    started = []
-
-    def start(*answer):
-        started.append(Server(*answer))
-        return started[-1]
-
-    yield start
-    for server in started:
-        server.close()
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pawl import Workspace
 from pawl.pipeline.pull_request import gate_change
 from pawl.ray.jobs import ScoreJob
 from pawl.ray.runtime import on_cluster
-from tests.endpoint.conftest import on, serve  # noqa: F401
+from tests.endpoint.conftest import on  # noqa: F401
 from tests.endpoint.test_pull_requests import CHECKER, edit, project  # noqa: F401
 from tests.executors.conftest import stand_in  # noqa: F401
 from tests.executors.test_workspaces import ROWS, on_vllm

@@ -153,6 +153,39 @@ class BaseExecutor:
         pass
 
 
+class ExecutorWrapper:
+    """Passes everything on to another executor. A subclass overrides what it changes."""
+
+    def __init__(self, executor: Executor) -> None:
+        self.executor = executor
+
+    @property
+    def identity(self) -> ExecutorIdentity:
+        return self.executor.identity
+
+    @property
+    def dialect(self) -> Capabilities:
+        return self.executor.dialect
+
+    def submit(self, prompt: Prompt) -> int:
+        return self.executor.submit(prompt)
+
+    def advance(self) -> Sequence[tuple[int, Step | OutageError]]:
+        return self.executor.advance()
+
+    def cancel(self, ticket: int) -> None:
+        self.executor.cancel(ticket)
+
+    def expect_requests(self, count: int) -> None:
+        self.executor.expect_requests(count)
+
+    def check_identity(self) -> ExecutorIdentity:
+        return self.executor.check_identity()
+
+    def unload(self) -> None:
+        self.executor.unload()
+
+
 class Embedder(Protocol):
     def embed(self, texts: Sequence[str]) -> "NDArray[np.float32]":
         """Returns an array of shape [texts, width], whose rows have length one."""

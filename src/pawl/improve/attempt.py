@@ -3,7 +3,7 @@
 import random
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from pawl.core.episodes import Episode
@@ -105,6 +105,16 @@ def _overtime(run: SpecialistRun) -> Overtime | None:
 
 
 @dataclass(frozen=True)
+class _Unsolved:
+    """A task that is still being tried."""
+
+    task: Task
+    tries: list[Attempt] = field(default_factory=list)
+    avoid: Sequence[Episode] = ()
+    """What its next try must differ from."""
+
+
+@dataclass(frozen=True)
 class AttemptRunner:
     """Attempts tasks in rounds that grow while the budget lasts."""
 
@@ -120,7 +130,7 @@ class AttemptRunner:
 
         With `patience`, a pair that solves almost nothing is stopped by then, or sooner.
         """
-        waiting, unsolved = deque(queue), list[tuple[Task, list[Attempt]]]()
+        waiting, unsolved = deque(queue), list[_Unsolved]()
         tried, solved, gained, graded = Counter[int](), Counter[int](), Counter[int](), 0
         found: set[str] = set()
         learns_gains = self.ctx.settings.pass_mark is None
@@ -129,13 +139,14 @@ class AttemptRunner:
         for number, (width, ending) in enumerate(rounds):
             if not (ending and unsolved):
                 room = min(len(waiting), width - len(unsolved))
-                unsolved += [(waiting.popleft(), []) for _ in range(room)]
+                unsolved += [_Unsolved(waiting.popleft()) for _ in range(room)]
             batch, unsolved = unsolved[:width], unsolved[width:]
             if not batch:
                 return
             doing = f"Attempting ({solved.total():,} of {tried[1]:,} tasks solved)"
-            for (task, earlier), made in zip(batch, self._try(batch, number, doing), strict=True):
+            for each, made in zip(batch, self._try(batch, number, doing), strict=True):
                 yield made
+                task, earlier = each.task, each.tries
                 earlier.append(made)
                 tried[len(earlier)] += 1
                 solved[len(earlier)] += made.passed
@@ -143,8 +154,9 @@ class AttemptRunner:
                 gained[len(earlier)] += made.passed or is_gain
                 found.update([task.id] if len(earlier) > 1 and (made.passed or is_gain) else ())
                 graded += bool(made.score) and not made.passed
-                if self._goes_on(task, earlier) and _pays(len(earlier) + 1, tried, gained):
-                    unsolved.append((task, earlier))
+                goes_on = self._goes_on(task, earlier) and _pays(len(earlier) + 1, tried, gained)
+                if goes_on and (avoid := _to_avoid(earlier)) is not None:
+                    unsolved.append(replace(each, avoid=avoid))
             if solved.total() < _HOPELESS * tried[1]:
                 enough = tried.total() >= _HOPELESS_AFTER
                 if patience and (enough or not patience.left):
@@ -174,24 +186,22 @@ class AttemptRunner:
             at = max(at, self.overtime.at - found * self.overtime.per_find)
         return replace(self.deadline, at=at, unless=self.checks)
 
-    def _try(
-        self, batch: Sequence[tuple[Task, list[Attempt]]], number: int, doing: str
-    ) -> list[Attempt]:
+    def _try(self, batch: Sequence[_Unsolved], number: int, doing: str) -> list[Attempt]:
         """Makes one more try at each task.
 
         It forks from the earlier tries where the model was least sure, or else is sampled anew.
         """
         results: dict[int, Attempt] = {}
         for samples in (False, True):
-            places = [n for n, (_, past) in enumerate(batch) if can_fork(past) != samples]
+            places = [n for n, each in enumerate(batch) if can_fork(each.tries) != samples]
             if places:
                 attempts = self.ctx.practice.attempt(
                     self.pair,
-                    [batch[n][0] for n in places],
+                    [batch[n].task for n in places],
                     doing,
                     seed=self.seed + number if samples else 0,
                     sampling=self._exploring() if samples else None,
-                    avoid=[_to_avoid(batch[n][1]) for n in places],
+                    avoid=[batch[n].avoid for n in places],
                 )
                 results.update(zip(places, attempts, strict=True))
         return [results[n] for n in range(len(batch))]
@@ -200,11 +210,7 @@ class AttemptRunner:
         last, most = attempts[-1], self.ctx.settings.tries
         if self.ctx.practice.can_correct(attempts[0]):
             most = min(most, _TRIES_WITH_A_CORRECTION)
-        if last.passed or last.score is None or task.references or len(attempts) >= most:
-            return False
-        if can_fork(attempts):
-            return bool(next_fork(attempts))
-        return not is_closed(last.episode.steps)
+        return not (last.passed or last.score is None or task.references or len(attempts) >= most)
 
     def _exploring(self) -> Sampling:
         own = self.ctx.specialist(self.pair).sampling
@@ -215,9 +221,12 @@ def _have_steps(ctx: LoopContext, tasks: Sequence[Task]) -> bool:
     return ctx.practice.is_app or any(task.instance for task in tasks)
 
 
-def _to_avoid(earlier: Sequence[Attempt]) -> list[Episode]:
+def _to_avoid(earlier: Sequence[Attempt]) -> list[Episode] | None:
+    """Returns the episodes that the next try must differ from, or None if no reply is left."""
     if can_fork(earlier):
-        return next_fork(earlier)
+        return next_fork(earlier) or None
+    if is_closed(earlier[-1].episode.steps):
+        return None
     return [each.episode for each in earlier if len(each.episode.steps) == 1]
 
 

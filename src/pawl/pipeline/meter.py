@@ -16,10 +16,8 @@ from typing import Any, Literal
 from pawl.core.episodes import Step
 from pawl.core.errors import OutageError
 from pawl.core.executors import (
-    Capabilities,
     Executor,
-    ExecutorIdentity,
-    Prompt,
+    ExecutorWrapper,
     TrainConfig,
     Trainer,
     TrainingExample,
@@ -225,39 +223,16 @@ class _LatestUpdate:
         self.progress.update(doing, done, detail)
 
 
-@dataclass(frozen=True, eq=False)
-class _CountedExecutor:
-    executor: Executor
-    meter: Meter
-
-    @property
-    def identity(self) -> ExecutorIdentity:
-        return self.executor.identity
-
-    @property
-    def dialect(self) -> Capabilities:
-        return self.executor.dialect
-
-    def submit(self, prompt: Prompt) -> int:
-        return self.executor.submit(prompt)
+class _CountedExecutor(ExecutorWrapper):
+    def __init__(self, executor: Executor, meter: Meter) -> None:
+        super().__init__(executor)
+        self.meter = meter
 
     def advance(self) -> Sequence[tuple[int, Step | OutageError]]:
         finished = self.executor.advance()
         self.meter.spend(sum(step.tokens for _, step in finished if isinstance(step, Step)))
         self.meter.save_if_due()  # Long episodes report no progress for minutes.
         return finished
-
-    def cancel(self, ticket: int) -> None:
-        self.executor.cancel(ticket)
-
-    def expect_requests(self, count: int) -> None:
-        self.executor.expect_requests(count)
-
-    def check_identity(self) -> ExecutorIdentity:
-        return self.executor.check_identity()
-
-    def unload(self) -> None:
-        self.executor.unload()
 
 
 @dataclass(frozen=True, eq=False)

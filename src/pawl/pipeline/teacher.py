@@ -12,7 +12,7 @@ from pawl.backends.endpoint.spending import CapReachedError, Spending, money
 from pawl.core.digests import canonical
 from pawl.core.episodes import Step
 from pawl.core.errors import InputError, OutageError, ReplyError
-from pawl.core.executors import Capabilities, Executor, ExecutorIdentity, Prompt
+from pawl.core.executors import Capabilities, Executor, ExecutorWrapper, Prompt
 from pawl.core.harness import THINKING_TOKENS, Equipment, Harness, Provider, Sampling, Specialist
 from pawl.core.quotes import spell_json
 from pawl.engine.files import locate
@@ -128,28 +128,21 @@ def _spelt_out(own: Specialist, dialect: Capabilities) -> Specialist:
     return own.model_copy(update=changes)
 
 
-class CappedExecutor:
+class CappedExecutor(ExecutorWrapper):
     """Sets aside the most tokens that a prompt can take before it is sent, as `max_spend` does.
 
     Once a prompt cannot fit, or the endpoint's own cap is reached, every prompt has an outage.
     """
 
     def __init__(self, executor: Executor, spending: Spending, cap: int) -> None:
-        self._executor, self._spending, self._cap = executor, spending, cap
+        super().__init__(executor)
+        self._spending, self._cap = spending, cap
         self._tickets = itertools.count()
         self._waiting: dict[int, Prompt] = {}
         self._sent: dict[int, tuple[int, int]] = {}
         """By the executor's own ticket: ours, and the tokens that were set aside."""
         self.refusal = ""
         """Which cap was reached, if any."""
-
-    @property
-    def identity(self) -> ExecutorIdentity:
-        return self._executor.identity
-
-    @property
-    def dialect(self) -> Capabilities:
-        return self._executor.dialect
 
     def submit(self, prompt: Prompt) -> int:
         self._waiting[ticket := next(self._tickets)] = prompt
@@ -163,7 +156,7 @@ class CappedExecutor:
                 self.cancel(ticket)
             return [(ticket, OutageError(self.refusal)) for ticket in tickets]
         try:
-            finished = self._executor.advance()
+            finished = self.executor.advance()
         except ReplyError as error:
             if not isinstance(error.__cause__, CapReachedError):
                 error.ticket = self._sent[error.ticket][0]
@@ -179,23 +172,17 @@ class CappedExecutor:
     def cancel(self, ticket: int) -> None:
         self._waiting.pop(ticket, None)
         for inner in [inner for inner, (ours, _) in self._sent.items() if ours == ticket]:
-            self._executor.cancel(inner)
+            self.executor.cancel(inner)
             del self._sent[inner]
 
     def expect_requests(self, count: int) -> None:
         pass  # The run's estimate has said what it may cost, and its batches are small.
 
-    def check_identity(self) -> ExecutorIdentity:
-        return self._executor.check_identity()
-
-    def unload(self) -> None:
-        self._executor.unload()
-
     def _send_what_fits(self) -> None:
         for ticket, prompt in list(self._waiting.items()) if not self.refusal else ():
             held = _most_tokens(prompt, self.dialect)
             if self._spending.add(held / _MILLION, within=self._cap / _MILLION):
-                self._sent[self._executor.submit(self._waiting.pop(ticket))] = ticket, held
+                self._sent[self.executor.submit(self._waiting.pop(ticket))] = ticket, held
                 continue
             if not self._sent:  # Otherwise those give back what they do not use.
                 self.refusal = (
