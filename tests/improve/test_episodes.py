@@ -123,6 +123,14 @@ def test_teach_refuses_a_solution_that_is_missing_or_wrong(safe, tmp_path, old, 
     assert not (tmp_path / "w").exists()
 
 
+def test_a_generation_runs_the_file_once_and_speaks_of_what_it_has(safe, notes, capfd):
+    workspace = safe(SAFE + 'print("loading the safe")', teach=9)
+    capfd.readouterr()
+    workspace.improve(skip="search")
+    assert capfd.readouterr().err.count("loading the safe") == 1
+    assert "train on 9 demonstrations" in notes.text and "have difficulty" not in notes.text
+
+
 def test_teach_says_when_scenarios_share_their_state(safe):
     shared = SAFE.replace('self.seed, self.typed = seed, ""', "self.seed = seed")
     shared = shared.replace("(Scenario):", "(Scenario):\n    typed = []")

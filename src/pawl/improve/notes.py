@@ -103,9 +103,9 @@ def shared(found: BudgetShares) -> str:
     return f"On dev tasks, {'; '.join(map(told, {**found.shares, **found.failing}))}."
 
 
-def discovered(found: Discovered) -> str:
+def discovered(found: Discovered, *, has_levels: bool = True) -> str:
     text = f"Discover: up to {len(found.queue):,} tasks to attempt."
-    if found.difficulty:
+    if found.difficulty and has_levels:
         text += (
             f" Most generated tasks have difficulty {found.difficulty}, since easier ones teach "
             "the model little."
@@ -216,8 +216,11 @@ def searched(result: SearchResult) -> str:
     return _compared("Search", result)
 
 
-def selected(chosen: Selected, *, has_teacher: bool = False) -> str:
+def selected(
+    chosen: Selected, *, has_teacher: bool = False, has_demonstrations: bool = False
+) -> str:
     words = _TRAINED_ON | ({"hard": "answers from a retry or the teacher"} if has_teacher else {})
+    words |= {"taught": "demonstrations"} if has_demonstrations else {}
     kinds = Counter[str]("replayed" if t.replayed else t.kind for t in chosen.trajectories)
     left_out = f" Left out: {_counts(chosen.left_out, _LEFT_OUT)}." if chosen.left_out else ""
     told = f"Select: will train on {_counts(kinds, words) or 'nothing'}.{left_out}"

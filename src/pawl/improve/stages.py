@@ -65,7 +65,9 @@ def discover(run: SpecialistRun) -> Discovered:
         return discover_tasks(ctx, experience, pair, deadline, run.rng("discover"), reach)
 
     given = partial(given_tasks, ctx, experience, pair)
-    tasks = _stage(run, "discover", Discovered, work, notes.discovered, if_skipped=given)
+    has_levels = bool(ctx.generator and len(ctx.generator.difficulties) > 1)
+    describe = partial(notes.discovered, has_levels=has_levels)
+    tasks = _stage(run, "discover", Discovered, work, describe, if_skipped=given)
     experience.add_tasks(tasks)
     return tasks
 
@@ -116,7 +118,11 @@ def select(run: SpecialistRun, method: TrainingMethod) -> Selected:
     work, everything = method.select, method.select_all
     if run.cannot_train:
         work = everything = Selected
-    describe = partial(notes.selected, has_teacher=run.ctx.teacher is not None)
+    describe = partial(
+        notes.selected,
+        has_teacher=run.ctx.teacher is not None,
+        has_demonstrations=bool(run.ctx.practice.demonstrations),
+    )
     selected = _stage(run, "select", Selected, work, describe, if_skipped=everything)
     run.experience.add_made(selected.made)
     return selected

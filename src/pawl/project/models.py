@@ -27,7 +27,9 @@ from pawl.project.trust import model_address
 from pawl.rollout.contradictions import Classifier
 from pawl.rollout.pairs import CachedEmbedder, Pairs
 from pawl.store.store import Store
-from pawl.tasks.checkers.load import load_checker
+from pawl.tasks.checkers.load import environment_checker, load_checker
+from pawl.tasks.checkers.table import ENVIRONMENT
+from pawl.tasks.environments import load_environment
 
 if TYPE_CHECKING:
     from pawl.backends.endpoint.client import EndpointClient
@@ -62,6 +64,7 @@ class Models:
         self.config = read_toml(root / CONFIG, Config)
         self.embedder = cache(self._embedder)
         self.model = cache(self._model)
+        self.environment = cache(partial(load_environment, root=root))
         self.spending_in = store.path
         """The folder that counts what endpoints cost."""
         self.tallies = Tallies()
@@ -212,7 +215,9 @@ class Models:
 
     def checker(self, spec: str) -> Checker:
         """Loads the checker with this name. A judge is built by `checkers.checker_of`."""
-        return load_checker(spec, root=self.root, environment=self.config.data.environment)
+        if spec == ENVIRONMENT and (name := self.config.data.environment):
+            return environment_checker(self.environment(name).identity)
+        return load_checker(spec, root=self.root)
 
     @cached_property
     def entailment(self) -> tuple[str, Callable[[], Classifier]] | None:

@@ -1,7 +1,7 @@
 """`Runtime` puts a stored pair together with its models, tools and checker, ready to run."""
 
 from collections.abc import Sequence
-from functools import cache, cached_property, lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Self
 
 from pawl.agent.session import Mixture
@@ -16,7 +16,6 @@ from pawl.project.personal import compatibility_key
 from pawl.project.trust import require_trust
 from pawl.rollout.runner import RolloutRunner
 from pawl.store.users import Memories, user_store
-from pawl.tasks.environments import load_environment
 
 if TYPE_CHECKING:
     from pawl.app.rollout import AppRollout
@@ -32,7 +31,7 @@ class Runtime:
         self.root, self.store, self.pairs, self.progress = root, store, pairs, models.progress
         self.models = models
         self.mixture = lru_cache(maxsize=8)(self._mixture)
-        self.environment = cache(partial(load_environment, root=root))
+        self.environment = models.environment
         self.memories = Memories(store.path)
         self._trusted: set[str] = set()
         self._compatibility_key = lru_cache(maxsize=64)(partial(compatibility_key, pairs))

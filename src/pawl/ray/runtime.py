@@ -165,6 +165,7 @@ class ClusterModels(Models):
     def __init__(self, home: Models, link: ClusterLink, worker_class: type[WorkerContext]) -> None:
         super().__init__(home.root, home.store, home.pairs, home.progress)
         self.config, self.spending_in = home.config, home.spending_in
+        self.environment = home.environment
         self._home, self.stand_ins, self.tallies = home, home.stand_ins, home.tallies
         config, base = self.config, self._live_base()
         told = Config(version=1, data=Data(checker=""), engine=config.engine)

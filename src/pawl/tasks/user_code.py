@@ -246,11 +246,12 @@ def forget_stale(
         for place in _places_of(sys.modules.get(top))
         if folder not in place.parents and any(p.is_relative_to(place) for p in _seen)
     }
-    for name, module in list(sys.modules.items()):
+    stale = {*also, *(sources if edited else ())}
+    for name, module in list(sys.modules.items()) if theirs or stale else ():
         if name.startswith(("__main__", "_pawl_user_")):
             continue
         file = Path(str(inspect.getattr_static(module, "__file__", "")))
-        if name.partition(".")[0] in theirs or file in also or (edited and file in sources):
+        if name.partition(".")[0] in theirs or file in stale:
             del sys.modules[name]
             package, _, own = name.rpartition(".")
             if package in sys.modules:

@@ -22,18 +22,17 @@ from pawl.tasks.checkers.table import (
 _NO_SCENARIO = "the workspace's environment scores its own tasks, and cannot score a file's"
 
 
-def load_checker(spec: str, *, root: Path, environment: str = "") -> Checker:
+def load_checker(spec: str, *, root: Path) -> Checker:
     """Builds the checker with this name, or that of `FILE.py:NAME` with FILE relative to `root`."""
     from pawl.tasks.checkers.function import UserFunction
     from pawl.tasks.checkers.unit_tests import TestsChecker
-    from pawl.tasks.environments import load_environment
 
     if spec in BUILT_IN:
         return _PerTask(_BuiltIn(spec))
     if spec == UNCHECKED:
         return _PerTask(_NoChecker())
     if spec == ENVIRONMENT:
-        return _PerTask(_Scenarios(environment and load_environment(environment, root).identity))
+        return environment_checker("")
     if sandbox := checker_kind(spec).sandbox:
         return _PerTask(TestsChecker(sandbox))
     file, _, name = spec.rpartition(":")
@@ -43,6 +42,11 @@ def load_checker(spec: str, *, root: Path, environment: str = "") -> Checker:
             mend=f"Use {SPECS} for a function of your own.",
         )
     return _PerTask(UserFunction(root / file, name, root))
+
+
+def environment_checker(identity: str) -> Checker:
+    """Returns the checker of a workspace whose tasks the environment of that identity scores."""
+    return _PerTask(_Scenarios(identity))
 
 
 def check_references(spec: str, tasks: Sequence[Task]) -> None:
