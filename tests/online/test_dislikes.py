@@ -20,6 +20,7 @@ from pawl.online import approval
 from pawl.online.ingest import ingest_feedback
 from pawl.pipeline.contexts import make_context
 from pawl.pipeline.meter import Meter
+from pawl.pipeline.regression import write_regression
 from pawl.project import sets
 from tests import scripted
 from tests.judges.judging import by, parts
@@ -238,6 +239,28 @@ def test_approved_likes_are_cases_for_calibration(script, start, name_a_judge, t
         visit(work, who, f"Does x{n} last {n + 2} weeks?", f"Yes, {n + 2} weeks.", score=1)
     approve_all(work)
     assert work.calibrate().calibration.cases == 3
+
+
+def test_a_disliked_answer_is_no_case_for_calibration(script, start, name_a_judge, tmp_path):
+    (data := tmp_path / "asked.txt").write_text("".join(f"w{n * 7919}?\n" for n in range(40)))
+    work = name_a_judge(start(data, checker="none"))
+    for n, who in enumerate(users("practice", 5)[1:]):
+        visit(work, who, f"Does x{n} last {n + 2} weeks?", f"Yes, {n + 2} weeks.", score=1)
+    ingested(work)
+    visit(work, ANN, "Does x0 last 2 weeks?", "Yes, 2 weeks.", score=0)
+    approve_all(work)
+    assert work.calibrate().calibration.cases == 3
+
+
+def test_no_dislike_or_comment_judges_a_pull_request_or_goes_into_git(work):
+    own = sets.load_set(work._store, "practice")[0]
+    visit(work, ANN, "Where is my parcel?", VAGUE, score=0, comment="Too vague.")
+    visit(work, BOB, own.request.user_text(), own.references[0].content, score=0)
+    visit(work, CY, "Do you sell tea?", "Green and black.", score=1, comment="Short, thanks.")
+    assert len(ingested(work)["practice"]) == 3
+    text = write_regression(work._store, work.path, scripted.Notes())[0].read_text()
+    assert "Green and black." in text and own.request.user_text() in text
+    assert not re.search(f"parcel|Too vague|Short, thanks|{own.references[0].content}", text)
 
 
 def test_a_comment_has_a_limit(work):

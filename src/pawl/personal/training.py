@@ -21,7 +21,7 @@ from pawl.personal.removal import remove_adapter, sweep
 from pawl.project import contracts, owners
 from pawl.project.personal import compatibility_key
 from pawl.project.runtime import Runtime
-from pawl.project.sets import load_set
+from pawl.project.sets import joined, load_set
 from pawl.rollout.pairs import uncached_embeddings
 from pawl.store.cache import Cache
 from pawl.store.disk import writing
@@ -181,7 +181,7 @@ def trainer(runtime: Runtime, user_files: UserStore) -> Trainer:
 def _shared_tasks(runtime: Runtime, name: SetName, data: UserData) -> list[Task]:
     """Returns the specialist's tasks that came from no user, to keep others' words out."""
     first = owners.first(runtime.store, runtime.pairs)
-    tasks = owners.by_owner(load_set(runtime.store, name), first)[data.part.name]
+    tasks = owners.by_owner(joined(load_set(runtime.store, name)), first)[data.part.name]
     theirs = {task.id for task in data.corrections}
     return [task for task in tasks if not is_from_user(task) and task.id not in theirs]
 

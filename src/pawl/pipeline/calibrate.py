@@ -24,7 +24,7 @@ from pawl.pipeline.requests import Load, Pilot, RequestPlan
 from pawl.project import calibration_file, checkers, versions
 from pawl.project.config import CONTRACT
 from pawl.project.runtime import Runtime
-from pawl.project.sets import load_set
+from pawl.project.sets import joined, load_set
 from pawl.rollout.episode import ScoredEpisode
 from pawl.rollout.judge import ModelJudge
 from pawl.rollout.judge_prompts import how_good, shown, which_is_better
@@ -228,7 +228,7 @@ def _gathered(
     )
     tasks = [
         task
-        for task in load_set(runtime.store, "dev") + load_set(runtime.store, "practice")
+        for task in load_set(runtime.store, "dev") + joined(load_set(runtime.store, "practice"))
         if domain_of(task) == domain and task.request.digest() not in seen
     ]
     if label:

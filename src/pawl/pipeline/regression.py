@@ -15,7 +15,7 @@ from pawl.gate.margins import RATE, choose_margin, stopped_loss
 from pawl.gate.regression import PRACTICE, unlearnt
 from pawl.project import contracts, intake
 from pawl.project.config import Data
-from pawl.project.sets import load_set
+from pawl.project.sets import judging, load_set
 from pawl.rollout.pairs import Pairs
 from pawl.store import blobs
 from pawl.store.disk import too_new, writing
@@ -39,7 +39,7 @@ def write_regression(store: Store, root: Path, progress: Progress) -> tuple[Path
         raise InputError("this file holds something else", file=file, mend=mend)
     if not (tasks := _for_git(load_set(store, "dev"))):
         raise InputError("there are no dev tasks", mend="Bring more rows with `pawl tasks add`.")
-    further = distinct(_for_git(load_set(store, "practice"))[: 2 * _ENOUGH])
+    further = distinct(_for_git(judging(load_set(store, "practice")))[: 2 * _ENOUGH])
     further = [
         task.model_copy(update={"fields": task.fields | {PRACTICE: "true"}})
         for task in further[: max(0, _ENOUGH - len(tasks))]

@@ -80,6 +80,18 @@ def joined(tasks: Iterable[Task]) -> list[Task]:
     return found
 
 
+def judging(tasks: Iterable[Task]) -> list[Task]:
+    """Returns the practice tasks as they may judge a pair, with no dislike or comment.
+
+    A disliked turn was chosen because the live pair did badly, so any change would gain on it.
+    """
+    return [
+        task.model_copy(update={"comments": (), "disliked": ()})
+        for task in joined(tasks)
+        if task.references or FEEDBACK not in task.fields
+    ]
+
+
 def withdrawn(store: Store, name: SetName) -> list[Task]:
     """Returns the tasks whose feedback has since been changed or taken back."""
     gone = _withdrawals(store)
