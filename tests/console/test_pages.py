@@ -11,6 +11,7 @@ from contextlib import closing
 import pytest
 
 from pawl.core.harness import Constraint, Skill, Skills
+from pawl.core.messages import user
 from pawl.project.sets import load_set
 from pawl.report.episode_index import EpisodeFilter
 from pawl.report.episodes import as_csv
@@ -209,3 +210,9 @@ def test_reading_loads_no_model(waiting, tmp_path):
         "assert not {'torch', 'transformers'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program, waiting.path, tmp_path / "r.html"], check=True)
+
+
+def test_the_playground_says_that_it_cannot_send_variables(parity, ui):
+    assert "cannot send variables" not in ui(parity).get("/playground").text
+    make_live(parity, pair_with(parity, template=(user("{{tier}}: {{input}}"),)))
+    assert 'pawl chat --var "tier=TEXT"' in ui(parity).get("/playground").text

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from pawl.core.errors import InputError
 from pawl.core.harness import Sampling, Specialist
 from pawl.core.messages import Message, Request, assistant, user
+from pawl.core.templates import fill
 from pawl.online.log_import import ratings, read_logs
 from pawl.online.log_variables import unfilled
 from tests import scripted
@@ -233,10 +234,11 @@ def test_an_import_is_masked_learnt_from_and_not_doubled(script, start, write):
 def test_a_templates_variables_are_read_back_out_of_a_log(script, start, write, tmp_path):
     (template := tmp_path / "t.md").write_text("Plan: {{tier}}\n{{context}}\nQuestion: {{q}}\n")
     rows = [
-        {"q": f"w{n * 7919}", "tier": "pro", "context": "c", "answer": f"a{n}"} for n in range(40)
+        {"q": f"w{n * 7919}", "tier": "pro", "context": "c" * 50, "answer": f"a{n}"}
+        for n in range(40)
     ]
     work = start(write(rows, "rows.csv"), prompt=template, input="q", checker="exact")
-    filled = "Plan: free\nOne seat.\nNo {{more}}.\nQuestion: Seats?"
+    filled = "Plan: free\nOne seat.\nNo {{more}}.\nQuestion: Why?\nQuestion: Seats?"
     arguments = {"question": "Price?", "Tier": "gold", "context": "Nine euros.", "api_key": "k"}
     rows = [
         {"messages": [*asked(filled), said("One")], "rating": 1},
@@ -248,11 +250,28 @@ def test_a_templates_variables_are_read_back_out_of_a_log(script, start, write, 
         (p.messages[0].content, *sorted(p.variables.items(), reverse=True))
         for p in work.review_feedback()
     } == {
-        ("Seats?", ("tier", "free"), ("context", "One seat.\nNo {{more}}.")),
+        ("Seats?", ("tier", "free"), ("context", "One seat.\nNo {{more}}.\nQuestion: Why?")),
         ("Tier: free\nOne seat.\nQuestion: Other?",),
         ("Price?", ("tier", "gold"), ("context", "Nine euros.")),
     }
     assert taken(work)["practice"] == {"Seats?": "One", "Price?": "Nine"}
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{{context}}\n\n{{q}}",
+        "{{q}}\n\n{{context}}",
+        "{{tier}}\n\n{{context}}\nQuestion: {{q}}\nAnswer:",
+    ],
+)
+def test_a_passage_that_repeats_the_templates_words_is_read_back_whole(template):
+    values = {"context": "One.\n\nQuestion: Two?\nQuestion: Three?\n\nFour.", "tier": "pro"}
+    values = {name: text for name, text in values.items() if name in template}
+    part = Specialist(name="a", sampling=Sampling(), template=(user(template),), template_input="q")
+    logged = Request(messages=(user(fill(template, values | {"q": "Why?"})),))
+    found = unfilled(part, logged, {"context": 900, "q": 40, "tier": 3})
+    assert found == Request(messages=(user("Why?"),), variables=values)
 
 
 @pytest.mark.parametrize(
@@ -272,5 +291,5 @@ def test_a_system_template_is_unfilled_only_where_it_fills_the_same(text, logged
         template_input="q",
     )
     talk = (user("one"), assistant("two"), user("three"))
-    found = unfilled(part, Request(messages=(Message(role="system", content=logged), *talk)))
+    found = unfilled(part, Request(messages=(Message(role="system", content=logged), *talk)), {})
     assert found == (expected and Request(messages=talk, variables=expected))

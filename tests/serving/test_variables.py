@@ -51,10 +51,11 @@ def test_what_cannot_be_filled_is_a_400_before_the_model_is_asked(stage, typist)
 
 
 def test_variables_are_recorded_masked_and_reach_the_task_and_erasure(stage, work):
-    reply = stage.chat(prompt_variables={"tier": "gold, for ann@corp.example"})
+    reply = stage.chat(prompt_variables={"Tier": "gold, for ann@corp.example", "session": "7"})
     assert stage.http.post("/v1/feedback", json={"id": reply.json()["id"], "score": 1}).is_success
     with closing(TrafficStore(work._store.path)) as traffic:
         [stored] = traffic.where("1")
     [task] = tasks_of(stored)
+    assert list(task.request.variables) == ["tier"]  # So that it has the id that a row would.
     assert (tier := task.request.variables["tier"]).startswith("gold, for ")
     assert tier in _texts(stored) and "ann@corp" not in stored.turn.model_dump_json()

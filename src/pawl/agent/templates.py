@@ -1,6 +1,6 @@
 """Lays a specialist's template out around a conversation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -75,6 +75,13 @@ def with_input(specialist: Specialist, request: Request) -> Request:
         raise ParameterError(VARIABLES, cause, mend="Send only one of them.")
     variables = {key: text for key, text in request.variables.items() if key != name}
     return request.model_copy(update={"messages": messages, "variables": variables})
+
+
+def with_only(names: Iterable[str], request: Request) -> Request:
+    """Keeps these of a request's variables, in this spelling, as the rows of a file have them."""
+    spelt = ((name, find_name(name, request.variables)) for name in sorted(names))
+    variables = {name: request.variables[key] for name, key in spelt if key is not None}
+    return request.model_copy(update={"variables": variables})
 
 
 def missing_variables(specialist: Specialist, variables: Mapping[str, str]) -> list[str]:

@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field
 from pawl.agent.turns import TurnRequest, TurnResult
 from pawl.console.context import Context
 from pawl.core.messages import Message, Request
+from pawl.core.prompts import variables_of
 from pawl.core.record import Json
 from pawl.genui.surfaces import messages_in
 from pawl.online.recorder import Recorder
@@ -70,9 +71,12 @@ def playground(context: Context, before: str = "", after: str = "") -> Response:
     # One for each specialist first, so that a mixture shows its routes.
     firsts = {task.owner: task for task in reversed(dev)}.values()
     asked = (task.request.user_text() for task in (*firsts, *dev[:20]))
+    sides = context.views.resolve_two(before, after)
+    parts = (part for pair in sides for part in context.views.harness(pair).specialists)
     return context.page(
         "playground.html",
-        sides=context.views.resolve_two(before, after),
+        sides=sides,
+        variables=list(dict.fromkeys(name for part in parts for name in variables_of(part))),
         examples=list(dict.fromkeys(text for text in asked if 0 < len(text) <= 200))[
             : max(3, len(firsts))
         ][:8],

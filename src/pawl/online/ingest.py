@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from pawl.agent.schemas import argument_error
-from pawl.agent.templates import missing_variables
 from pawl.core.errors import InputError
 from pawl.core.harness import Harness, Specialist
 from pawl.core.messages import assistant, same_answer
+from pawl.core.prompts import variables_of
 from pawl.core.tasks import CLEARED, FEEDBACK, SPECIALIST, SetName, Task, mixing_order
+from pawl.core.templates import find_name
 from pawl.core.users import OWNER
 from pawl.gate.contract import Contract
 from pawl.improve.first_harness import cover, unwritable, with_tools_called
@@ -80,6 +81,8 @@ class ReferenceValidator:
     checker: Callable[[str], str]
     """By specialist."""
     has_labels: Callable[[Specialist], bool]
+    variables: Callable[[str], Sequence[str]]
+    """By specialist: those that its tasks have, any of which a later template may name."""
     _spelt: dict[str, str] = field(default_factory=dict)
     """Users type a new label in many ways, and the first is kept."""
 
@@ -89,8 +92,9 @@ class ReferenceValidator:
         Raises `UnusableFeedbackError` if the reference cannot be learnt.
         """
         part = self._specialist(task)
-        if missing_variables(part, task.request.variables):
-            raise UnusableFeedbackError("its request lacks a variable of the template")
+        for name in (*variables_of(part), *self.variables(part.name)):
+            if not find_name(name, task.request.variables):
+                raise UnusableFeedbackError(f"its request lacks the variable {name}")
         if not task.references:
             return _with_field(task, SPECIALIST, part.name)
         reference = task.references[0]
@@ -225,6 +229,7 @@ def validator(runtime: Runtime) -> ReferenceValidator:
         first,
         lambda name: runtime.config.data_of(name).checker,
         lambda part: closed[part.name],
+        lambda name: runtime.config.data_of(name).columns,
     )
 
 

@@ -5,8 +5,10 @@ user's own message and the variables apart, so that another prompt can be filled
 """
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
+from pawl.agent.templates import with_only
 from pawl.core.harness import Specialist
 from pawl.core.messages import Message, Request, user
 from pawl.core.prompts import input_place, variables_of
@@ -27,7 +29,10 @@ class VariableReader:
         store, first = runtime.store, owners.first(runtime.store, runtime.pairs)
         name = specialist or first
         tasks = owners.by_owner(load_set(store, "practice"), first)[name]
-        self._names = list(dict.fromkeys(n for task in tasks for n in task.request.variables))
+        self._sizes = Counter[str]()
+        for task in tasks:
+            self._sizes.update({n: len(text) for n, text in task.request.variables.items()})
+        self._said = sum(len(task.request.user_text()) for task in tasks)
         # The user's code may still send the template that the workspace began with.
         harnesses = (runtime.pairs.harness(versions.resolve(store, ref)) for ref in ("live", "g0"))
         parts = (each.named(name) for each in harnesses if name in each.names)
@@ -35,16 +40,21 @@ class VariableReader:
 
     def request_of(self, logged: LoggedTurn) -> Request:
         """Returns a turn's request with its variables, or as it is if they cannot be found."""
-        found = (unfilled(part, logged.request) for part in self._templates)
+        found = (
+            unfilled(part, logged.request, {**self._sizes, part.template_input: self._said})
+            for part in self._templates
+        )
         request = next(filter(None, found), logged.request)
         given = request.variables or logged.arguments
-        spelt = ((name, find_name(name, given)) for name in self._names)
-        variables = {name: given[key] for name, key in spelt if key is not None}
-        return request.model_copy(update={"variables": variables})
+        return with_only(self._sizes, request.model_copy(update={"variables": given}))
 
 
-def unfilled(specialist: Specialist, request: Request) -> Request | None:
-    """Returns the request that fills the template as this one, or None if there is none."""
+def unfilled(specialist: Specialist, request: Request, sizes: Mapping[str, int]) -> Request | None:
+    """Returns the request that fills the template as this one, or None if there is none.
+
+    A value may repeat the template's own words, as a passage does a blank line. They are then taken
+    to be part of the value that is usually the longest, by `sizes`.
+    """
     template, place, messages = specialist.template, input_place(specialist), request.messages
     end = len(messages) - len(template[place:])
     sent = (*messages[:place], *messages[end:])
@@ -54,8 +64,10 @@ def unfilled(specialist: Specialist, request: Request) -> Request | None:
         return None  # What a condition wrote could be taken for a part of the value beside it.
     names, values = [specialist.template_input, *variables_of(specialist)], dict[str, str]()
     slots = {name: f"\0{n}\0" for n, name in enumerate(names)}
+    usual = [sizes.get(find_name(name, sizes) or "", 0) for name in names]
     for own, message in zip(template, sent, strict=True):
-        values |= _between(fill(own.content, slots).strip(), message.content.strip(), names)
+        found = _between(fill(own.content, slots).strip(), message.content.strip(), usual)
+        values |= {names[slot]: text for slot, text in found.items()}
     # The reading above assumes that the words between the slots are there.
     again = (fill(own.content, values).strip() for own in template)
     if list(again) != [message.content.strip() for message in sent]:
@@ -65,12 +77,16 @@ def unfilled(specialist: Specialist, request: Request) -> Request | None:
     return Request(messages=(*messages[place:end], *asked), tools=request.tools, variables=values)
 
 
-def _between(shape: str, text: str, names: Sequence[str]) -> dict[str, str]:
-    """Returns what `text` has in each slot of `shape`, taking the shortest that fits."""
-    start, *rest = _SLOT.split(shape)
-    values, at = {}, len(start)
-    for n in range(0, len(rest), 2):
-        after, is_last = rest[n + 1], n + 2 == len(rest)
-        end = len(text) - len(after) if is_last else text.find(after, at)
-        values[names[int(rest[n])]], at = text[at:end], end + len(after)
-    return values
+def _between(shape: str, text: str, sizes: Sequence[int]) -> dict[int, str]:
+    """Returns what `text` has in each slot of `shape`. All but the largest take the least."""
+    parts = _SLOT.split(shape)
+    words, slots = parts[::2], [*map(int, parts[1::2])]
+    if not slots or not all(words[1:-1]):  # Nothing tells where adjacent values meet.
+        return {}
+    largest = max(range(len(slots)), key=lambda n: sizes[slots[n]])
+    values, rest = {}, text.removeprefix(words[0]).removesuffix(words[-1])
+    for n in range(largest):
+        values[slots[n]], _, rest = rest.partition(words[n + 1])
+    for n in range(len(slots) - 1, largest, -1):
+        rest, _, values[slots[n]] = rest.rpartition(words[n])
+    return values | {slots[largest]: rest}

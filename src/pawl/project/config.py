@@ -53,6 +53,11 @@ class Data(Record):
     variables: bool | tuple[str, ...] = False
     """The columns that go with a row's input: a template's, or with True all, for an app."""
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The variables that are named. An application's are not."""
+        return () if isinstance(self.variables, bool) else self.variables
+
 
 class AppSettings(Record):
     """`[app]`: where the user's own application is, and how it is run."""

@@ -13,11 +13,12 @@ from pawl.agent.retrieval import Neighbours
 from pawl.agent.scheduler import Work
 from pawl.agent.session import RoutedRequest, Session
 from pawl.agent.streaming import DeltaEmitter
-from pawl.agent.templates import check_variables, with_input
+from pawl.agent.templates import check_variables, with_input, with_only
 from pawl.agent.tools.toolbox import ToolPolicy
 from pawl.agent.turns import TurnRequest, TurnResult
 from pawl.core.episodes import StreamEvent, TurnStarted
 from pawl.core.errors import OutageError, ParameterError, ReplyError
+from pawl.core.prompts import variables_of
 from pawl.project import memory
 from pawl.project.runtime import Runtime
 from pawl.serving.loading import LoadedPair
@@ -53,6 +54,10 @@ def run_turn(
     routed = yield from session.prepare(request)
     check_variables(routed.agent.specialist, request)
     order, near = replace(order, request=session.request), routed.near
+    if order.request.variables:  # A client may send more than any template reads, such as an id.
+        own = routed.agent.specialist
+        names = runtime.config.data_of(own.name).columns or variables_of(own)
+        order = replace(order, request=with_only(names, order.request))
     real = [tool for tool in policy.tools if routed.agent.equipment.allows(tool.name)]
     given = apply_overrides(routed.agent, routed.request, order.overrides, real)
     if order.episode is not None:  # The application's own messages and tools were gated with it.
