@@ -17,12 +17,20 @@ VALUES = {"tier": "pro", "Price (USD)": "5", "user.name": "Ann", "none yet": ""}
         ('{% if tier == "pro" %}Yes{% else %}No{% endif %}\n', "Yes\n"),
         ('{% if none_yet or tier not in ["pro"] %}No{% endif %}', ""),
         ('{{ none yet | default("none", true) }}', "none"),
+        ('{{ none yet | default("none") }} {{ tier | default("none") }}', "none pro"),
         ("{{ 'a' if tier else 'b' }}{# A comment. #}", "a"),
         ("{% raw %}{{tier}} {{ a b }}{% endraw %} {{tier}}", "{{tier}} {{ a b }} pro"),
     ],
 )
 def test_it_is_filled(template, filled):
     assert fill(template, VALUES) == filled
+
+
+@pytest.mark.parametrize("cell", ["false", "False", "0", "[]", "{}", "true", "1", '["a"]', "no"])
+def test_a_condition_takes_a_cell_for_the_value_that_it_spells(cell):
+    is_true = cell in ("true", "1", '["a"]', "no")
+    template = '{% if a %}yes{% endif %}{% if not a %}no{% endif %} {{ a | default("x") }}'
+    assert fill(template, {"a": cell}) == f"{'yes' if is_true else 'no'} {cell}"
 
 
 @pytest.mark.parametrize("cell", ["{{b}}", "{% for %}", "{{ 7*7 }}", "<a & 'b'>", "\\1 {0} %s\r\n"])
@@ -43,6 +51,7 @@ def test_a_cell_stays_text(cell):
         '{{ "a".join(tier) }}',
         "{{ tier | center(99) }}",
         "{% if tier == 3 %}x{% endif %}",
+        "{% if tier == true %}x{% endif %}",
         '{% if tier > "a" %}x{% endif %}',
         "{{#if tier}}x{{/if}}",
         '{{"label": "a"}}',

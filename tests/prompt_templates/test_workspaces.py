@@ -1,13 +1,17 @@
 """Templates through `init`, `commit`, `import`, `show` and `export`, by what a model is sent."""
 
 import json
+from functools import partial
 
 import pytest
 import yaml
 
 from pawl.cli.main import main
 from pawl.core.errors import InputError
+from pawl.core.messages import Request, user
+from pawl.core.tasks import Task
 from pawl.harness.hcp.storage import write_folder
+from pawl.online.ingest import UnusableFeedbackError, validator
 from pawl.project.sets import NAMES, load_set
 from pawl.tasks.groups import distinct
 from tests.prompt_templates.rag import RAG, rows
@@ -136,6 +140,49 @@ def test_literal_braces(make, sent):
     assert sent(make(text))[0] == ("system", 'Say {"a": {"b": 1}} or {{tier}}.')
 
 
+@pytest.mark.parametrize("text", ["{{context}}\n{question}", "Plan:\n{Tier}", "{{tier}}\n{tier}"])
+def test_single_braces_are_refused_however_a_prompt_comes(make, write, text):
+    refused = partial(pytest.raises, InputError, match="line 2: .* sent with its braces")
+    with refused():
+        make(text)
+    with refused():
+        make("{{context}}").commit(prompt=write("new.txt", text.replace("{{tier}}", "Plan")))
+    workspace = make()
+    (workspace.path / "harness" / "template.md").write_text(text)
+    with refused():
+        workspace.commit()
+
+
+def test_a_template_that_is_edited_to_have_no_placeholder_keeps_its_text(make, sent):
+    workspace = make()
+    (file := workspace.path / "harness" / "template.md").write_text("Be brief.\n")
+    assert sent(workspace, ref=workspace.commit()) == [("system", "Be brief."), ("user", "Q?")]
+    assert file.read_text() == "Be brief.\n"
+
+
+def test_single_braces_that_are_meant(make, sent):
+    text = '{{tier}} {% raw %}{question}{% endraw %} {other} {"a": {{tier}}}'
+    assert sent(make(text), tier="x")[0] == ("system", 'x {question} {other} {"a": x}')
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("p.json", '{"role": "travel agent", "content": "trips for {{tier}} users"}'),
+        ("p.yaml", "role: user researcher\ncontent: trips for {{tier}} users"),
+    ],
+)
+def test_a_prompt_with_a_role_of_its_own_is_no_list_of_messages(make, sent, name, text):
+    assert sent(make(text, name=name), tier="x")[0] == ("system", text.replace("{{tier}}", "x"))
+
+
+def test_init_says_how_to_keep_a_column_for_a_later_template(make, notes):
+    make()
+    assert "--var" not in notes.text
+    make("Plan: {{tier}}")
+    assert '"id", "context".\nA later template can name one only if' in notes.text
+
+
 def test_a_later_file_must_have_the_columns(make, write):
     workspace = make()
     later = write("later.csv", [{"question": "Q?", "Tier": "pro", "answer": "1"}])
@@ -239,3 +286,10 @@ def test_a_second_specialist_has_its_own_template_and_columns(make, write, serve
     mixed = [row | {"pawl.specialist": "two"} for row in rows(20)[12:]]
     with pytest.raises(InputError, match="--specialist two"):
         workspace.add_tasks(write("mixed.csv", mixed))
+
+
+def test_feedback_that_lacks_a_reserved_variable_makes_no_task(make):
+    check = validator(make("{{context}} {{question}}", variables=["tier"])._runtime)
+    request = Request(messages=(user("Q?"),), variables={"context": "c"})
+    with pytest.raises(UnusableFeedbackError, match="lacks the variable tier"):
+        check.validate(Task(request=request))

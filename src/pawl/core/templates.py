@@ -26,9 +26,11 @@ _NODES = frozenset(
     ("Output", "TemplateData", "Name", "If", "CondExpr", "Operand", "And", "Or", "Not", "List")
 )
 _MARK = re.compile(r"\{\{\{?-?\s*[\w#^/][^{}\n]*\}\}|\{%[-+]?\s*[a-z]+\b[^\n]*?%\}")
+_RAW = r"\{%[-+]?\s*raw\s*-?%\}.*?(?:\{%[-+]?\s*endraw\b|\Z)"
+_SINGLE = re.compile(_RAW + r"|\{\{[^{}]*\}\}|\{(?P<name>\w[\w .-]*)\}", re.DOTALL)
 # A column's name may have spaces and signs, which Jinja's names may not.
 _COLUMN = re.compile(
-    r"\{%[-+]?\s*raw\s*-?%\}.*?(?:\{%[-+]?\s*endraw\b|\Z)"
+    f"{_RAW}"
     r"|\{\{\{ *(?P<unescaped>\w[^{}|\n]{0,200})\}\}\}"
     r"|(?P<opening>\{\{-?\s*)(?P<name>\w[^{}|\"\n]{0,200}?)(?=\s*(?:\||-?\}\}))",
     re.DOTALL,
@@ -37,6 +39,13 @@ _COLUMN = re.compile(
 
 class TemplateError(InputError):
     """A template cannot be filled. Its `line` is within the template's own text."""
+
+
+class _Cell(str):
+    """A value's text. In a condition it is false if the value that it spells would be."""
+
+    def __bool__(self) -> bool:
+        return self.strip().casefold() not in ("", "false", "0", "[]", "{}")
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,13 @@ class _Parsed:
 def marks(text: str) -> list[str]:
     """Returns the placeholders and tags that make a text a template. JSON's braces are none."""
     return _MARK.findall(text)
+
+
+def single_braces(text: str) -> dict[str, int]:
+    """Returns each name that stands as `{name}` outside a raw block, with its first line."""
+    found = reversed([each for each in _SINGLE.finditer(text) if each["name"]])
+    lines = {each["name"]: text.count("\n", 0, each.start()) + 1 for each in found}
+    return dict(sorted(lines.items(), key=lambda each: each[1]))
 
 
 def names_in(text: str) -> dict[str, int]:
@@ -68,8 +84,9 @@ def fill(text: str, values: Mapping[str, str]) -> str:
     """Fills a template. A value is never read as a template, and one that is absent is empty."""
     parsed = _parse(text)
     found = {key: find_name(name, values) for key, name in parsed.columns.items()}
+    cells = {key: _Cell(values.get(name or "", "")) for key, name in found.items()}
     try:
-        return parsed.compiled.render({key: values.get(n or "", "") for key, n in found.items()})
+        return parsed.compiled.render(cells)
     except TypeError as error:
         raise TemplateError(f"the template cannot be filled: {error}", mend=_SYNTAX) from None
 
@@ -98,7 +115,13 @@ def _environment() -> "jinja2.Environment":
 
     environment = ImmutableSandboxedEnvironment(keep_trailing_newline=True)
     environment.globals.clear()
+    environment.filters["default"] = _default
     return environment
+
+
+def _default(value: object, fallback: object = "", for_false: bool = False) -> object:
+    """Takes an empty cell for an undefined value, since a table cannot tell the two apart."""
+    return fallback if value == "" or (for_false and not value) else value
 
 
 @lru_cache(maxsize=256)
@@ -140,6 +163,8 @@ def _check(node: "jinja2.nodes.Node") -> None:
             fault = "" if isinstance(value, str | bool) else f"the value {value!r:.20} unquoted"
         case nodes.Filter(name=name):
             fault = "" if name in _FILTERS else f"the filter `{name}`"
+        case nodes.Compare(ops=[nodes.Operand(expr=nodes.Const(value=bool()))]):
+            fault = "a comparison with true or false: write {% if name %} or {% if not name %}"
         case nodes.Compare(ops=operands):
             fault = "" if all(each.op in _COMPARISONS for each in operands) else "`<` or `>`"
         case _:

@@ -14,6 +14,7 @@ from pawl.engine.peft_layout import read_adapter
 from pawl.project import bases, templates
 from pawl.project.config import CONFIG, Config, endpoint_text, parse_toml
 from pawl.project.models import Models
+from pawl.project.sets import load_set
 from pawl.store.disk import writing
 from pawl.store.events import CommitEvent, LearntEvent
 from pawl.tasks.readers.files import read_text
@@ -44,9 +45,10 @@ def commit_candidate(
     parts = models.pairs.get(live)
     adapters = dict(parts.adapters) if base == parts.base else {}
     if given.prompt:
-        data = models.config.data
+        data, practice = models.config.data, load_set(models.store, "practice")
+        others = [name for task in practice[:1] for name in task.fields]
         harness = harness.with_specialist(
-            templates.with_prompt(harness.default, given.prompt, data, models.progress)
+            templates.with_prompt(harness.default, given.prompt, data, models.progress, others)
         )
     if given.adapter:
         if given.endpoint or bases.endpoint_of(base):

@@ -4,7 +4,6 @@ A prompt that is stored is never looked at again, so one with braces from before
 filled goes on being sent as it is.
 """
 
-import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,7 +13,7 @@ from pawl.core.errors import InputError
 from pawl.core.harness import Harness, Specialist
 from pawl.core.progress import Progress
 from pawl.core.prompts import variables_of
-from pawl.core.templates import LITERAL_BRACES, find_name, marks, names_in
+from pawl.core.templates import LITERAL_BRACES, find_name, marks, names_in, single_braces
 from pawl.harness.hcp.templates import is_template, line_in, pasteable, with_template
 from pawl.project.config import Config, Data
 from pawl.tasks.readers.files import read_text
@@ -52,13 +51,11 @@ def with_prompt(
     `others` are the further columns of its tasks, as far as they are known.
     """
     made = _read_file(specialist, file, data)
-    if not made.template:
-        joined = _USUALLY_JOINED if data.target and not data.input else ()
-        _refuse_other_braces(file, [data.input, *_variables(data), *joined, *others])
+    _refuse_single_braces(made, _BLANK, data, [file], others)
     check(made, data, [file])
     if made.template:
         progress.note(_describe(made, file))
-    if unused := [name for name in _variables(data) if not find_name(name, variables_of(made))]:
+    if unused := [name for name in data.columns if not find_name(name, variables_of(made))]:
         progress.note(f"{file.name} does not name {', '.join(unused)}, so the model sees none.")
     return made
 
@@ -81,7 +78,9 @@ def adopted(harness: Harness, before: Harness, config: Config, files: Sequence[P
             # An imported template cannot know what the input is called here.
             name, text = pasteable(part.model_copy(update={"prompt": ""}))
             own = _read(part, text, name, data)
-            part = own.model_copy(update={"prompt": part.prompt}) if _names_input(own) else part
+            if own.template and _names_input(own):
+                part = own.model_copy(update={"prompt": part.prompt})
+        _refuse_single_braces(part, old, data, files)
         if part.template != old.template or part.template_input != old.template_input:
             check(part, data, files)
         harness = harness.with_specialist(part)
@@ -113,7 +112,7 @@ def warn_of_braces(harness: Harness, progress: Progress) -> None:
 
 def check(specialist: Specialist, data: Data, files: Sequence[Path]) -> None:
     """Refuses a template that names the target, or a column that does not go with the tasks."""
-    have = _variables(data)
+    have = data.columns
     for name in variables_of(specialist) if data.variables is not True else ():
         if find_name(name, have):
             continue
@@ -123,10 +122,11 @@ def check(specialist: Specialist, data: Data, files: Sequence[Path]) -> None:
         mend = f"They have: {known}."
         if not data.environment:
             mend += (
-                " If their file has it, run `pawl init` again in a new folder, with this template "
-                f"as --prompt or with --var {shlex.quote(name)}."
+                " If their file has it, run `pawl init` again in a new folder, with the first "
+                f"prompt and --var {shlex.quote(name)}, and commit this template there."
             )
-        raise _refusal(specialist, name, "is not a column of these tasks", mend, files)
+        fault = "is not a column that these tasks were read with"
+        raise _refusal(specialist, name, fault, mend, files)
 
 
 def _read_file(specialist: Specialist, file: Path, data: Data | None = None) -> Specialist:
@@ -143,14 +143,10 @@ def _read(specialist: Specialist, text: str, file: str, data: Data | None = None
     if data is None or not data.input:
         return made
     # `{{input}}` is the user's message in any workspace, unless another column has that name.
-    is_general = _names_input(made) and not find_name("input", _variables(data))
+    is_general = _names_input(made) and not find_name("input", data.columns)
     if is_general and not find_name(data.input, variables_of(made)):
         return made
     return with_template(plain.model_copy(update={"template_input": data.input}), text, file)
-
-
-def _variables(data: Data) -> tuple[str, ...]:
-    return () if isinstance(data.variables, bool) else data.variables
 
 
 def _names_input(specialist: Specialist) -> bool:
@@ -165,15 +161,26 @@ def _describe(specialist: Specialist, file: Path) -> str:
     return f"{file.name} is a template for {sent}, filled from: {', '.join(names) or 'nothing'}."
 
 
-def _refuse_other_braces(file: Path, columns: Sequence[str]) -> None:
-    """Refuses the placeholders of `str.format`, which would be sent as they are."""
-    for found in re.finditer(r"\{(\w[\w .-]*)\}", text := read_text(file)):
-        if found[1] in columns:
+def _refuse_single_braces(
+    new: Specialist, old: Specialist, data: Data, files: Sequence[Path], others: Sequence[str] = ()
+) -> None:
+    """Refuses the placeholders of `str.format` that a prompt has gained, which nothing fills."""
+    joined = _USUALLY_JOINED if data.target and not data.input else ()
+    columns = [name for name in (data.input, *data.columns, *joined, *others) if name]
+    had, has = (
+        single_braces("\n".join([part.prompt, *(each.content for each in part.template)]))
+        for part in (old, new)
+    )
+    for name in has:
+        if name not in had and find_name(name, columns):
+            file, line = _file_with(f"{{{name}}}", files), None
+            with suppress(InputError):
+                line = single_braces(read_text(file)).get(name)
             raise InputError(
-                f"{found[0]} names a column, and would be sent with its braces",
+                f"{{{name}}} names a column, and would be sent with its braces",
                 file=file,
-                line=text.count("\n", 0, found.start()) + 1,
-                mend=f"Write {{{found[0]}}} to have it filled. {LITERAL_BRACES}",
+                line=line,
+                mend=f"Write {{{{{name}}}}} to have it filled. {LITERAL_BRACES}",
             )
 
 

@@ -31,11 +31,11 @@ _LIST = 'Give a list such as [{"role": "user", "content": "{{question}}"}], and 
 def form_of(text: str, file: str) -> TemplateForm:
     """Tells a list of messages from text. A prompt may be JSON or YAML of another kind."""
     name = file.lower()
-    if re.match(r'\s*\[\s*\{\s*"(?:role|content)"', text) or (
-        name.endswith(".json") and '"role"' in text and '"content"' in text
-    ):
+    # A prompt that is written in either may have a `role` of its own, such as "travel agent".
+    role = rf"\brole\W?:\W*(?:{'|'.join(_ROLES)})\W*?(?:[\n,}}#]|\Z)|(?m:^-\W*role\W?:)"
+    has_roles = re.search(role, text) and re.search(r"\bcontent\W?:", text)
+    if re.match(r'\s*\[\s*\{\s*"(?:role|content)"', text) or (has_roles and name.endswith(".json")):
         return "json"
-    has_roles = re.search(r"\brole\W?:", text) and re.search(r"\bcontent\W?:", text)
     return "yaml" if has_roles and name.endswith((".yaml", ".yml")) else "text"
 
 

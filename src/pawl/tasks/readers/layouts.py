@@ -504,6 +504,8 @@ def _notes(columns: Columns, layout: RowLayout, input: str | None, target: str |
     if unseen := [column for column in columns.all if column not in seen]:
         listed = ", ".join(map(quoted, unseen[:12])) + (" and more" if unseen[12:] else "")
         notes.append(f"The model will not see the other columns: {listed}.")
+        if isinstance(columns.variables, tuple) and not all(map(names.is_bookkeeping, unseen)):
+            notes.append("A later template can name one only if `init` is given it as --var COL.")
     return notes
 
 
