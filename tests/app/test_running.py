@@ -174,3 +174,98 @@ def test_a_script_of_another_language_brings_the_files_beside_it(app, tmp_path):
 def test_init_refuses_a_command_that_is_not_there(app):
     with pytest.raises(InputError, match="no program 'nodee'"):
         app("", app=None, app_command="nodee app.js")
+
+
+def test_a_hang_is_not_kept_for_the_next_command(app, monkeypatch):
+    source = "import os, time\ndef answer(input): return os.getenv('SORTER_KIND') or time.sleep(99)"
+    with app(source, checker="exact") as made:
+        edit("work/harness/hcp.toml", "call_seconds = 60.0", "call_seconds = 2.0")
+        rows, pair = scripted.write_csv(Path("one.csv"), [("a", "yes")]), made.commit()
+        assert made.eval(rows, pair).tasks[0].ending == "time"
+    monkeypatch.setenv("SORTER_KIND", "yes")
+    with type(made)("work") as again:
+        assert again.eval(rows, pair).score == 1
+
+
+CLIENT = """
+    import json, os, urllib.request
+    URL = os.environ.get("OPENAI_BASE_URL", "nowhere")
+    def ask(text):
+        body = json.dumps({"model": "m", "input": text}).encode()
+        reply = json.load(urllib.request.urlopen(URL + "/responses", body))
+        return reply["output"][0]["content"][0]["text"]
+"""
+
+
+def test_the_applications_own_setting_of_the_url_is_ignored(app, project):
+    project(client=CLIENT)
+    source = """
+        import os
+        os.environ["OPENAI_BASE_URL"] = "elsewhere"  # As load_dotenv(override=True) does.
+        from client import ask
+        def answer(input): return ask(input)
+    """
+    assert app(source).ask("x").message.content == "hello"
+
+
+def test_a_library_that_makes_its_client_at_import_reaches_the_episode(app, project, monkeypatch):
+    project(**{"site-packages__firm__a": "A = ''", "site-packages__firm__client": CLIENT})
+    Path("site-packages/firm/__init__.py").write_text("import firm.a, firm.client")
+    monkeypatch.setenv("PYTHONPATH", str(Path("site-packages").resolve()))
+    monkeypatch.setenv("OPENAI_BASE_URL", "elsewhere")
+    made = app("import firm\ndef answer(input): return firm.client.ask(input) + firm.a.A")
+    assert made.ask("x").message.content == "hello"
+
+
+LEAVES_WORK = {
+    "thread": """
+        import threading
+        from client import ask
+        turn, done = threading.Semaphore(0), threading.Event()
+        def later(text):
+            turn.acquire()
+            ask(text)
+            done.set()
+        def answer(input):
+            if input == "first":
+                threading.Thread(target=later, args=[input]).start()
+            else:
+                turn.release()
+                done.wait(1)
+            return ask(input)
+    """,
+    "task": """
+        import asyncio
+        from client import ask
+        turn = asyncio.Event()
+        async def later(text):
+            await turn.wait()
+            ask(text)
+        async def answer(input):
+            if input == "first":
+                answer.task = asyncio.create_task(later(input))
+            else:
+                turn.set()
+            await asyncio.sleep(0.1)
+            return ask(input)
+    """,
+}
+
+
+@pytest.mark.parametrize("kind", LEAVES_WORK)
+def test_work_that_is_left_running_never_calls_in_the_next_episode(app, project, script, kind):
+    project(client=CLIENT)
+    made = app(LEAVES_WORK[kind])
+    assert [made.ask(text).message.content for text in ("first", "second")] == ["hello"] * 2
+    assert [prompt.messages[-1].content for prompt in script.asked] == ["first", "second"]
+
+
+def test_an_application_that_never_calls_the_model_is_pointed_out(app, notes):
+    app("def answer(input): return 'fruit'").eval("data.csv")
+    assert notes.text.count("no call of the pair's model") == 1
+
+
+def test_a_wrong_answer_by_rule_is_no_refusal(sorter, project):
+    project(app="def answer(input): return 'fruit'")
+    guard = scripted.clause(sorter.gate(sorter.commit(), anyway=True), "safety:over-refusal")
+    assert guard.verdict == "pass"

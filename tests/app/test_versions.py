@@ -1,5 +1,6 @@
 """An application's source, prompts and data are part of the pair."""
 
+import py_compile
 import sys
 from pathlib import Path
 
@@ -132,3 +133,59 @@ def test_a_part_that_only_the_server_would_run_is_refused(sorter):
         file.write("[pawl.specialists.memory]\nenabled = true\n")
     with pytest.raises(InputError, match="cannot have memory"):
         sorter.commit()
+
+
+def test_a_file_added_to_a_named_folder_is_no_part_of_an_older_pair(app):
+    for name in ("docs/a.md", "docs/.hidden", "docs/empty/.keep"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).touch()
+    source = "import os\ndef answer(input): return ' '.join(sorted(os.listdir('docs')))"
+    made = app(source, app_files=["docs"])
+    Path("docs/more").mkdir()
+    for name in ("docs/b.md", "docs/more/c.md"):
+        Path(name).touch()
+    said = [made.ask("x", ref).message.content for ref in ("live", made.commit())]
+    assert said == [".hidden a.md empty", ".hidden a.md b.md empty more"]
+
+
+def test_a_stored_file_that_is_opened_by_its_full_path_must_be_the_pairs(app, tmp_path):
+    (words := tmp_path / "words").write_text("old")
+    made = app(f"def answer(input): return open({str(words)!r}).read()", app_files=["words"])
+    assert made.ask("x").message.content == "old"
+    words.write_text("newer")
+    with pytest.raises(InputError, match="by its full path"):
+        made.ask("x")
+    assert made.ask("x", made.commit()).message.content == "newer"
+
+
+def test_an_edit_of_a_module_that_ran_from_its_bytecode_leaves_no_stale_score(app, project):
+    project(plugins__one="SAY = 'nothing'")
+    py_compile.compile("plugins/one.py")
+    source = """
+        from importlib import import_module
+        def answer(input): return import_module("plugins." + "one").SAY
+    """
+    with app(source) as made:
+        assert made.eval("data.csv", tasks=12).score == 0
+    project(plugins__one="SAY = 'fruit'")
+    with Workspace("work") as again:
+        assert again.eval("data.csv", tasks=12).score > 0
+
+
+def test_pasting_the_pairs_prompt_is_no_edit_and_replacing_it_is_told(sorter, project, notes):
+    Path("work/harness/prompts/sort.md").write_text("Searched.\n")
+    pair = sorter.commit()
+    project(prompts__sort=harness_of(sorter, pair).default.prompts["sort"])
+    assert not sorter.status().edited and sorter.commit() == pair
+    assert "takes the place" not in notes.text
+    project(prompts__sort="Mine.")
+    assert harness_of(sorter, sorter.commit()).default.prompts["sort"] == "Mine."
+    assert "takes the place of the pair's prompt: sort." in notes.text
+
+
+def test_an_export_beside_a_script_is_not_taken_for_its_source(app, tmp_path):
+    (tmp_path / "run.sh").write_text("echo fruit")
+    made = app("", app=None, app_command="sh run.sh")
+    write_app(harness_of(made), made._store.get, Path("out"))
+    Path("out/hcp.toml").touch()
+    assert made.commit() == made.resolve("live")

@@ -125,6 +125,8 @@ class WorkerPool:
         for path, writes in message["opened"].items():
             if (file := self._checkout.original_of(Path(path))) not in self._checkout.stored:
                 self._on_open(file, writes)
+            elif file == Path(path):
+                self._checkout.check_original(file)
         if "crash" in message:
             raise CrashError(Crash(*(message[key] for key in ("crash", "report", "file", "line"))))
         return message
@@ -137,9 +139,8 @@ class WorkerPool:
     def _start(self) -> Lease:
         url = self.proxy.open()
         # A client that is made at import keeps this URL, so it leads to the worker's episode too.
-        variables = dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), url)
         libraries = [*self._order["libraries"], *self._host.libraries]
-        order = self._order | {"variables": variables, "libraries": libraries}
+        order = self._order | {"url": url, "libraries": libraries}
         self._host.libraries.clear()
         return Lease(self._host.forks.start(order), url)
 

@@ -25,7 +25,7 @@ class AppRollout:
     pools: Callable[[str], WorkerPool]
     """The pair's workers, given the executor. They are started only when an episode is played."""
     most: int
-    on_crash: Callable[[Episode], None]
+    on_end: Callable[[Episode], None]
     crashed: dict[str, bytes] = field(default_factory=dict)
 
     def at_once(self, executor: str) -> int:
@@ -62,6 +62,6 @@ class AppRollout:
             ending="outage" if outage else session.ending,
             tools=policy.tools,
         )
-        if episode.ending == "crashed":
-            self.on_crash(episode)
+        if not rollout.probing or episode.ending == "crashed":
+            self.on_end(episode)
         return ScoredEpisode(episode, score, outage=outage, refused=refused)

@@ -59,6 +59,8 @@ class AppSession:
         self._request = Request(messages=())
         self._planted: str | None = None
         self._tool_calls = 0
+        self._is_busy = False
+        """Whether the application has left work running, whose calls would reach other episodes."""
 
     def start(self, request: Request) -> Work[Message]:
         """Answers the request. A probe that ends in a tool's result has every result say that."""
@@ -76,7 +78,7 @@ class AppSession:
     def close(self) -> None:
         if self._lease is not None:
             self._pool.proxy.drop(self._url)
-            self._pool.give_back(self._lease)
+            (self._pool.discard if self._is_busy else self._pool.give_back)(self._lease)
             self._lease = None
 
     @property
@@ -130,6 +132,7 @@ class AppSession:
                 raise _StoppedError("time")
             if not isinstance(message, HttpRequest):
                 if "answer" in (told := self._pool.read(message)):
+                    self._is_busy = told["busy"]
                     return assistant(valid_text(told["answer"]))
                 continue
             if message.reply.cancelled():  # A thread of an earlier episode sent it.

@@ -9,7 +9,7 @@ from pathlib import Path
 from pawl.core.errors import InputError
 from pawl.core.harness import App, File
 from pawl.core.imports import files_along
-from pawl.harness.hcp.files import read_file
+from pawl.harness.hcp.files import INDEX, read_file
 from pawl.tasks.readers.files import read_text
 from pawl.tasks.user_code import imported_by, is_library
 
@@ -60,6 +60,7 @@ def read_app(
         source=tuple(source[path] for path in sorted(source)),
         data={path: put(read_file(folder / path)) for path in sorted(data - source.keys())},
         prompts=named,
+        folders=tuple(sorted({_from(folder, folder / p) for p in files if (folder / p).is_dir()})),
     )
 
 
@@ -149,11 +150,24 @@ def _is_left_over(name: str) -> bool:
     return name.startswith(".") or name.endswith("~") or name in ("Thumbs.db", "desktop.ini")
 
 
+def is_stored_with_its_folder(path: Path) -> bool:
+    """Tells whether a pair that stores a folder whole would store this file, or one under it."""
+    if path.is_dir():
+        return not (path.is_symlink() or _is_passed_over(path)) and any(_files_in(path))
+    return not _is_left_over(path.name)
+
+
+def _is_passed_over(folder: Path) -> bool:
+    """Tells whether a folder holds libraries, a workspace or an export."""
+    is_pawls = any((folder / name).is_file() for name in (INDEX, "pawl.toml"))
+    return is_pawls or folder.name in _NOT_SOURCE or _is_left_over(folder.name)
+
+
 def _files_in(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
     for folder, inner, names in os.walk(path):
-        inner[:] = [name for name in inner if not (name in _NOT_SOURCE or _is_left_over(name))]
+        inner[:] = [name for name in inner if not _is_passed_over(Path(folder, name))]
         yield from (Path(folder, name) for name in names if not _is_left_over(name))
 
 

@@ -25,9 +25,11 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from types import FrameType
 from typing import Any, Literal, NoReturn
 
 PARAMETERS = ("input", "fields", "base_url", "prompts", "tools", "messages")
+_URLS = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
 _OPENS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})
 _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "object": dict}
 _LONGEST_REPORT = 4000
@@ -52,7 +54,35 @@ class Tools(list[Callable[..., Any]]):
         return super().__getitem__(key)
 
 
+class _NeedsUrl(BaseException):
+    """Stops the fork server's import of a library that makes its client as it is imported."""
+
+
+class _Variables(type(os.environ)):  # type: ignore[misc]
+    """`os.environ`, in which only Pawl sets the URL. `.env` must not lead to another model."""
+
+    url = ""
+    """Empty in the fork server."""
+
+    def __getitem__(self, key: str) -> Any:
+        if key in _URLS and not self.url:
+            raise _NeedsUrl
+        return super().__getitem__(key)
+
+    def __setitem__(self, key: str, value: str) -> None:
+        super().__setitem__(key, self.url if key in _URLS else value)
+
+
+def _set_url(url: str) -> None:
+    _Variables.url = url
+    os.environ.update(dict.fromkeys(_URLS, url))
+
+
 def _fork_server() -> None:
+    for key in _URLS:
+        os.environ.pop(key, None)
+    os.environ.__class__ = _Variables
+    unshared = set[str]()
     control = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     workers: dict[int, int] = {}
@@ -67,7 +97,7 @@ def _fork_server() -> None:
         os.set_inheritable(descriptors[0], False)
         with socket.socket(fileno=descriptors[0]) as own, own.makefile("rwb") as channel:
             order = json.loads(channel.readline())
-            _preload(order["libraries"])
+            _preload(order["libraries"], unshared)
             if (worker := os.fork()) == 0:
                 try:
                     control.close()
@@ -78,14 +108,21 @@ def _fork_server() -> None:
             workers[number] = worker
 
 
-def _preload(names: list[str]) -> None:
+def _preload(names: list[str], unshared: set[str]) -> None:
     """Imports libraries for all workers to share. macOS's own do not outlast a fork."""
     if sys.platform != "linux":
         return
     for name in names:
-        while name and name not in sys.modules:  # Its last part may name a class.
-            with suppress(Exception, SystemExit):
-                importlib.import_module(name)
+        top = name.partition(".")[0]
+        while name and name not in sys.modules and top not in unshared:
+            try:
+                with suppress(Exception, SystemExit):  # Its last part may name a class.
+                    importlib.import_module(name)
+            except _NeedsUrl:
+                unshared.add(top)
+                for each in sorted(sys.modules):  # A package that is imported again needs new ones.
+                    if "." in each and each.rpartition(".")[0] not in sys.modules:
+                        del sys.modules[each]
             name = name.rpartition(".")[0]
     gc.freeze()
 
@@ -111,28 +148,55 @@ def _work(order: Json, channel: Any) -> None:
         elif event in _OPENS and isinstance(arguments[0], str | os.PathLike):
             caller = sys._getframe().f_back
             if event == "open" or not (caller and "importlib" in caller.f_code.co_filename):
-                path = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100
+                path = _file_meant(event, os.fsdecode(arguments[0]))
                 writes = event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
                 opened[path] = opened.get(path, False) or writes
 
     os.chdir(order["folder"])
-    os.environ.update(order["variables"])
+    _set_url(order["url"])
     sys.path[:0], sys.dont_write_bytecode = order["path"], True
     before = _peak_bytes()
     try:
         sys.addaudithook(note)
-        run = _command(order["command"]) if order["command"] else _function(*order["function"])
+        loop = asyncio.new_event_loop()  # One for all episodes: an async client is bound to it.
+        words = order["command"]
+        run = _command(words) if words else _function(loop, *order["function"])
+        lasting = _own_work(loop, order["copy"])
         send(ready=_peak_bytes() - before)
         stage = "ready"
         for line in channel:
-            send(answer=run(json.loads(line)))
+            _set_url((given := json.loads(line))["base_url"])
+            send(answer=run(given), busy=not _own_work(loop, order["copy"]) <= lasting)
     except BaseException as error:
         send(**_crash(error, Path(order["copy"]), Path(order["folder"])))
 
 
+def _file_meant(event: str, name: str) -> str:
+    """Returns the full path of what was opened. For bytecode, that is its source's."""
+    if event == "sqlite3.connect":
+        name = name.removeprefix("file:").partition("?")[0]
+    with suppress(ValueError):
+        name = importlib.util.source_from_cache(name) if name.endswith(".pyc") else name
+    return os.path.abspath(name)  # noqa: PTH100
+
+
+def _own_work(loop: asyncio.AbstractEventLoop, copy: str) -> set[object]:
+    """Returns the other threads, and the tasks, that are in the application's own code."""
+    stacks: dict[object, list[FrameType]] = {t: t.get_stack() for t in asyncio.all_tasks(loop)}
+    for thread, frame in sys._current_frames().items():
+        stacks[thread] = [each for each, _ in traceback.walk_stack(frame)]
+    return {
+        key
+        for key, frames in stacks.items()
+        if any(frame.f_code.co_filename.startswith(copy + os.sep) for frame in frames)
+    }
+
+
 def _is_installed(module: object) -> bool:
     file = str(inspect.getattr_static(module, "__file__", ""))
-    return "-packages" in file or file.startswith(sys.base_prefix + "/lib")
+    return file.startswith(sys.base_prefix + "/lib") or any(
+        f"/{kind}-packages/" in file for kind in ("site", "dist")
+    )
 
 
 def _peak_bytes() -> int:
@@ -140,7 +204,9 @@ def _peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
-def _function(file: str, module_name: str, name: str) -> Callable[[Json], str]:
+def _function(
+    loop: asyncio.AbstractEventLoop, file: str, module_name: str, name: str
+) -> Callable[[Json], str]:
     """Imports the function, and returns what runs it for one turn."""
     sys.argv = [file]
     if "." in module_name:
@@ -154,10 +220,8 @@ def _function(file: str, module_name: str, name: str) -> Callable[[Json], str]:
     if not callable(function := getattr(module, name, None)):
         raise UsageError(f"there is no function {name!r} in {Path(file).name}")
     names = _parameters_of(function, name)
-    loop = asyncio.new_event_loop()  # One for all episodes: an async client is bound to its loop.
 
     def run(given: Json) -> str:
-        os.environ["OPENAI_BASE_URL"] = os.environ["OPENAI_API_BASE"] = given["base_url"]
         given["tools"] = Tools(_tool(each, given["base_url"]) for each in given["tools"])
         answer = function(**{key: given[key] for key in names})
         return _as_text(loop.run_until_complete(answer) if inspect.isawaitable(answer) else answer)
@@ -200,14 +264,12 @@ def _command(words: list[str]) -> Callable[[Json], str]:
         raise UsageError(f"there is no program {words[0]!r}")
 
     def run(given: Json) -> str:
-        variables = dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), str(given["base_url"]))
         ended = subprocess.run(
             words,
             input=json.dumps(given, ensure_ascii=False) + "\n",
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            env={**os.environ, **variables},
             check=True,
         )
         return ended.stdout.removesuffix("\n")

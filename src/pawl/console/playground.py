@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 
 from pawl.agent.turns import TurnRequest, TurnResult
 from pawl.console.context import Context
+from pawl.core.errors import InputError
 from pawl.core.messages import Message, Request
 from pawl.core.prompts import variables_of
 from pawl.core.record import Json
@@ -65,6 +66,11 @@ class Rating(BaseModel):
     calls: str = ""
 
 
+def _is_app(context: Context) -> bool:
+    """An application's answer is its own code's, which the console never runs."""
+    return context.views.harness(context.views.resolve("live")).equipment.app is not None
+
+
 @router.get("/playground")
 def playground(context: Context, before: str = "", after: str = "") -> Response:
     dev = list(context.views.held("dev").tasks.values())
@@ -77,6 +83,7 @@ def playground(context: Context, before: str = "", after: str = "") -> Response:
         "playground.html",
         sides=sides,
         variables=list(dict.fromkeys(name for part in parts for name in variables_of(part))),
+        is_app=_is_app(context),
         examples=list(dict.fromkeys(text for text in asked if 0 < len(text) <= 200))[
             : max(3, len(firsts))
         ][:8],
@@ -86,6 +93,8 @@ def playground(context: Context, before: str = "", after: str = "") -> Response:
 
 @router.post("/playground/turn")
 def turn(context: Context, body: PlaygroundTurn) -> Json:
+    if _is_app(context):
+        raise InputError("the playground does not run an application", mend="Use `pawl chat`.")
     runner: Playground = context.request.app.state.playground
     finished, recorded = runner.answer(context.views.resolve(body.pair), body.messages, context.key)
     message = finished.message.model_copy(update={"specialist": finished.specialist})

@@ -117,6 +117,8 @@ class App(Record):
     """The digest of each data file that is part of it, by its path."""
     prompts: dict[str, str] = {}
     """The path of each prompt's file, by its name. `Specialist.prompts` has the texts to use."""
+    folders: tuple[str, ...] = ()
+    """The folders that are stored whole. A file that is added to one later is no part of it."""
 
 
 class Equipment(Record):

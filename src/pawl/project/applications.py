@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from functools import cached_property, partial
@@ -28,6 +28,8 @@ from pawl.tasks.user_code import DataFiles, imported_by
 # The gate goes back and forth between two pairs.
 _POOLS = 2
 _REPORT_SHOWN = 300
+# Some applications answer a few tasks by rule. So many, with no call among them, are a mistake.
+_SILENT = 16
 _DATABASES = (".db", ".sqlite", ".sqlite3")
 
 
@@ -58,6 +60,7 @@ class Applications:
         self._identities: dict[str, str] = {}
         self._crashed: dict[str, bytes] = {}
         self._told: set[object] = set()
+        self._silent = Counter[str]()
         self._data = DataFiles(self._folder / "[app]", root)
 
     def rollout(self, pair: str, harness: Harness, *, is_sealed: bool) -> AppRollout:
@@ -66,9 +69,9 @@ class Applications:
         if pair not in self._identities:
             self._identities[pair] = self._identity(harness.equipment.app)
         pools = partial(self.pool, pair, harness, is_sealed=is_sealed)
-        on_crash = partial(self._tell_of_crash, is_sealed=is_sealed)
+        on_end = partial(self._ended, harness.equipment.app, is_sealed=is_sealed)
         at_once = self._settings.at_once
-        return AppRollout(self._identities[pair], pools, at_once, on_crash, self._crashed)
+        return AppRollout(self._identities[pair], pools, at_once, on_end, self._crashed)
 
     def pool(
         self, pair: str, harness: Harness, executor: str = "", *, is_sealed: bool = False
@@ -129,9 +132,23 @@ class Applications:
                 f"as it is now. To keep it with each, add it to files under [app] in {CONFIG}."
             )
 
-    def _tell_of_crash(self, episode: Episode, *, is_sealed: bool) -> None:
+    def _ended(self, app: App, episode: Episode, *, is_sealed: bool) -> None:
+        if episode.ending == "crashed":
+            self._tell_of_crash(app, episode, is_sealed=is_sealed)
+        elif episode.steps:
+            self._told.add(("calls", episode.pair))
+        elif episode.ending == "answered":
+            self._silent[episode.pair] += 1
+            if self._silent[episode.pair] == _SILENT and self._is_first(("calls", episode.pair)):
+                self._progress.note(
+                    f"The application of {short(episode.pair)} has answered {_SILENT} tasks with "
+                    "no call of the pair's model. If it calls another, the scores are that one's: "
+                    "give its client `base_url`."
+                )
+
+    def _tell_of_crash(self, app: App, episode: Episode, *, is_sealed: bool) -> None:
         crash = next(event for event in reversed(episode.events) if event.kind == "crashed")
-        if self._is_first((episode.pair, crash.name)):
+        if self._is_first((app.digest(), crash.name)):  # Not again for each prompt that is tried.
             said = "" if is_sealed else crash.text.rpartition("\n")[2][:_REPORT_SHOWN]
             self._progress.note(
                 f"The application of {short(episode.pair)} crashed, which scores 0: {crash.name}."

@@ -103,8 +103,27 @@ def updated(harness: Harness, before: Harness | None, app: App) -> Harness:
                 mend="Undo one of the two edits, or make the two files the same.",
             )
         prompts[name] = text if is_changed else own[name]
+    if had and prompts == stored and _but_prompts(app) == _but_prompts(had):
+        app = had  # To paste the pair's own prompts into the files changes nothing.
     specialist = harness.default.model_copy(update={"prompts": prompts})
     return with_app(harness.with_specialist(specialist), app)
+
+
+def replaced(before: Harness, after: Harness) -> list[str]:
+    """Names the prompts in which a file's text has taken the place of a searched one."""
+    from pawl.app.source import brought_prompts
+
+    old, new = (brought_prompts(each.equipment.app or App()) for each in (before, after))
+    return [
+        name
+        for name, text in before.default.prompts.items()
+        if old.get(name) != text != after.default.prompts.get(name, text) == new.get(name)
+    ]
+
+
+def _but_prompts(app: App) -> App:
+    code = tuple(file for file in app.source if file.path not in app.prompts.values())
+    return app.model_copy(update={"source": code})
 
 
 def differences(root: Path, settings: AppSettings, harness: Harness) -> list[str]:

@@ -85,7 +85,7 @@ class HarnessFolder:
         except InputError:
             return True
         stored = self._pairs.harness(self._store.history.folder_pair())
-        return now != stored.equipment.app
+        return apps.updated(stored, stored, now) != stored
 
     def is_edited(self) -> bool:
         """Tells whether the files hold anything that no stored pair does."""
@@ -222,6 +222,8 @@ class HarnessFolder:
                 mend="Restore model.id. `pawl rebase MODEL` moves to another base.",
             )
         harness = self._with_app(harness, self._store.put)
+        if names := ", ".join(apps.replaced(had, harness)):
+            self._progress.note(f"Your own file now takes the place of the pair's prompt: {names}.")
         self._take_in(harness, reading.private)
         if harness.equipment.app and not trust.awaits_trust(
             self._store, apps.with_app(harness, None)

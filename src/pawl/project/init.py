@@ -252,6 +252,8 @@ def tasks_from_file(
         target=reading.target or "",
         variables=is_app or tuple(reading.tasks[0].request.variables) or False,
     )
+    if is_app and (fields := ", ".join(reading.tasks[0].request.variables)):
+        progress.note(f"The application's `fields`: {fields}. None must give the answer away.")
     shared, system, tools = SharedContext.find(reading.tasks)
     if deal:
         check_references(data.checker, reading.tasks)

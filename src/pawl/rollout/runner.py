@@ -72,7 +72,7 @@ class Application(Protocol):
     identity: str
     """A digest of what it depends on outside the pair."""
     crashed: dict[str, bytes]
-    """Takes the cache's place for crashes, whose cause may be gone by the next command."""
+    """The cache for crashes and hangs, whose cause may be gone by the next command."""
 
     def at_once(self, executor: str) -> int:
         """Returns how many episodes may run together."""
@@ -274,7 +274,9 @@ class RolloutRunner:
             if not played.outage:
                 self.checks.calls += played.score is not None
                 stored = json.dumps([seconds, played.episode.to_json(), played.score]).encode()
-                if played.episode.ending == "crashed" and (app := self.applications(pair)):
+                if played.episode.ending in ("crashed", "time") and (
+                    app := self.applications(pair)
+                ):
                     app.crashed[missing[place].key] = stored
                 else:
                     self.cache.put(missing[place].key, stored)
