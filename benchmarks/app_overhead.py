@@ -30,6 +30,7 @@ from pawl.core.messages import user
 from pawl.project.sets import load_set
 
 AT_ONCE = 32
+EPISODES = {"triage": 512, "faq": 256, "shop_agent": 64}
 
 
 def cpu() -> tuple[float, float]:
@@ -101,8 +102,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path, help="A new folder.")
-    parser.add_argument("--episodes", type=int, default=256)
-    parser.add_argument("--apps", nargs="+", default=["triage", "faq", "shop_agent"])
+    parser.add_argument("--apps", nargs="+", default=list(EPISODES))
     given, result = parser.parse_args(), {}
     makers = {
         "triage": lambda work: triage_workspace(given.data, work, 0),
@@ -113,7 +113,7 @@ def main() -> None:
     }
     for name in given.apps:
         with makers[name](given.work / name) as workspace:
-            result[name] = compare(workspace, given.episodes)
+            result[name] = compare(workspace, EPISODES[name])
         print(name, json.dumps(result[name]), flush=True)
     save("app-overhead", result)
 
