@@ -6,8 +6,8 @@ from pawl.core.episodes import Episode, Event, Step
 from pawl.core.harness import Sampling, Specialist
 from pawl.core.messages import Request, assistant, user
 from pawl.improve.app_proposers import calls_of
-from tests.app.conftest import KIND_OF, sorts
-from tests.scripted import harness_of
+from tests.app.conftest import KIND_OF, SORTER, sorts
+from tests.scripted import harness_of, sorting_rows
 
 
 def test_passes_train_every_call_and_failures_the_last_on_the_reference(sorter, script):
@@ -62,6 +62,19 @@ def test_each_named_prompt_is_searched(sorter, script, name):
     assert (row.change, row.released, row.score) == ("harness", True, 1)
     assert "Examples" in harness_of(sorter).default.prompts[name]
     assert not harness_of(sorter).default.examples.pool
+
+
+def test_a_committed_edit_makes_the_attempts_and_is_what_is_released(app, project, script):
+    project(stage="tidy = int", prompts__pick="Pick a word.", prompts__sort="Sort it.")
+    made = app(SORTER, list(sorting_rows(200)), prompts="prompts")
+    script.reply = lambda prompt: (
+        sorts(prompt) if prompt.adapter or sorts(prompt) != "colour" else "thing"
+    )
+    project(stage="tidy = str.strip")
+    edit = made.commit()
+    [row] = made.improve(skip="search")
+    assert script.taught and (row.released, row.score) == (True, 1)
+    assert harness_of(made).equipment.app == harness_of(made, edit).equipment.app
 
 
 def test_the_audit_names_a_crash(sorter, project):

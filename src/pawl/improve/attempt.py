@@ -45,7 +45,7 @@ _HOPELESS_AFTER, _HOPELESS = 24, 0.05
 def attempt_tasks(run: SpecialistRun, discovered: Discovered) -> Attempted:
     """Attempts the discovered tasks, and those that only a self-check can score."""
     ctx, experience, budget = run.ctx, run.experience, run.budget
-    pair, seed = run.start.best, run.seed
+    pair, seed = run.attempting, run.seed
     practice, attempts = ctx.practice, list[Attempt]()
     share = budget.attempt_share
     deadline = budget.until(TIMING_SHARE + DISCOVER_SHARE + share).within(budget.amount(share))

@@ -57,7 +57,7 @@ def timing(run: SpecialistRun) -> Budget:
 
 def discover(run: SpecialistRun) -> Discovered:
     """Chooses the practice tasks to attempt, and makes synthetic ones."""
-    ctx, experience, pair = run.ctx, run.experience, run.start.best
+    ctx, experience, pair = run.ctx, run.experience, run.attempting
 
     def work() -> Discovered:
         deadline = run.budget.share(DISCOVER_SHARE)
@@ -89,7 +89,7 @@ def audit(run: SpecialistRun, attempted: Attempted) -> Audited:
 
     def work() -> Audited:
         limits = run.budget.share(AUDIT_SHARE), run.budget.checks
-        return audit_attempts(run.ctx, run.experience, run.start.best, attempted.attempts, *limits)
+        return audit_attempts(run.ctx, run.experience, run.attempting, attempted.attempts, *limits)
 
     audited = _stage(run, "audit", Audited, work, notes.audited, if_skipped=Audited)
     run.experience.add_flags(audited.flags)

@@ -39,6 +39,14 @@ class SpecialistRun:
         return "" if self.switches.trains else "training was skipped."
 
     @cached_property
+    def attempting(self) -> str:
+        """Is the pair that attempts tasks. An edited application makes other calls than before."""
+        ctx, start = self.ctx, self.start
+        if start.edit and ctx.practice.is_app:
+            return ctx.vary(start.edit, ctx.specialist(start.edit), ctx.adapter(start.best))
+        return start.best
+
+    @cached_property
     def searcher(self) -> Searcher:
         generation, pasteable = self.journal.generation, self.switches.pasteable
         return Searcher(self.ctx, self.experience, self.budget, generation, pasteable)

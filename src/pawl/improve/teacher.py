@@ -45,7 +45,7 @@ def _attempts(
     run: SpecialistRun, teacher: Teacher, tasks: Sequence[Task], deadline: Deadline
 ) -> Iterator[Attempt]:
     """Attempts the tasks in batches that grow, until the deadline or the teacher's cap."""
-    pair, specialist = run.start.best, run.ctx.specialist(run.start.best)
+    pair, specialist = run.attempting, run.ctx.specialist(run.attempting)
     if teacher.stopped() or not deadline.left:
         return
     runner = teacher.runner(pair)

@@ -56,8 +56,8 @@ class TrainingMethod(ABC):
         run, ctx = self.run, self.run.ctx
         pair = run.start.edit or run.searched.winner.pair
         specialist = self.training_harness(run.searcher.covered(pair))
-        if ctx.practice.is_app and not run.start.edit:  # Its calls were made with those prompts.
-            specialist = changed(specialist, prompts=ctx.specialist(run.start.best).prompts)
+        if ctx.practice.is_app:  # Its calls were made with those prompts.
+            specialist = changed(specialist, prompts=ctx.specialist(run.attempting).prompts)
         pair = ctx.vary(pair, ctx.specialist(pair), ctx.adapter(run.start.best))
         return TrainingTarget(pair, specialist)
 
