@@ -55,8 +55,8 @@ def run_turn(
     check_variables(routed.agent.specialist, request)
     order, near = replace(order, request=session.request), routed.near
     if order.request.variables:  # A client may send more than any template reads, such as an id.
-        own = routed.agent.specialist
-        names = runtime.config.data_of(own.name).columns or variables_of(own)
+        asked = routed.agent.specialist
+        names = runtime.config.data_of(asked.name).columns or variables_of(asked)
         order = replace(order, request=with_only(names, order.request))
     real = [tool for tool in policy.tools if routed.agent.equipment.allows(tool.name)]
     given = apply_overrides(routed.agent, routed.request, order.overrides, real)
