@@ -7,6 +7,8 @@ from contextlib import closing
 import pytest
 
 from pawl import Workspace
+from pawl.cli.verdict_text import as_text
+from pawl.report.model_card import model_card
 from tests.formats import make, reading, stand_ins
 from tests.serving.stage import Stage
 
@@ -32,6 +34,15 @@ def held_to(found, expected):
 def test_it_reads_as_its_own_release_read_it(root):
     expected = json.loads((root / "expected.json").read_text())
     assert held_to(reading.read(root), expected) == expected
+
+
+def test_a_judges_wins_are_shown_as_wins(root):
+    with Workspace(root / "desk") as desk:
+        [verdict] = (shown := desk.show("live")).verdicts
+        card = model_card(desk._store, desk._pairs, shown.pair)
+    for text in ("\n".join(as_text(verdict)), card):
+        assert "Won 48, tied 0 and lost 0 of 48 tasks" in text
+        assert "100.0% against 0.0%" not in text
 
 
 @pytest.mark.slow

@@ -1,7 +1,5 @@
 """A model judge's share of wins is never shown as a score, and never tested as one."""
 
-import re
-
 import pytest
 
 from pawl.cli.verdict_text import as_markdown, as_text
@@ -74,7 +72,6 @@ def test_wins_that_were_stored_as_scores_decide_as_before_and_are_not_shown_as_s
     old = Verdict.model_validate(fields)
     shown = read_verdict(store, store.put_record(old))
     assert [*map(_gist, shown.clauses)] == [*map(_gist, old.clauses)]
-    assert re.match(r"Won \d+, tied \d+ and lost 0 of \d+ tasks:", shown.clauses[0].reason)
     assert shown.clauses[0].comparison.of_scores is None
     assert verdict_scores(store, old) == {}
 

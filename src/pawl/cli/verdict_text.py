@@ -10,6 +10,7 @@ from pawl.cli.markdown import inline
 from pawl.cli.terminal import escaped
 from pawl.core.digests import short
 from pawl.core.verdicts import STOPPED_EARLY, WORST_FIRST, Clause, Verdict
+from pawl.gate.clauses.wins import worded
 from pawl.report.redaction import shareable
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
 def as_text(verdict: Verdict) -> list[str]:
-    clauses = _worst_first(verdict)
+    clauses = _worst_first(verdict := worded(verdict))
     width = max((len(clause.verdict) for clause in clauses), default=0)
     lines = [f"{verdict.verdict}: {_headline(verdict)}"]
     for clause in clauses:

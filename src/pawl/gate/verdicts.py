@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from pawl.core.executors import ExecutorIdentity
-from pawl.core.verdicts import Verdict, overall
+from pawl.core.verdicts import Clause, Verdict, overall
 from pawl.gate.approvals import is_approved
 from pawl.gate.budget import Look, share_left
 from pawl.gate.clauses.decide import decide, is_own_fault, is_proven, keeps_share, measured
@@ -16,7 +16,7 @@ from pawl.store.store import Store
 
 
 def read_verdict(store: Store, name: str) -> Verdict:
-    """Reads a verdict to show it. Where Pawl 0.1.0 stored wins as scores, it is worded anew."""
+    """Reads a verdict as it was stored, and marks the wins that Pawl 0.1.0 left unmarked."""
     verdict = store.get_record(name, Verdict)
     first = verdict.clauses[0].comparison if verdict.clauses else None
     if first is None or first.measure == "wins":
@@ -24,8 +24,16 @@ def read_verdict(store: Store, name: str) -> Verdict:
     contract = store.get_record(verdict.contract, Contract)
     if not any(rules.by_a_model for rules in contract.judges.values()):
         return verdict
-    clauses = decide(store.get_record(verdict.evidence, Evidence), contract)
-    return verdict.model_copy(update={"clauses": clauses})
+    again = decide(store.get_record(verdict.evidence, Evidence), contract)
+    of_wins = {c.name for c in again if c.comparison and c.comparison.measure == "wins"}
+
+    def marked(clause: Clause) -> Clause:
+        if clause.comparison is None or clause.name not in of_wins:
+            return clause
+        result = clause.comparison.model_copy(update={"measure": "wins"})
+        return clause.model_copy(update={"comparison": result})
+
+    return verdict.model_copy(update={"clauses": tuple(map(marked, verdict.clauses))})
 
 
 class Verdicts:

@@ -10,6 +10,7 @@ from pawl.gate import releases
 from pawl.gate.amendments import contract_in_force
 from pawl.gate.canary import all_canaries, running_canary
 from pawl.gate.clauses.decide import is_proven
+from pawl.gate.clauses.wins import worded
 from pawl.gate.contract import Contract
 from pawl.gate.evidence import Evidence
 from pawl.gate.verdicts import read_verdict
@@ -99,7 +100,7 @@ def verdict_view(store: Store, name: str, names: Callable[[str], str]) -> Verdic
     times = {e.event.verdict: e.time for e in store.history.verdicts()}
     if name not in times:
         raise InputError("there is no such verdict", mend="Choose one from the list of verdicts.")
-    verdict = read_verdict(store, name)
+    verdict = worded(read_verdict(store, name))
     groups: dict[str, list[ClauseView]] = {
         key: [] for key in ("gains", "slices", "guards", "pinned", "floors", "conditions", "idle")
     }

@@ -4,7 +4,8 @@ Such a judge gives 1 to the better of two answers, and 0 to both in a tie. The m
 share of wins. It tests a gain as a score does, and says nothing of how good either pair is.
 """
 
-from pawl.core.verdicts import Paired
+from pawl.core.verdicts import Clause, Paired, Verdict
+from pawl.gate.clauses.scores import seen
 from pawl.gate.evidence import Evidence, Guard
 
 
@@ -27,6 +28,18 @@ def marked(evidence: Evidence) -> Evidence:
         "guards": {pair: tuple(map(guard, each)) for pair, each in findings.guards.items()},
     }
     return evidence.model_copy(update={"findings": findings.model_copy(update=changed)})
+
+
+def worded(verdict: Verdict) -> Verdict:
+    """Words a verdict for display. The reasons that Pawl 0.1.0 stored give wins as scores."""
+
+    def reworded(clause: Clause) -> Clause:
+        if (result := clause.comparison) is None or result.measure != "wins" or result.checked:
+            return clause
+        as_scores = seen(result.model_copy(update={"measure": "score"}))
+        return clause.model_copy(update={"reason": clause.reason.replace(as_scores, seen(result))})
+
+    return verdict.model_copy(update={"clauses": tuple(map(reworded, verdict.clauses))})
 
 
 def with_ties_kept(scores: Paired) -> Paired:
