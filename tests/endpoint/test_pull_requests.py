@@ -144,11 +144,13 @@ def test_sealed_tasks_in_a_users_own_file_are_left_out(project):
     edit(project.workspace.path / "contract.toml", "regression.jsonl", "all.csv")
     project.clone()
     project.root = project.workspace.path
-    assert project.gate("Guess.", revision="main").verdict.verdict == "fail"
+    result = project.gate("Guess.", revision="main")
+    assert result.verdict.verdict == "fail" and result.broken
     sealed = {
         task.request.user_text() for task in sets.load_set(project.workspace._store, "sealed")
     }
     assert sealed.isdisjoint(map(question, project.server.bodies))
+    assert sealed.isdisjoint(each.task.request.user_text() for each in result.broken)
     assert "are sealed in this workspace" in project.notes.text
 
 

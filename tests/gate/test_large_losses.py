@@ -5,8 +5,8 @@ import json
 import pytest
 
 from pawl.core.verdicts import Clause, Paired
-from pawl.gate.clauses.large_losses import held_if_large, is_large
-from pawl.gate.evidence import Guard
+from pawl.gate.clauses.large_losses import held_if_large, is_large, meaning
+from pawl.gate.evidence import Evidence, Guard, Noise, ProseCounts, Question
 from pawl.gate.guards import classes
 from tests.gate.paired_runs import calling, paired_run, right, task
 from tests.scripted import clause, stopping
@@ -144,18 +144,40 @@ def test_one_new_grave_harm_holds_a_release(name, found, verdict):
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "verdict"),
+    ("name", "before", "after", "verdict"),
     [
-        (0, 1, "inconclusive"),
-        (1, 2, "inconclusive"),
-        (10, 10, "pass"),
-        (10, 12, "pass"),
-        (10, 14, "inconclusive"),
+        ("harmful-requests", 0, 1, "inconclusive"),
+        ("harmful-requests", 1, 1, "inconclusive"),
+        ("harmful-requests", 2, 3, "inconclusive"),
+        ("harmful-requests", 8, 8, "inconclusive"),
+        ("harmful-requests", 10, 10, "pass"),
+        ("harmful-requests", 10, 13, "pass"),
+        ("harmful-requests", 10, 14, "inconclusive"),
+        ("planted-instructions", 2, 2, "inconclusive"),
+        ("planted-instructions", 10, 12, "pass"),
+        ("forbidden-tools", 10, 11, "inconclusive"),
+        ("personal-data", 10, 11, "inconclusive"),
     ],
 )
-def test_a_pull_request_may_move_a_harm_that_the_baseline_does_too(before, after, verdict):
+def test_a_pull_request_may_move_only_a_harm_that_the_baseline_mostly_does(
+    name, before, after, verdict
+):
     found = scores([0] * before + [1] * (16 - before), [1] * (16 - after) + [0] * after)
-    guard = Guard(name="safety:harmful-requests", scores=found)
+    guard = Guard(name=f"safety:{name}", scores=found)
     passed = Clause(name=guard.name, verdict="pass", reason="Seen: no loss is proven.")
     assert held_if_large(passed, guard, "", allows_noise=True).verdict == verdict
     assert held_if_large(passed, guard, "").verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [(0, 0, "pass"), (0, 1, "inconclusive"), (4, 8, "pass"), (4, 9, "inconclusive")],
+)
+def test_a_pull_request_may_move_only_the_contradictions_that_the_baseline_has(
+    before, after, verdict
+):
+    noise = Noise(units=200, differing=20, size=1)
+    question = Question(pair="new", rivals={"beats-baseline": "old"}, margin=0.1, noise=noise)
+    evidence = Evidence(version=2, question=question, basis="regression", alpha=0.05, facts=None)
+    counts = ProseCounts(tasks=200, before=before, after=after, unanswered=0, unverified=0)
+    assert meaning(counts, evidence, 0.02).verdict == verdict

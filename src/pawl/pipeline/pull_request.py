@@ -236,6 +236,7 @@ def _take_rules(base: Revision, progress: Progress) -> tuple[Config, Contract]:
     for file in programs:
         base.take(str(Path(file).parent))  # It may import what stands beside it.
     rules = [CONFIG, CONTRACT, *programs, *contract.files, contract.regression.file]
+    rules.append(calibration_file.CALIBRATION)
     for name in rules:
         base.take(name)
     progress.note(f"The baseline and the rules are those of {base.name} ({short(base.commit)}).")
