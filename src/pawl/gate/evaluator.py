@@ -158,7 +158,7 @@ class Evaluator:
         costs = {question.pair: paired_run} | {run.baseline: run for run, _ in runs.values()}
         findings = Findings(
             contests={name: _part(scores[name], fresh) for name, (_, fresh) in runs.items()},
-            costs={pair: _cost(run.judged(pair), self.price(pair)) for pair, run in costs.items()},
+            costs={pair: self._cost(run, pair, question.baseline) for pair, run in costs.items()},
         )
         if not guarded:
             return findings
@@ -198,7 +198,7 @@ class Evaluator:
             )
             guards[rival] = tuple(watched)
         costs = {
-            pair: _cost(paired_run.judged(pair), self.price(pair))
+            pair: self._cost(paired_run, pair, question.baseline)
             for pair in (question.pair, question.baseline)
         }
         return Findings(contests={}, costs=costs, guards=guards, idle=idle)
@@ -280,6 +280,18 @@ class Evaluator:
             note = self.runner(pair, basis).progress.note
             note(f"{short(pair)} got no score on {len(lost):,} tasks. {why}")
 
+    def _cost(self, run: PairedRun, pair: str, baseline: str) -> Cost:
+        judged = run.judged(pair)
+        times = sorted(sum(step.seconds for step in j.episode.steps) for j in judged)
+        return Cost(
+            tokens=fmean(j.episode.tokens for j in judged),
+            steps=fmean(len(j.episode.steps) for j in judged),
+            # The embedded engine answers in batches, so there a task has its share of the time.
+            seconds=times[int(0.95 * (len(times) - 1))] or fmean(j.seconds for j in judged),
+            money=_money(judged, self.price(pair)),
+            at_baseline_price=_money(judged, self.price(baseline)),
+        )
+
     def paired_run(self, question: Question, eval_set: EvalSet, basis: Basis) -> PairedRun:
         """Returns the candidate and the baseline on these tasks. Each is run when it is read."""
         return PairedRun(
@@ -320,22 +332,11 @@ def _part(scores: Paired, places: Sequence[int]) -> Paired:
     )
 
 
-def _cost(judged: Sequence[ScoredEpisode], price: Price | None) -> Cost:
-    times = sorted(sum(step.seconds for step in j.episode.steps) for j in judged)
-    return Cost(
-        tokens=fmean(j.episode.tokens for j in judged),
-        steps=fmean(len(j.episode.steps) for j in judged),
-        # The embedded engine answers in batches, so there a task has only its share of the time.
-        seconds=times[int(0.95 * (len(times) - 1))] or fmean(j.seconds for j in judged),
-        money=None if price is None else _money(judged, price),
-    )
-
-
-def _money(judged: Sequence[ScoredEpisode], price: Price) -> float | None:
+def _money(judged: Sequence[ScoredEpisode], price: Price | None) -> float | None:
     """Returns what an episode costs. Neither an outage nor an uncounted reply may pass as free."""
     episodes = [each.episode for each in judged if not is_outage(each)]
     steps = [step for episode in episodes for step in episode.steps]
-    if not episodes or any(s.text and not s.prompt_tokens for s in steps):
+    if not (price and episodes) or any(s.text and not s.prompt_tokens for s in steps):
         return None
     read = sum(step.prompt_tokens for step in steps)
     written = sum(step.tokens for step in steps) - read

@@ -138,6 +138,8 @@ class Cost(Record):
     seconds: float
     money: float | None = None
     """The mean. None: the model has no price, or its server left some tokens uncounted."""
+    at_baseline_price: float | None = None
+    """What the same tokens would have cost on the baseline's model."""
 
 
 class Guard(Record):

@@ -2,7 +2,7 @@
 
 from pawl.backends.endpoint.spending import money
 from pawl.gate.contract import Contract
-from pawl.gate.evidence import Evidence, Question
+from pawl.gate.evidence import Cost, Evidence, Question
 
 LEAST_SAVING = 0.1
 """The share of the money that a cheaper model must save. Less could be chance."""
@@ -23,7 +23,7 @@ def margin_for(rival: str, evidence: Evidence, contract: Contract) -> float | No
     if question.margin is not None or evidence.findings is None:
         return question.margin
     offers = [(rules.cheaper_by, rules.no_worse_than)]
-    if is_priced_lower(question):
+    if is_priced_lower(question) and _prices_save(evidence.findings.costs[question.pair]):
         offers.append((LEAST_SAVING, rules.cheaper_model_margin))
     earned = (m for share, m in offers if share and m and _saves(share, rival, evidence))
     return max(earned, default=None)
@@ -68,6 +68,12 @@ def _in_money(ours: float | None, theirs: float | None) -> str:
         return ""
     new, old = (money(1000 * each) for each in (ours, theirs))
     return f" 1,000 tasks cost {new} against {old}."
+
+
+def _prices_save(cost: Cost) -> bool:
+    """Returns whether the prices save enough by themselves, and not through a shorter prompt."""
+    ours, dearer = cost.money, cost.at_baseline_price
+    return bool(ours is not None and dearer and ours <= (1 - LEAST_SAVING) * dearer)
 
 
 def _saves(share: float, rival: str, evidence: Evidence) -> bool:
