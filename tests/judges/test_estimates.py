@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from pawl.app.forwarding import Forwarder
+from pawl.backends.endpoint.spending import Spending
 from pawl.backends.endpoint.tally import Tallies
 from pawl.backends.settings import EndpointSettings
 from pawl.core.errors import InputError, OutageError
@@ -147,6 +148,24 @@ def test_a_cap_holds_over_probes_and_judgements(hosted, cap):
     assert 0 < 0.015 * len(work.judge.bodies) <= cap
 
 
+def test_a_cap_holds_over_the_reflector_and_the_gate(hosted, careful, notes):
+    settings = f"{PRICED}longest_reply = 50\nmax_spend = 1000"
+    work = hosted(rows=60, checker="exact", settings=settings, improve='reflector = "judge"')
+    work.calibrate(cases=write_cases(work.path / "cases.csv", [f"q{n}" for n in range(30)]))
+    spending, sent = Spending(work._store.path, "judge"), len(work.judge.bodies)
+    work.improve(tokens=20_000)
+    assert "--tokens limits the loop, and not the gate" in notes.text
+    assert len(work.judge.bodies) > sent
+    assert spending.spent() == pytest.approx(0.015 * len(work.judge.bodies))
+
+    spending.add(1000 - spending.spent())
+    sent, pair = len(work.judge.bodies), work.commit(prompt=careful)
+    for command in (lambda: work.gate(pair, anyway=True), lambda: work.improve(skip="gate")):
+        with pytest.raises(InputError, match="'judge' would pass its cap"):
+            command()
+    assert len(work.judge.bodies) == sent
+
+
 def test_a_budget_in_tokens_counts_the_judges(hosted):
     work = hosted(rows=100)
     [row] = work.improve(tokens=20_000, skip="gate")
@@ -155,12 +174,13 @@ def test_a_budget_in_tokens_counts_the_judges(hosted):
     assert row.tokens <= 15 * (len(work.model.bodies) + len(work.judge.bodies) - 2 * 36)
 
 
-def test_a_cap_holds_over_an_applications_other_routes(tmp_path):
+@pytest.mark.parametrize("named", [{"model": "e"}, {}])
+def test_a_cap_holds_over_an_applications_other_routes(tmp_path, named):
     usage = {"prompt_tokens": 300, "total_tokens": 300}
     server = Server(lambda _: {"data": [], "usage": usage})
     settings = EndpointSettings(url=server.url, input_price=1000, output_price=0, max_spend=1)
     forwarder = Forwarder("embedder", settings, tmp_path, Tallies())
     with closing(server), closing(forwarder), pytest.raises(OutageError, match="pass its cap"):
         for _ in range(10):
-            forwarder("chat/completions", {"model": "e", "input": "Some text."})
+            forwarder("chat/completions", named | {"input": "Some text."})
     assert len(server.bodies) == 3

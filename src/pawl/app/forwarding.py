@@ -45,15 +45,17 @@ class Forwarder:
         )
 
     def __call__(self, route: str, body: Json | None) -> HttpReply:
-        if body is None or not isinstance(body.get("model"), str):
+        if body is None:
             return self._send(route, body)
-        tally = self._tallies.of(self._url, body["model"])
+        # A server may bill a request that names no model, as one does whose URL names it.
+        billed = body if isinstance(body.get("model"), str) else body | {"model": ""}
+        tally = self._tallies.of(self._url, billed["model"] or route)
         try:
-            with self._cap.reserve(body) as charge:
+            with self._cap.reserve(billed) as charge:
                 tally.add(sent=1)
                 reply = self._send(route, body)
                 if tokens := _usage(reply):
-                    charge.cost = self._cap.settings_for(body).cost(*tokens)
+                    charge.cost = self._cap.settings_for(billed).cost(*tokens)
                 tally.add(cost=charge.cost)
         except InputError as error:  # The cap is no fault of the pair's.
             raise OutageError(error.cause, mend=error.mend) from error

@@ -24,7 +24,10 @@ def improve(
         str | None, typer.Option(metavar="TIME", help="For all of them, as in 20m or 1h30m.")
     ] = None,
     tokens: Annotated[
-        str | None, typer.Option(metavar="N", help="A budget in tokens instead, as in 500k.")
+        str | None,
+        typer.Option(
+            metavar="N", help="Limit the loop by tokens instead, as in 500k. The gate is extra."
+        ),
     ] = None,
     checks: Annotated[
         str | None, typer.Option(metavar="N", help="The most calls of the checker.")

@@ -78,6 +78,8 @@ class Forecast:
             note(teacher)
         if gate and may_stop_early(self.gate, self.live, tasks):
             note(f"That is for {tasks:,} sealed tasks. A gate that stops early takes less.")
+        if gate and asked.tokens:
+            note("--tokens limits the loop, and not the gate or probes. max_spend caps those too.")
         in_all = duration(asked.generations * (loop.total + gate))
         if self._limit == UNLIMITED:
             note(f"In all about {in_all}. --budget sets a limit.")
