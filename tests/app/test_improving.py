@@ -1,13 +1,18 @@
 """The whole loop on an application: its prompts are searched, and its calls trained on."""
 
+from pathlib import Path
+
 import pytest
 
+from pawl import Workspace
 from pawl.core.episodes import Episode, Event, Step
+from pawl.core.errors import InputError
 from pawl.core.harness import Sampling, Specialist
 from pawl.core.messages import Request, assistant, user
 from pawl.improve.app_proposers import calls_of
 from tests.app.conftest import KIND_OF, SORTER, sorts
-from tests.scripted import harness_of, sorting_rows
+from tests.app.test_api import TILL
+from tests.scripted import configure, harness_of, sorting_rows
 
 
 def test_passes_train_every_call_and_failures_the_last_on_the_reference(sorter, script):
@@ -75,6 +80,20 @@ def test_a_committed_edit_makes_the_attempts_and_is_what_is_released(app, projec
     [row] = made.improve(skip="search")
     assert script.taught and (row.released, row.score) == (True, 1)
     assert harness_of(made).equipment.app == harness_of(made, edit).equipment.app
+
+
+def test_no_solution_is_advised_where_an_application_cannot_learn_from_one(
+    project, script, empty_model, notes
+):
+    project(till=TILL, app="def answer(input): return 'No.'")
+    options = {"env": "till.py:Till", "draw": 60, "app": "app.py:answer", "progress": notes}
+    with Workspace.init("work", base=empty_model, **options) as made:
+        configure(made, "improve", 'embedder = ""\ntasks = 4')
+        made.improve(skip=["search", "audit", "gate"])
+        Path("log.jsonl").write_text('{"messages": [{"role": "user", "content": "Pay bill 2"}]}')
+        with pytest.raises(InputError, match="cannot learn from transcripts"):
+            made.add_tasks("log.jsonl")
+    assert "teacher = " in notes.text and "solution" not in notes.text
 
 
 def test_the_audit_names_a_crash(sorter, project):

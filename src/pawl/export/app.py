@@ -9,8 +9,9 @@ from pawl.core.harness import Harness
 
 README = (
     "This pair is an application's. `prompts/` has its prompts, for your code to read in place of "
-    "its own, and `app/` has its files as they were judged. Serve the model, and point the "
-    "application's OpenAI client at it."
+    "its own, and `app/` has its files as they were judged. Point the application's OpenAI "
+    "client at a server of this pair's model. Nothing else here runs the application: a script "
+    "only calls the model, with none of these prompts."
 )
 
 

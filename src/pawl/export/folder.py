@@ -87,7 +87,8 @@ def export(
         if harness.equipment.app:
             app.write_app(harness, models.store.get, aside)
         lines = [app.README] * bool(harness.equipment.app) + _write_templates(harness, aside)
-        lines += [_TOOLS] * bool(real.tools) + (_losses(lost, served) or [_WHOLE] * (not served))
+        is_whole = not (served or harness.equipment.app)
+        lines += [_TOOLS] * bool(real.tools) + (_losses(lost, served) or [_WHOLE] * is_whole)
         rest = "\n\n".join(textwrap.fill(line, 100) for line in lines)
         if served:
             files = _SERVED.format(rest=rest)

@@ -21,7 +21,10 @@ def ways_out(runtime: Runtime, practice: Sequence[Task]) -> Iterator[str]:
             'GRPO learns only from the pair\'s own tries. Begin with method = "passing" under '
             f"[improve] in {CONFIG}, and one of these."
         )
-    if drawn := [task for task in practice if task.instance]:
+    drawn = [task for task in practice if task.instance]
+    if drawn and runtime.config.app:  # Solutions and transcripts hold none of its prompts.
+        yield "Explain the task in your application's prompts, and run `pawl commit`."
+    elif drawn:
         yield _solutions(runtime, drawn)
         yield f"Add transcripts of right episodes, as chat JSON Lines: `{pawl} tasks add FILE`."
     else:

@@ -339,7 +339,8 @@ def _tasks_from_environment(
     acts = bool(tools_of(environment, sets["practice"][0]))
     with opened(lambda _: environment, sets["practice"][0]) as scenario:
         is_game = ends_itself(scenario)
-    sets["practice"], shown = teach_solutions(environment, sets["practice"], given.teach, progress)
+    teach = 0 if given.app or given.app_command else given.teach
+    sets["practice"], shown = teach_solutions(environment, sets["practice"], teach, progress)
     if given.data:
         columns = given.input, given.target
         read = demonstrations_in(given.data, *columns, lambda _: environment, sets, progress)

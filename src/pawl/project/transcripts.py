@@ -27,6 +27,9 @@ def add_transcripts(
     runtime: Runtime, file: Path, input: str | None, target: str | None
 ) -> dict[SetName, int]:
     """Stores a file's transcripts, and returns how many tasks joined each set."""
+    if runtime.config.app:
+        cause = "an application cannot learn from transcripts, which hold none of its prompts"
+        raise InputError(cause, file=file, mend="Name a teacher under [improve] in pawl.toml.")
     store, progress = runtime.store, runtime.progress
     known = {name: sets.load_set(store, name) for name in sets.NAMES}
     if new := demonstrations_in(file, input, target, runtime.environment, known, progress):
