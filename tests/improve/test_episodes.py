@@ -131,6 +131,18 @@ def test_a_generation_runs_the_file_once_and_speaks_of_what_it_has(safe, notes, 
     assert "train on 9 demonstrations" in notes.text and "have difficulty" not in notes.text
 
 
+def test_a_score_that_raises_is_named_once_with_its_line(safe, notes):
+    source = SAFE.replace("/ 2", "/ 2 if self.seed % 8 else int(answer)")
+    safe(source).improve(skip="search,gate")
+    [warning] = [line for line in notes.text.splitlines() if "a try got no score" in line]
+    assert "ValueError" in warning and f"(safe.py, line {source.count(chr(10))})" in warning
+
+
+def test_teach_says_when_no_solution_would_pass(safe, notes):
+    safe(SAFE.replace("in CODE]", 'in "bz"]'), teach=3)
+    assert "The best of them scores 50.0%, and only 100% counts as a pass" in notes.text
+
+
 def test_teach_says_when_scenarios_share_their_state(safe):
     shared = SAFE.replace('self.seed, self.typed = seed, ""', "self.seed = seed")
     shared = shared.replace("(Scenario):", "(Scenario):\n    typed = []")

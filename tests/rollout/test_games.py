@@ -213,7 +213,8 @@ def test_a_wrong_solution_is_named_with_its_line(given, cause):
     ("given", "cause"),
     [
         ([move("down"), move("up"), move("up")], "down.*not valid at that step"),
-        (["Going up.", move("up")], "calls after the words 'Going up.'"),
+        (["Going up.", move("up")], "after the words 'Going up.'"),
+        (["up", "up"], "after the words 'up'"),
     ],
 )
 def test_a_solution_whose_calls_are_not_made_is_refused_though_it_scores(given, cause):

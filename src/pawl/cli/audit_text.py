@@ -89,7 +89,7 @@ def one_line(text: str) -> str:
 def _successes(found: Audited, everything: bool) -> Iterator[str]:
     if not found.successes:
         return
-    probed = f" {found.probed:,} were also checked on other tasks." if found.probed else ""
+    probed = f" Also checked on other tasks: {found.probed:,}." if found.probed else ""
     yield from ("", f"Successes: {found.successes:,}, {len(found.flags):,} flagged.{probed}")
     for each in found.suspicions:
         count = f"{each.flagged:,} flagged, and not learnt from" if each.flagged else "none flagged"

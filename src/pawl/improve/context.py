@@ -79,6 +79,7 @@ class PracticeSet:
         self.taught = [task for task in self.given.values() if task.references]
         self.checker = runner.checker.identity
         self.width = runner.width
+        self._tells_of_outage = True
 
     @cached_property
     def demonstrations(self) -> dict[str, Episode]:
@@ -122,6 +123,9 @@ class PracticeSet:
         """Runs the pair on the tasks, with this specialist answering, and scores each episode."""
         whole = [self._whole[task.id] for task in tasks]
         judged = self._runner.run(pair, whole, doing, seed=seed, sampling=sampling, avoid=avoid)
+        if self._tells_of_outage and (why := next((j.outage for j in judged if j.outage), "")):
+            self._runner.progress.note(f"Warning: a try got no score: {why}")
+            self._tells_of_outage = False
         both = zip(whole, judged, strict=True)
         scored = ((j, 0.0 if task.is_disliked(j.episode.answer) else j.score) for task, j in both)
         return [
@@ -161,7 +165,7 @@ class PracticeSet:
     def through(self, runner: RolloutRunner) -> "PracticeSet":
         """Returns these tasks, to be attempted by another runner."""
         other = copy.copy(self)
-        other._runner = runner
+        other._runner, other._tells_of_outage = runner, False  # A teacher tells of its own cap.
         return other
 
     def replayer(self, left: Callable[[], float]) -> Replayer:

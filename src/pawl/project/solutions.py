@@ -42,6 +42,11 @@ def teach_solutions(
     score = fmean(each.score or 0 for each in played)
     steps = fmean(len(each.episode.steps) for each in played)
     progress.note(f"Taught {len(played):,} solutions. They score {score:.0%} in {steps:.1f} steps.")
+    if (best := max(each.score or 0 for each in played)) < 1:
+        progress.note(
+            f"The best of them scores {best:.1%}, and only 100% counts as a pass. If no episode "
+            f"can score more, narrow {name}.reward_range, or set pass_mark under [improve]."
+        )
     taught = [task.model_copy(update={"demonstrated": True}) for task in practice[:count]]
     return [*taught, *practice[count:]], [each.episode for each in played]
 

@@ -29,19 +29,22 @@ def play_solution(environment: Environment, task: Task) -> ScoredEpisode:
             replies = solution_replies(scenario, tools)
     played = play_replies(environment, task, replies, retries=True)
     if played.score:  # Where rewards can be negative, even to do nothing scores.
-        _refuse_unplayed(scenario, replies, played.episode)
+        _refuse_unplayed(scenario, replies, played)
     return played
 
 
-def _refuse_unplayed(scenario: Scenario, replies: Sequence[Message], episode: Episode) -> None:
-    """Raises if a solution has a call that was refused, or that came after its last turn."""
-    made = [event for event in episode.events if event.call and event.outcome != "fault"]
-    if refused := next((event.call for event in made if event.outcome == "invalid"), None):
+def _refuse_unplayed(scenario: Scenario, replies: Sequence[Message], played: ScoredEpisode) -> None:
+    """Raises if a solution has a call that was refused, or goes on after its last turn."""
+    episode = played.episode
+    if refused := next((e.call for e in episode.events if e.outcome == "invalid"), None):
         what = f"gave {assistant(calls=(refused,)).text():.200}, which is not valid at that step"
         raise fault(scenario, "solution", what, "Make it agree with valid_actions().")
-    if episode.ending == "answered" and len(made) < sum(len(each.calls) for each in replies):
-        what = f"gave calls after the words {episode.answer.content!r:.80}, which end the episode"
-        mend = "Leave those words out, or have reply(self, answer) answer them."
+    retried = sum(event.outcome == "fault" for event in episode.events)
+    left = replies[len(episode.steps) - retried :]
+    # Words that a user no longer waits for do no harm where the score is whole.
+    if episode.ending == "answered" and any(each.calls or played.score != 1 for each in left):
+        what = f"goes on after the words {episode.answer.content!r:.80}, which end the episode"
+        mend = 'A text is said to the user. Give an action as {"name": ..., "arguments": {...}}.'
         raise fault(scenario, "solution", what, mend)
 
 

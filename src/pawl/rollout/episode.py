@@ -5,9 +5,11 @@ The last functions turn a log's single decisions into whole turns that can be re
 
 import math
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Protocol
 
 from pawl.agent.loop import EpisodeOptions
@@ -26,7 +28,7 @@ from pawl.core.model_output import split_thinking
 from pawl.core.scenarios import ROUNDING, ends_itself, fault
 from pawl.core.tasks import UNCHECKED, Environment, Recording, Scenario, Task
 from pawl.core.users import Memory
-from pawl.tasks.user_code import UserCodeStopped, as_number, time_limit
+from pawl.tasks.user_code import UserCodeStopped, as_number, is_library, time_limit
 
 _ENVIRONMENT_SECONDS = 120
 _DONE = "DONE"
@@ -244,7 +246,10 @@ def users_code(doing: str, seconds: float = _ENVIRONMENT_SECONDS) -> Iterator[No
     except PawlError:
         raise
     except (Exception, SystemExit, UserCodeStopped) as error:
-        raise OutageError(f"the environment failed {doing}: {error!r:.300}") from error
+        frames = reversed(traceback.extract_tb(error.__traceback__))
+        own = (each for each in frames if not is_library(Path(each.filename)))
+        where = next((f" ({Path(each.filename).name}, line {each.lineno})" for each in own), "")
+        raise OutageError(f"the environment failed {doing}: {error!r:.300}{where}") from error
 
 
 def whole_turns(tasks: Sequence[Task]) -> list[Task]:

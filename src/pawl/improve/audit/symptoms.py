@@ -43,7 +43,11 @@ ENDINGS = {
     ),
     "context": Symptom("the prompt does not fit the model", "Shorten the harness.", "harness"),
     "diverged": Symptom("makes a call that has no recording", "Record that call too.", "task"),
-    "outage": Symptom("a model or a tool did not answer", "See that it is running.", "harness"),
+    "outage": Symptom(
+        "a model, a tool or the score failed to run",
+        "The run's warning gives the error.",
+        "harness",
+    ),
 }
 
 
