@@ -13,7 +13,7 @@ PRICES = """
 prices.m = { input = 100, output = 300 }
 prices.small = { input = 10, output = 30 }
 prices.tiny = { input = 1, output = 3 }
-prices.alike = { input = 99, output = 300 }
+prices.alike = { input = 50, output = 300 }
 prices.dear = { input = 1000, output = 3000 }
 """
 
@@ -70,7 +70,7 @@ def test_a_cheaper_model_that_is_no_worse_is_released_on_one_look(shop):
         ("small", 4, (10, 5), "the margin is 5.0 points"),
         ("dear", 0, (2, 1), "cost $5.00 against $2.50"),
         ("small", 0, (10, 75), "It must gain"),
-        ("alike", 0, (2, 1), "It must gain"),
+        ("alike", 0, (1, 3), "It must gain"),
         ("small", 0, None, "the cost is unknown"),
         ("unlisted", 0, (10, 5), "the cost is unknown"),
     ],
@@ -98,6 +98,7 @@ def test_a_pass_under_one_price_releases_nothing_under_another(shop):
     assert shop.workspace.gate(small).verdict == "pass"
     shop.edit("10, output = 30 ", "99, output = 299 ")
     assert stopping(shop.workspace.release(small)) == {"beats-live": "inconclusive"}
+    assert shop.workspace.gate(small, no_worse_than=0.05).verdict == "pass"
     assert shop.workspace.verify() == []
 
 

@@ -9,12 +9,15 @@ LEAST_SAVING = 0.1
 
 
 def is_priced_lower(question: Question) -> bool:
-    """Returns whether the candidate's model has a lower price than the baseline's, in or out.
+    """Returns whether the candidate's model has a price a tenth below the baseline's, in or out.
 
     No edit of a prompt makes that so, and the loop never changes the model.
     """
     ours, theirs = (question.prices.get(pair) for pair in (question.pair, question.baseline))
-    return bool(ours and theirs and (ours.input < theirs.input or ours.output < theirs.output))
+    if ours is None or theirs is None:
+        return False
+    prices = (ours.input, theirs.input), (ours.output, theirs.output)
+    return any(old and new <= (1 - LEAST_SAVING) * old for new, old in prices)
 
 
 def margin_for(rival: str, evidence: Evidence, contract: Contract) -> float | None:
