@@ -114,8 +114,11 @@ def test_a_templates_examples_have_the_variables_that_it_reads_and_go_before_its
     found = propose(prompt_proposers.propose_fixed_examples, worked=worked, template=template)
     assert found["1 example in the prompt"].template[0].content == (
         "Be kind.\n\nExamples of right answers:\n\ntier: gold\nInput: Free?\nAnswer: Yes.\n\n"
-        "Plan: {{tier}}\nQuestion: {{question}}"
+        "Plan: {{tier}}\nQuestion: {{question}}\nAnswer:"
     )
+    template = (user("Plan: {{tier}}\nQuestion: {{question}}\nReply:"),)
+    found = propose(prompt_proposers.propose_fixed_examples, worked=worked, template=template)
+    assert found["1 example in the prompt"].template[0].content.endswith("}}\nReply:")
 
 
 def test_examples_show_each_label_and_failures_first():

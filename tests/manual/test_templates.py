@@ -37,7 +37,7 @@ def test_from_a_csv_to_a_pasteable_prompt_in_four_commands(reader, endpoint):
     made, _, differs, pasted = reader.follow(block("templates.md", "pawl init"))
     assert "filled from: question, tier, context" in made.err
     assert "\n  +" in differs.out
-    assert pasted.out != template and pasted.out.endswith(template.split("\n\n")[1])
+    assert pasted.out != template and template.split("\n\n")[1] in pasted.out
     assert not [body for body in endpoint.bodies if "{{" in str(body)]
 
     Path("pasted.txt").write_text(pasted.out)

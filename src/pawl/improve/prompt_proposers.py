@@ -46,7 +46,7 @@ def propose_fixed_examples(context: ProposalContext) -> Iterator[Proposal]:
         if shown := first_that_fit(examples, count, _MOST_CHARACTERS):
             block = "\n\n".join([_HEADING, *shown])
             name = f"{len(shown)} example{'s' * (len(shown) > 1)} in the prompt"
-            yield name, saying(now, block, apart="\n\n")
+            yield name, _with_cue(saying(now, block, apart="\n\n"))
 
 
 def propose_known_labels(context: ProposalContext) -> Iterator[Proposal]:
@@ -85,6 +85,15 @@ def added_to(text: str, lines: str) -> str:
     place = next((n for n, each in enumerate(paragraphs) if placeholders(each)), len(paragraphs))
     before = (each.rstrip("\n") for each in paragraphs[:place])
     return "\n\n".join([*before, lines, *paragraphs[place:]])
+
+
+def _with_cue(now: Specialist) -> Specialist:
+    """Ends a question that follows examples with their label, which a model would else repeat."""
+    name, text = [*prompt_texts(now).items()][-1]
+    asks = now.template and now.template[-1].role == "user" and _HEADING in text
+    if not asks or text.rstrip().endswith(":"):
+        return now
+    return with_prompt_text(now, name, f"{text.rstrip()}\nAnswer:")
 
 
 def _labels(worked: Sequence[Task]) -> list[str]:
