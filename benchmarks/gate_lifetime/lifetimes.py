@@ -141,6 +141,9 @@ class Simulated:
     def executors(self, pairs: Iterable[str]) -> dict[str, ExecutorIdentity]:
         return dict.fromkeys(pairs, EXECUTOR)
 
+    def price(self, pair: str) -> None:
+        return None
+
     def router(self, pair: str) -> Any:
         return SimpleNamespace(names=["default"])
 

@@ -96,7 +96,7 @@ def serve(workspace, name, said):
     )
     with closing(TrafficStore(workspace._store.path)) as traffic:
         traffic.add([NewTurn(name, owner(HER), owner(HER), turn)])
-        traffic.rate([(name, Feedback(score=1))])
+        traffic.rate([(name, Feedback(score=1))], has_judge=lambda _: False)
         kept = traffic.get(name)
     with closing(Responses(workspace._store.path)) as responses:
         responses.put(ResponseTurn(name, "", "", owner(HER), 1e12, turn.request.messages))

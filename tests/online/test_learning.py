@@ -57,7 +57,7 @@ def test_one_angry_user_is_no_drift_and_many_are_reported_once(script, start):
             turn = recorder.traffic.get(visit(work, "x", "same"))
             rows = [NewTurn(f"{score}{n}{u}", u, u, turn.turn) for n, u in enumerate(names)]
             recorder.traffic.add(rows)
-            recorder.traffic.rate((row.id, Feedback(score=score)) for row in rows)
+            recorder.rate((row.id, Feedback(score=score)) for row in rows)
             return [found.kind for found in monitoring.detect_drift(work._store, recorder.traffic)]
 
         assert rate([f"u{n}" for n in range(150)], 1) == rate(["angry"] * 50, 0) == []

@@ -182,7 +182,7 @@ def test_a_new_correction_is_unlearnt_until_a_refresh(work):
     with closing(TrafficStore(work._store.path)) as traffic:
         traffic.add([NewTurn("one", owner("ada"), owner("ada"), turn)])
         for right in ("1764", "1849"):
-            traffic.rate([("one", Feedback(correction=assistant(right)))])
+            traffic.rate([("one", Feedback(correction=assistant(right)))], lambda _: False)
             assert work.personal()[0].unlearnt == 1
             with pytest.raises(SystemExit, match="0"):
                 main(["-C", str(work.path), "personal", "refresh"])

@@ -118,6 +118,9 @@ class Request(Record):
         """Returns all that it says: the values of its variables, and then its messages."""
         return [*self.variables.values(), *(message.text() for message in self.messages)]
 
+    def __hash__(self) -> int:
+        return hash((self.messages, self.tools, frozenset(self.variables.items())))
+
     def user_text(self) -> str:
         """Returns the last thing that the user said."""
         return next((m.content for m in reversed(self.messages) if m.role == "user"), "")

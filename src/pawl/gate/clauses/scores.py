@@ -96,9 +96,9 @@ def explain(result: Comparison) -> str:
     if result.no_worse_than is not None:
         return f"{seen(result)}: {within(result, result.no_worse_than)[1]}"
     if result.verdict == "pass":
-        return f"{seen(result)}: a gain of at least {points(result.low)} is proven."
+        return f"{seen(result)}: a gain{_at_least(result.low)} is proven."
     if result.verdict == "fail":
-        return f"{seen(result)}: a loss of at least {points(-result.high)} is proven."
+        return f"{seen(result)}: a loss{_at_least(-result.high)} is proven."
     return f"{seen(result)}: no gain is proven.{_more(result, 0)}"
 
 
@@ -114,6 +114,11 @@ def within(result: Comparison, margin: float) -> tuple[Outcome, str]:
 
 def points(share: float) -> str:
     return f"{100 * share:.1f} points"
+
+
+def _at_least(bound: float) -> str:
+    """Words a proven bound, unless it would be printed as nothing."""
+    return f" of at least {points(bound)}" if round(100 * bound, 1) > 0 else ""
 
 
 def _more(result: Comparison, margin: float) -> str:
