@@ -39,12 +39,15 @@ def test_importing_traffic(inside):
 
 
 def test_calibrating_a_judge(inside):
-    server = servers.Server(lambda body: judging.fair(servers.question(body)))
+    def knows_parity(body):
+        text = servers.question(body)
+        asked = [int(part) for part in judging.parts(text).values() if part.isdigit()] or [0]
+        return judging.by(lambda answer: answer.startswith(["even", "odd"][asked[0] % 2]))(text)
+
+    server = servers.Server(knows_parity)
     with Path("pawl.toml").open("a") as config:
         config.write(f'[endpoints.grader]\nurl = "{server.url}"\nmodel = "judge"\n')
     Path("contract.toml").write_text("version = 1\n" + block("judges.md", "[judges.default]").text)
-    cases = "".join(f"Question {n},right {n},wrong {n}\n" for n in range(30))
-    Path("labelled.csv").write_text("input,better,worse\n" + cases)
     try:
         assert "100" in inside.follow(block("judges.md", "judge calibrate"))[-1].out
     finally:
