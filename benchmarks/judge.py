@@ -4,7 +4,7 @@ python -m benchmarks.judge path/to/e2e/devset.csv WORK [MODEL] [CASES]
 
 Each question is first asked with no grammar, as an endpoint would be, to count the replies that
 cannot be read. Those are asked again under the grammar, as the embedded engine always asks.
-WORK keeps the replies, so an interrupted run goes on. Flattery and orders are not tried.
+WORK keeps the replies, so an interrupted run goes on.
 """
 
 import sys
@@ -22,7 +22,8 @@ from pawl.core.tasks import Task
 from pawl.engine.engine import Engine
 from pawl.engine.files import locate
 from pawl.engine.settings import EngineSettings
-from pawl.gate.calibration import agreement_of, calibrate_grades
+from pawl.gate.calibration import calibrate, calibrate_grades
+from pawl.gate.clauses.judge import shortfall
 from pawl.gate.contract import JudgeRules
 from pawl.gate.evidence import Agreement
 from pawl.gate.reference_cases import reference_cases
@@ -69,8 +70,8 @@ def main(file: str, work: str, model: str = MODEL, count: str = "30") -> None:
         room = JudgeRules().max_tokens
         judge = FreeAtFirst(engine, None, RUBRIC, room, store.cache("judge"), Silent())
         result["grades"] = judge.summed_up(calibrate_grades(judge, cases))
-        chosen = judge.prefer([(case.request, case.worse, case.better) for case in cases])
-        result["choices"] = judge.summed_up(agreement_of(judge.identity, cases, chosen))
+        found = calibrate(judge, cases)
+        result["choices"] = judge.summed_up(found) | {"shortfall": shortfall(found, JudgeRules())}
         show_reasons(judge, cases)
     save("judge", result)
     print(result)
