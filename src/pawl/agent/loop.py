@@ -100,7 +100,7 @@ class AgentLoop:
         self.main = agent.begin(request, near, self.tools)
         """The conversation with the user. A subagent has one of its own."""
         # Each request has its own random stream, whatever else is in its batch.
-        self.seed = _derive_seed(request.digest(), options.seed)
+        self.seed = derive_seed(request.digest(), options.seed)
         self.is_retry = bool(options.avoid)
         self.steps: list[Step] = []
         self.ending: Ending = "answered"
@@ -214,7 +214,7 @@ class AgentLoop:
             return options.avoid[0].steps[taken]
         prompt = replace(
             prompt,
-            seed=_derive_seed(self.seed, taken) if taken else self.seed,
+            seed=derive_seed(self.seed, taken) if taken else self.seed,
             sampling=options.sampling or prompt.sampling,
             avoid=tuple(each.steps[-1] for each in options.avoid if len(each.steps) == taken + 1),
             adjustable=prompt.adjustable or ("temperature", "top_p") * bool(options.sampling),
@@ -600,7 +600,7 @@ def shortened(text: str, most: int, variable: str | None = None) -> str:
     return text if len(text) <= most else f"{text[:most]}\n[{len(text):,} characters; {rest}]"
 
 
-def _derive_seed(name: object, seed: int) -> int:
+def derive_seed(name: object, seed: int) -> int:
     return int(digest([name, seed])[:15], 16)
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from pawl.app.source import is_stored_with_its_folder
 from pawl.core.errors import InputError
 from pawl.core.harness import App
+from pawl.tasks.user_code import normalised
 
 
 class Checkout:
@@ -28,12 +29,13 @@ class Checkout:
     ) -> None:
         """`own_folder` is where the user keeps the application. `root` is new, for the copy."""
         own = {
-            path: _plain(own_folder / path) for path in (*(f.path for f in app.source), *app.data)
+            path: normalised(own_folder / path)
+            for path in (*(f.path for f in app.source), *app.data)
         }
         self.stored = set(own.values())
         """The user's files whose place is taken by stored ones."""
         self.root = root
-        whole = [_plain(own_folder / path) for path in app.folders]
+        whole = [normalised(own_folder / path) for path in app.folders]
         self._top = Path(os.path.commonpath([p.parent for p in (own_folder, *whole, *self.stored)]))
         self.folder = self.copy_of(own_folder)
         self.folder.mkdir(parents=True)
@@ -77,7 +79,3 @@ def contents_of(
     for file in app.source:
         yield file.path, texts[file.path].encode() if file.path in texts else file.data()
     yield from ((path, blobs(name)) for path, name in app.data.items())
-
-
-def _plain(path: Path) -> Path:
-    return Path(os.path.normpath(path))

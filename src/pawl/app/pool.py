@@ -15,6 +15,7 @@ from pawl.core.errors import OutageError
 from pawl.core.harness import App
 from pawl.core.imports import imports_of
 from pawl.core.record import Json
+from pawl.tasks.user_code import normalised
 
 _LOADING_SECONDS, _WARMING_SECONDS = 300, 5
 _MEMORY_SHARE = 0.25
@@ -163,11 +164,9 @@ def _order(app: App, checkout: Checkout) -> Json:
     if app.command:
         return order | {"command": _command(app, checkout), "path": [], "libraries": []}
     path, name = split_function(app.function)
-    script = Path(os.path.normpath(folder / path))
+    script = normalised(folder / path)
     top, module = module_of(script)
-    modules = {
-        Path(os.path.normpath(folder / f.path)): f for f in app.source if f.path[-3:] == ".py"
-    }
+    modules = {normalised(folder / f.path): f for f in app.source if f.path[-3:] == ".py"}
     imports = [n for f in modules.values() for level, n in imports_of(f.data()) if not level]
     tops = {each.partition(".")[0] for each in imports}
     # Each folder from which one of its own modules is imported, as an editable install's are.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pawl.agent.app_calls import answer_call, calls_in
-from pawl.agent.loop import EpisodeOptions
+from pawl.agent.loop import EpisodeOptions, derive_seed
 from pawl.agent.scheduler import Resumed, Work
 from pawl.agent.schemas import argument_error
 from pawl.agent.session import Mixture
@@ -76,10 +76,7 @@ class AppSession:
         return self._turn()
 
     def close(self) -> None:
-        if self._lease is not None:
-            self._pool.proxy.drop(self._url)
-            (self._pool.discard if self._is_busy else self._pool.give_back)(self._lease)
-            self._lease = None
+        self._release(kills=self._is_busy)
 
     @property
     def tools(self) -> tuple[Tool, ...]:
@@ -97,15 +94,20 @@ class AppSession:
             self.ending = "crashed"
             self._record(Event(kind="crashed", name=error.crash.summary, text=error.crash.report))
         finally:
-            if not is_whole and self._lease is not None:
-                self._pool.discard(self._lease)
-                self._pool.proxy.drop(self._url)
-                self._lease = None
+            if not is_whole:
+                self._release(kills=True)
         for call in self._unanswered.values() if not answer.calls else ():
             self._record(Event(kind="call", call=call))  # The application may well have run it.
         self._unanswered.clear()
         self._add(answer)
         return answer
+
+    def _release(self, *, kills: bool) -> None:
+        """Gives up the worker, if this session holds one."""
+        if self._lease is not None:
+            (self._pool.discard if kills else self._pool.give_back)(self._lease)
+            self._pool.proxy.drop(self._url)
+            self._lease = None
 
     def _run(self) -> Work[Message]:
         """Hands the turn to a worker, and serves its requests until it answers."""
@@ -160,8 +162,7 @@ class AppSession:
         # Calls that are made together arrive in any order, so each is known by its content.
         self._times[content := request.digest()] += 1
         name = _name(content, self._times[content])
-        seed = int(digest([name, self._options.seed])[:15], 16)
-        seed = order.seed if order.overrides.seeded else seed
+        seed = order.seed if order.overrides.seeded else derive_seed(name, self.seed)
         order = replace(order, request=request, seed=seed)
         work = answer_call(self._mixture, self._pair, order)
         finished = yield from self._exploring(work, name)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pawl.app.checkout import contents_of
 from pawl.core.harness import Harness
+from pawl.tasks.user_code import normalised
 
 README = (
     "This pair is an application's. `prompts/` has its prompts, for your code to read in place of "
@@ -19,7 +20,7 @@ def write_app(harness: Harness, blobs: Callable[[str], bytes], folder: Path) -> 
     app, prompts = harness.equipment.app, harness.default.prompts
     assert app is not None
     # A path may lead out of the application's folder, but never out of the export.
-    files = {Path(os.path.normpath(Path.cwd() / p)): c for p, c in contents_of(app, prompts, blobs)}
+    files = {normalised(Path.cwd() / p): c for p, c in contents_of(app, prompts, blobs)}
     top = os.path.commonpath([Path.cwd(), *files])
     written = {folder / "app" / path.relative_to(top): content for path, content in files.items()}
     for name, path in app.prompts.items():

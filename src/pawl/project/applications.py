@@ -1,7 +1,6 @@
 """Starts the applications of a workspace's pairs when they are first needed."""
 
 import itertools
-import os
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
@@ -23,7 +22,7 @@ from pawl.core.progress import Progress
 from pawl.project import apps
 from pawl.project.config import CONFIG, AppSettings, Config
 from pawl.project.models import Models
-from pawl.tasks.user_code import DataFiles, imported_by
+from pawl.tasks.user_code import DataFiles, imported_by, normalised
 
 # The gate goes back and forth between two pairs.
 _POOLS = 2
@@ -161,7 +160,7 @@ class Applications:
         return is_new
 
     def _path(self, path: str) -> Path:
-        return Path(os.path.normpath(self._folder / path))
+        return normalised(self._folder / path)
 
 
 def check_loads(

@@ -241,13 +241,14 @@ class HarnessFolder:
         (base, harness), live = self.candidate(), self._store.history.live()
         parts = self._pairs.get(live)
         pair = self._pairs.put(base, harness, parts.adapters if base == parts.base else {})
+        written = read_hcp(self.path)
         # A prompt that was edited in the application's own folder is copied here.
-        if harness.default.prompts != read_hcp(self.path).default.prompts:
+        if harness.default.prompts != written.default.prompts:
             write_folder(harness, self.path, comments=own_comments(self.path))
         if pair != self._store.history.folder_pair():
             event, blobs = CommitEvent(pair=pair, from_=live), self._pairs.blobs(pair)
             self._store.history.append(event, blobs=blobs, refs={"folder": pair})
-        both = zip(read_hcp(self.path).specialists, harness.specialists, strict=True)
+        both = zip(written.specialists, harness.specialists, strict=True)
         if any((a.template, a.template_input) != (b.template, b.template_input) for a, b in both):
             write_folder(harness, self.path, comments=own_comments(self.path))
             self._progress.note(f"The prompt is now a template. {HARNESS}/{INDEX} names its file.")

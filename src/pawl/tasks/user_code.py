@@ -356,7 +356,7 @@ class DataFiles:
 
     def follow(self, sources: Mapping[Path, bytes], on_edit: Callable[[Path], NoReturn]) -> None:
         """As `watch`, for modules that run in another process. The caller says what they open."""
-        self._sources, self._on_edit = {_plain(path) for path in sources}, on_edit
+        self._sources, self._on_edit = {normalised(path) for path in sources}, on_edit
         for path, source in sources.items() if self._log else ():
             for named in _named_in(source, path.parent):
                 if self._name(named) not in self._kinds and self._is_data(named):
@@ -390,7 +390,7 @@ class DataFiles:
 
     def _is_near(self, path: Path) -> bool:
         """Tells if it lies in the project. Elsewhere, a credential may be renewed at any time."""
-        return any(path.is_relative_to(_plain(f)) for f in (self._file.parent, self._root) if f)
+        return any(path.is_relative_to(normalised(f)) for f in (self._file.parent, self._root) if f)
 
     def _note(self, path: Path, kind: str) -> None:
         assert self._log is not None
@@ -422,7 +422,7 @@ class DataFiles:
         return os.path.relpath(path, self._file.parent) if self._is_near(path) else str(path)
 
     def _path(self, name: str) -> Path:
-        return _plain(self._file.parent / name)
+        return normalised(self._file.parent / name)
 
 
 def pin(file: Path, edits: str) -> None:
@@ -455,7 +455,7 @@ def _audit_hook(event: str, arguments: tuple[Any, ...]) -> None:
     _in_hook.busy = True
     try:
         for each in listeners.values():
-            each.opened(_plain(Path(name)), writes=writes, may_write=event != "open")
+            each.opened(normalised(Path(name)), writes=writes, may_write=event != "open")
     finally:
         _in_hook.busy = False
 
@@ -465,9 +465,9 @@ def _named_in(source: bytes, folder: Path) -> Iterator[Path]:
     for node in nodes_of(source):
         name = node.value if isinstance(node, ast.Constant) else None
         if isinstance(name, str) and _FILE_NAME.fullmatch(name):
-            yield _plain(folder / name)
+            yield normalised(folder / name)
             if _stamp(Path(name)):
-                yield _plain(Path(name))
+                yield normalised(Path(name))
 
 
 def _content(path: Path) -> str:
@@ -488,7 +488,8 @@ def _stamp(path: Path) -> tuple[int, int] | None:
         return None
 
 
-def _plain(path: Path) -> Path:
+def normalised(path: Path) -> Path:
+    """Returns the absolute path with no `..`. Links are not followed."""
     return Path(os.path.normpath(path.absolute()))
 
 
