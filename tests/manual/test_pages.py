@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.manual.pages import PAGES, ROOT, blocks, prose, spans
+from tests.manual.pages import DOCS, PAGES, ROOT, blocks, prose, spans
 
 pytestmark = pytest.mark.parametrize("page", PAGES)
 
@@ -16,6 +16,10 @@ def links(page):
         if "://" not in target:
             file, _, anchor = target.partition("#")
             yield words, (PAGES[page].parent / file).resolve() if file else PAGES[page], anchor
+
+
+def name_of(file):
+    return file.relative_to(DOCS if DOCS in file.parents else ROOT).as_posix()
 
 
 def anchors(page):
@@ -34,7 +38,7 @@ def defined(file):
 def test_every_link_leads_to_its_file_its_heading_or_its_function(page):
     for words, file, anchor in links(page):
         assert file.exists()
-        assert not anchor or anchor in anchors(file.name)
+        assert not anchor or anchor in anchors(name_of(file))
         if file.suffix == ".py" and re.fullmatch(r"`[\w.]+`", words) and ".py" not in words:
             assert words.strip("`") in {*defined(file)}, file
 
