@@ -31,7 +31,7 @@ _API_VERSION = re.compile(r"\?api-version=[A-Za-z0-9.-]{1,30}\Z")
 _AT_ONCE = {"vllm": 64, "llama-server": 4}
 
 TEMPLATE = """\
-# To run the base and its adapters on a server instead. See docs/servers.md.
+# To run the base and its adapters on a server instead. See docs/guides/models.md.
 # [server]
 # kind = "llama-server"  # or "vllm"
 # url = ""  # "": Pawl starts llama-server itself
@@ -39,40 +39,57 @@ TEMPLATE = """\
 
 
 class Price(Record):
-    """What a million tokens of one model cost."""
+    """What one model costs at this endpoint. Pawl needs prices to estimate and cap spending, and to
+    recognise a cheaper model at the gate."""
 
     input: float = Field(ge=0, le=1e6)
+    """The price of a million prompt tokens."""
     output: float = Field(ge=0, le=1e6)
+    """The price of a million reply tokens."""
 
 
 class EndpointSettings(Record):
-    """One `[endpoints.NAME]` table: a hosted or local model behind an OpenAI-compatible API."""
+    """A hosted or local model behind an OpenAI-compatible API. Pairs, judges and the settings of
+    `[improve]` refer to it by NAME."""
 
     url: str
+    """The base URL, up to and including `/v1`. It may hold no password, and no query other than
+    Azure's `api-version`."""
     model: str = ""
-    """For a judge or a proposer. A pair names its own."""
+    """The model to ask when this endpoint is a judge, writer, reflector or teacher. A pair names
+    its own model in its harness."""
     key_env: str = Field(default="", pattern=r"^([A-Za-z_][A-Za-z0-9_]*)?$")
-    """The variable that holds the key."""
+    """The environment variable that holds the API key. If empty, no key is sent, except that
+    `OPENAI_API_KEY` goes to OpenAI's own host."""
     concurrency: int = Field(default=8, ge=1, le=256)
+    """The most requests in flight at once."""
     requests_per_minute: float = Field(default=0, ge=0, allow_inf_nan=False)
-    """0: no limit."""
+    """Spaces each process's requests evenly, retries included. 0 means no limit."""
     timeout: float = Field(default=120, gt=0, le=3600)
+    """The seconds of silence after which a request is given up."""
     retries: int = Field(default=4, ge=0, le=20)
+    """How often a failed request is sent again, with waits that double."""
     input_price: float | None = Field(default=None, ge=0, le=1e6)
+    """The price of a million prompt tokens, for a model that is not under `prices`."""
     output_price: float | None = Field(default=None, ge=0, le=1e6)
-    """Both for a million tokens, of a model that is not under `prices`."""
+    """The same for reply tokens. Give both prices or neither."""
     max_spend: float | None = Field(default=None, ge=0, le=1e9)
-    """Over the workspace's life, in the currency of the prices."""
+    """The most that may be spent at this endpoint over the life of the workspace, in the currency
+    of the prices. A command that would exceed it stops, and a model with no price is refused."""
     longest_reply: int = Field(default=32768, ge=1, le=10**7)
-    """The tokens set aside under the cap for a request with no `max_tokens`."""
+    """The reply tokens that are reserved under `max_spend` for a request that has no
+    `max_tokens`."""
     extra: Json = {}
-    """Added to the body of each request."""
+    """Fields to add to the body of each request, as in `{ reasoning_effort = "low" }`."""
     omit: tuple[str, ...] = ()
-    """Fields that this server refuses."""
+    """Fields that this server is never sent: any of `temperature`, `top_p`, `max_tokens` and
+    `stream`."""
     aliases: dict[str, tuple[str, ...]] = {}
-    """For a model, other names that its replies may carry."""
+    """For each model, other names that its replies may carry, as in `{ prod = ["big-2"] }`. A reply
+    under an unknown name is taken for a fallback model's, and is not scored."""
     provider: ProviderName | None = None
-    """Whose parameter for thinking a gateway takes. None: the URL's host tells."""
+    """Whose parameter for thinking the endpoint takes. Set it behind a gateway. If unset, the URL's
+    host decides."""
     prices: dict[str, Price] = {}
     """By model. `for_model` puts one in force."""
 
@@ -145,25 +162,37 @@ class EndpointSettings(Record):
 
 
 class ServerSettings(Record):
-    """The `[server]` table: vLLM or llama-server, running the pair's own base and adapters."""
+    """Runs your own base and its adapters on vLLM or llama-server, in place of the embedded engine.
+    Training stays in Pawl."""
 
     kind: Literal["vllm", "llama-server"]
+    """Which server it is."""
     url: str = ""
-    """Empty: Pawl starts llama-server itself."""
+    """The address of a server that you run. If empty, Pawl starts llama-server itself, on
+    loopback."""
     key_env: str = Field(default="", pattern=r"^([A-Za-z_][A-Za-z0-9_]*)?$")
+    """The environment variable that holds the server's API key."""
     command: tuple[str, ...] = Field(default=("llama-server",), min_length=1)
-    """With any flags of the user's, which come after Pawl's and so win."""
+    """The llama-server that Pawl starts, with any flags of yours, such as `-ngl` or `-c`. Your
+    flags override Pawl's."""
     gguf: str = ""
-    """The base as a GGUF file. Empty: Pawl writes one."""
+    """The base as a GGUF file, for the llama-server that Pawl starts. If empty, Pawl writes one in
+    16 bits."""
     adapters: str = ""
-    """The folder to which adapters are written for the server. Empty: one in the store."""
+    """The folder to which Pawl writes adapters for the server to load. If empty, it is inside
+    `.pawl/scratch/`."""
     adapters_there: str = ""
-    """That folder, as the server sees it."""
+    """The path of that folder as the server sees it, if that differs."""
     upload: tuple[str, ...] = ()
-    """The command that copies an adapter to the server. `{}` stands for its path here."""
+    """A command that copies one adapter to `adapters_there`, as in `["rsync", "-a", "{}",
+    "gpu:/srv/adapters/"]`. `{}` stands for the adapter's local path."""
     concurrency: int = Field(default=0, ge=0, le=1024)
+    """The most requests in flight at once, and the number of slots of a llama-server that Pawl
+    starts. With 0, it is 64 for vLLM and 4 for llama-server."""
     timeout: float = Field(default=300, gt=0, le=3600)
+    """The seconds of silence after which a request is given up."""
     retries: int = Field(default=6, ge=0, le=20)
+    """How often a failed request is sent again, with waits that double."""
 
     @field_validator("url")
     @classmethod

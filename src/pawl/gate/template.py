@@ -2,7 +2,7 @@
 
 _TEMPLATE = """\
 # What a pair must prove before it goes live. A commented line is an example.
-# An edit takes effect when a person runs `pawl contract accept`. See docs/contract.md.
+# An edit takes effect when a person runs `pawl contract accept`. See docs/reference/settings.md.
 version = 1
 
 alpha = 0.05  # The chance that a batch of sealed tasks ever releases a pair that is no better.

@@ -72,25 +72,52 @@ class StageSwitches:
 
 
 class ImproveSettings(Record):
-    """The table `[improve]`. `TEMPLATE` describes each key."""
+    """How `pawl improve` attempts tasks, searches for a better harness and trains."""
 
     tasks: int = Field(default=2000, ge=1, le=100_000)
+    """The most tasks that one generation attempts, and the most synthetic tasks that it makes from
+    each source."""
     tries: int = Field(default=8, ge=1, le=256)
+    """The most attempts at one task in one generation."""
     pass_mark: float | None = Field(default=None, gt=0, le=1)
+    """The lowest score that counts as a pass and is learnt from. If unset, an attempt passes at 1,
+    and a retry that beats the first attempt is learnt from too."""
     replay: bool = False
+    """Also practises whole turns from a log, with the tool results that the log recorded."""
     transforms: tuple[Transform, ...] = get_args(Transform)
+    """How synthetic tasks are made from tasks whose answer is known. `values` swaps in argument
+    values from other answers, `distractor` adds an irrelevant English sentence, and `joined`
+    combines two requests into one."""
     generator: str = ""
+    """Your own function that makes tasks, or a `Scenario` class, as `FILE.py:NAME`."""
     writer: str = ""
+    """A model that rewords and invents practice tasks: the name of an `[endpoints.NAME]`, a folder,
+    a name on the Hugging Face Hub, or `self` for the pair's own model."""
     proposers: tuple[str, ...] = ()
+    """Your own functions that propose changes to the harness, each as `FILE.py:NAME`."""
     reflector: str = ""
+    """A model that reads failed attempts and rewrites the prompt: the name of an
+    `[endpoints.NAME]`, a folder, or a name on the Hugging Face Hub."""
     embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """The model that finds few-shot examples by meaning. With `""` they are found by shared
+    words."""
     method: str = "passing"
+    """The training method. `passing` is rejection sampling: it learns from references and from
+    attempts that passed. `grpo` learns from the differences in score between attempts. `distil`
+    teaches the weights what a long prompt says."""
     rank: int = Field(default=16, ge=1, le=512)
+    """The rank of the LoRA adapter."""
     learning_rate: float = Field(default=1e-3, gt=0, le=1)
+    """The learning rate for a new adapter. Further training and GRPO use a fraction of it."""
     batch_size: int = Field(default=0, ge=0)
+    """The episodes in one training step. With 0, Pawl chooses by the size of the training set."""
     epochs: float = Field(default=0, ge=0, le=1000)
+    """The passes over the training set. With 0, Pawl chooses, and gives a small set more passes."""
     teacher: str = ""
+    """A stronger model that attempts the practice tasks that the pair fails, so that the pair can
+    learn from its passes. It is named as `reflector` is, and needs the method `passing`."""
     teacher_tokens: int = Field(default=1_000_000, ge=0, le=10**12)
+    """The most tokens that the teacher may read and write, over the life of the workspace."""
 
     @field_validator("method")
     @classmethod

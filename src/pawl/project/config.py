@@ -36,22 +36,30 @@ EndpointName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$"
 
 
 class Base(Record):
-    """`[base]`: where the base model is."""
+    """Where the base model is. `pawl init` writes this, and it follows the live pair after a
+    rebase."""
 
     model: str = ""
-    """Empty: the workspace runs on an endpoint."""
+    """A name on the Hugging Face Hub, or a folder. It is empty if the workspace runs on an
+    endpoint."""
     revision: str = ""
+    """The revision on the Hub."""
 
 
 class Data(Record):
-    """`[data]`: how a specialist's task files are read, and how its answers are scored."""
+    """How task files are read, and how answers are scored. `pawl init` writes this."""
 
     checker: str
+    """What scores an answer: anything that `pawl init --checker` takes, or `environment`."""
     input: str = ""
+    """The column that holds the input, in files that you add later."""
     target: str = ""
+    """The column that holds the right answer."""
     environment: str = ""
+    """The `Scenario` class that tasks are drawn from, as `FILE.py:NAME`."""
     variables: bool | tuple[str, ...] = False
-    """The columns that go with a row's input: a template's, or with True all, for an app."""
+    """The columns that are sent along with a row's input: those that fill a template, or `true` to
+    give an application all of them."""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -60,17 +68,27 @@ class Data(Record):
 
 
 class AppSettings(Record):
-    """`[app]`: where the user's own application is, and how it is run."""
+    """Your own application, in a workspace that was made with `pawl init --app` or
+    `--app-command`."""
 
     folder: str = "."
-    """From the workspace. The application runs there, and the other paths are from there."""
+    """Where the application runs, relative to the workspace. The other paths here are relative to
+    it."""
     function: str = ""
+    """The function that returns the answer, as `FILE.py:NAME`. Give either this or `command`."""
     command: str = ""
+    """A command that reads one line of JSON from standard input and prints the answer. It is
+    started for each turn, with no shell."""
     prompts: str = ""
+    """The folder that has a file for each prompt."""
     files: tuple[str, ...] = ()
+    """Data files and folders that are stored as part of each pair."""
     at_once: int = Field(default=32, ge=1, le=256)
+    """The most episodes that run together, each in its own process. Fewer run if memory is
+    short."""
     other_routes: str = ""
-    """The endpoint that is sent what the pair does not answer, such as embeddings."""
+    """The name of the `[endpoints.NAME]` that gets the application's other requests, such as
+    embeddings. If empty, those are refused."""
 
     @model_validator(mode="after")
     def _has_one_entry(self) -> Self:
@@ -80,11 +98,13 @@ class AppSettings(Record):
 
 
 class Entailment(Record):
-    """`[entailment]`: the model that checks prose for contradictions."""
+    """The entailment (NLI) model that finds contradictions between a prose answer and its
+    reference. It is downloaded when prose is first scored, and runs locally on the CPU."""
 
     model: str = "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"
-    """A name on the hub, or a folder. Empty: none."""
+    """A name on the Hugging Face Hub, a folder, or `""` for none."""
     languages: tuple[str, ...] = tuple(_XNLI_LANGUAGES.split())
+    """The ISO 639-1 codes of the languages that the model knows."""
 
 
 def _hours(window: str) -> tuple[time, time]:
@@ -99,26 +119,43 @@ def _window(window: str) -> str:
 
 
 class TrafficSettings(Record):
-    """`[traffic]`: what a server records, and how much one user's feedback may count."""
+    """What `pawl serve` records, and how much one user's feedback may count."""
 
     record: bool = True
+    """With `false`, no turn is stored. Feedback, imports, canaries and `--learn` are then
+    refused."""
     keep_days: float = Field(default=30, gt=0, le=36_500)
+    """How long recorded turns and stored responses are kept. Tasks that were made from them stay,
+    and so does feedback that is still waiting."""
     user_share: float = Field(default=0.1, gt=0, le=1)
+    """The largest share of a set of tasks that may come from one user's feedback. The rest waits
+    until the set has grown. Set it to 1 if you are the only user."""
     new_answer_users: int = Field(default=2, ge=1)
+    """How many users must give a new label or tool before it is learnt."""
     ner_models: tuple[str, ...] = ()
+    """Named-entity models that replace personal data in feedback, so that feedback from trusted
+    keys needs no approval. With none, all of it waits for `pawl traffic approve`."""
 
 
 class LearnSettings(Record):
-    """`[learn]`: when `pawl serve --learn` makes few-shot updates, and when it retrains."""
+    """When `pawl serve --learn` improves the live pair from feedback."""
 
     fast: bool = True
+    """Whether corrections become few-shot examples or skills. Such a change is a fast update."""
     slow: bool = True
+    """Whether whole generations run, with training."""
     fast_every: float = Field(default=20, ge=0, allow_inf_nan=False)
+    """The fewest seconds between one fast update and the next."""
     slow_after: int = Field(default=200, ge=1)
+    """How many turns with feedback start a generation. Drift in the traffic also starts one."""
     idle: float = Field(default=10, ge=0, allow_inf_nan=False)
+    """The seconds without a request that must pass before a generation starts."""
     window: Annotated[str, AfterValidator(_window)] = ""
+    """The local hours in which a generation may run, as in `"22:00-06:00"`. If empty, any time."""
     tokens: int = Field(default=0, ge=0)
+    """Each generation's budget, as for `pawl improve --tokens`. 0 means no limit."""
     skip: tuple[Stage, ...] = ()
+    """The stages to leave out, as for `pawl improve --skip`."""
 
     def is_in_window(self, now: time) -> bool:
         if not self.window:
@@ -128,44 +165,60 @@ class LearnSettings(Record):
 
 
 class ServeSettings(Record):
-    """`[serve]`: the server's limits."""
+    """The limits of `pawl serve`. Each process counts for itself, and reads them once at its
+    start."""
 
     at_once: int = Field(default=64, ge=1, le=4096)
-    """Turns that run together."""
+    """The most turns that run together. Further ones wait."""
     queue: int = Field(default=256, ge=0, le=100_000)
-    """Turns that may wait beside those."""
+    """The most turns that may wait. Further ones get 503, with `Retry-After`."""
     tool_calls: int = Field(default=16, ge=1, le=1024)
-    """Calls that go to one MCP server together."""
+    """The most calls that go to one MCP server together."""
     body_kb: int = Field(default=2048, ge=1, le=262_144)
+    """The largest request body, in kilobytes. A larger one gets 413."""
     context_characters: int = Field(default=500_000, ge=1)
-    """A longer conversation is refused before it is tokenised."""
+    """The longest conversation. A longer one, or one that exceeds the model's context, gets 400
+    `context_length_exceeded`."""
     requests_per_minute: float | None = Field(default=None, ge=0)
-    """For each key. 0: no limit. None: no limit on loopback, and 600 on any other host."""
+    """The rate limit for each API key. Beyond it a request gets 429, with `Retry-After`. 0 means no
+    limit. If unset, there is none on loopback, and it is 600 on any other host."""
     drain_seconds: int = Field(default=30, ge=0)
+    """How long running requests may take to finish after SIGTERM or Ctrl-C."""
     hosts: tuple[str, ...] = ()
-    """The names that a proxy in front passes on as `Host`."""
+    """The names that a proxy in front of the server sends as `Host`. Setting any requires an API
+    key."""
 
 
 class RaySettings(Record):
-    """`[ray]`: the workers that `--ray` asks for."""
+    """The workers that `--ray` asks a cluster for."""
 
     workers: int = Field(default=0, ge=0, le=4096)
+    """How many workers. With 0, as many as fit, so set it on a cluster that autoscales or is
+    shared."""
     cpus: int = Field(default=1, ge=1, le=1024)
+    """The cores for each worker, which is also its engine's number of threads."""
     gpus: float | None = Field(default=None, ge=0, le=1)
-    """The engine runs on one device. None: 1 where the cluster has any."""
+    """The GPUs for each worker. The base must fit on one. If unset, it is 1 where the cluster has
+    any."""
     files: tuple[str, ...] = ()
+    """Data that your checker or environment reads, as glob patterns relative to the workspace.
+    These files are sent to every worker, so do not name one that holds sealed tasks."""
     wait: float = Field(default=300, gt=0, le=86400)
+    """The seconds to wait for the cluster to find room for a worker."""
 
 
 class Config(Record):
-    """The whole of pawl.toml."""
+    """Says where the models are, and how work is done. An unknown key is an error."""
 
     version: Literal[1]
+    """The version of this file's format."""
     seed: int = 0
+    """The random seed for splitting tasks and for training."""
     base: Base = Base()
     data: Data
     specialists: dict[str, Data] = {}
-    """For those after the first, in place of `data`."""
+    """The keys of `[data]`, for each specialist after the first. `pawl tasks add --specialist`
+    writes them."""
     endpoints: dict[EndpointName, EndpointSettings] = {}
     engine: EngineSettings = EngineSettings()
     server: ServerSettings | None = None
@@ -206,7 +259,7 @@ def parse_toml(text: str, file: Path, kind: type[R]) -> R:
             f"{'.'.join(keys)}: {why}" if keys else why,
             file=file,
             line=line_of_key(text, fault["loc"]),
-            mend="Fix it. The settings are listed in docs/workspace.md.",
+            mend="Fix it. The settings are listed in docs/reference/settings.md.",
         ) from error
 
 
@@ -216,7 +269,7 @@ TRAFFIC_TEMPLATE = """\
 # keep_days = 30
 # user_share = 0.1  # the most of a set of tasks that one user's feedback may be
 # new_answer_users = 2  # how many users must give a label or a tool that is not known yet
-# ner_models = []  # With none, users' words wait for `pawl traffic approve`. See docs/traffic.md.
+# ner_models = []  # With none, feedback waits for your approval. See docs/guides/serving.md.
 
 [learn]  # For `pawl serve --learn`.
 # fast = true  # corrections become examples or skills

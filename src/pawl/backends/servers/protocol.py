@@ -181,7 +181,7 @@ class ServerConnection:
             raise InputError(
                 f"the answers of {self._title} are not those of a version that Pawl knows",
                 mend="Check kind and url under [server] in pawl.toml, and the versions in "
-                "docs/servers.md.",
+                "docs/guides/models.md.",
             ) from error
 
     def close(self) -> None:
