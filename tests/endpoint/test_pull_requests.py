@@ -154,6 +154,17 @@ def test_sealed_tasks_in_a_users_own_file_are_left_out(project):
     assert "are sealed in this workspace" in project.notes.text
 
 
+def test_a_fresh_checkout_shows_no_row_of_a_users_own_file(project):
+    scripted.write_csv(project.workspace.path / "all.csv", ROWS[:60])
+    edit(project.workspace.path / "contract.toml", "regression.jsonl", "all.csv")
+    project.clone()
+    result = project.gate("Guess.")
+    comment = as_markdown(result.verdict, result.difference, result.broken)
+    assert "Pawl: fail" in comment and "Losses: " in comment
+    assert [text for text, _ in ROWS[:60] if text in comment + project.notes.text] == []
+    assert "rows of all.csv may be sealed" in project.notes.text
+
+
 def test_the_regression_file_reads_as_windows_saves_it(project, notes):
     file = project.workspace.path / "regression.jsonl"
     file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))

@@ -145,6 +145,7 @@ class PullRequestResult:
     difference: Sequence[str]
     """Between the two harnesses, as the lines of a diff."""
     broken: Sequence[BrokenAnswer]
+    """For the comment. Empty unless it is known that none of the tasks is sealed."""
 
 
 def gate_change(
@@ -217,7 +218,15 @@ def _judge(
         )
     excused = outcome == "inconclusive" and not contract.regression.inconclusive_blocks
     blocks = outcome != "pass" and not excused
-    return PullRequestResult(result.verdict, blocks, describe(before, after), result.broken)
+    broken = result.broken
+    if broken and own is None and not regression.is_ours(base.take(contract.regression.file)):
+        progress.note(
+            f"The comment shows no tasks, because rows of {contract.regression.file} may be sealed "
+            "and a checkout with no store cannot tell which. To see the broken answers, use the "
+            "file that `pawl tasks regression` writes."
+        )
+        broken = ()
+    return PullRequestResult(result.verdict, blocks, describe(before, after), broken)
 
 
 def _take_rules(base: Revision, progress: Progress) -> tuple[Config, Contract]:
