@@ -256,6 +256,13 @@ class Workspace:
         with self._store.writer("correcting a task"):
             return correct(self._runtime, task, given, also=also)
 
+    def undo_correction(self, task: str) -> SetName:
+        """Gives the task with this id back the references that it came with. Returns its set."""
+        from pawl.project.tasks import undo_correction
+
+        with self._store.writer("undoing a correction"):
+            return undo_correction(self._store, task)
+
     # Reading the workspace
 
     def status(self) -> Status:

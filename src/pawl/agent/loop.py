@@ -441,7 +441,14 @@ class ToolDispatcher:
         result, outcome = refusal or (yield from self._run_with_hooks(call, context))
         text = valid_text(f"Error: {result.text}" if result.error else result.text)
         shown, variable = self._shorten(call, result, text, context, from_code)
-        event = Event(kind="call", call=call, text=shown, outcome=outcome, from_code=from_code)
+        event = Event(
+            kind="call",
+            call=call,
+            text=shown,
+            outcome=outcome,
+            from_code=from_code,
+            reward=result.reward,
+        )
         if shown != text and loop.main.state:
             event = event.model_copy(update={"whole": text})
         loop.record(event, context)

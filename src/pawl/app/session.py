@@ -213,7 +213,9 @@ class AppSession:
         self._unanswered.pop(call.id, None)
         result, outcome = self._result_of(call)
         text = valid_text(f"Error: {result.text}" if result.error else result.text)
-        self._record(Event(kind="call", call=call, text=text, outcome=outcome))
+        self._record(
+            Event(kind="call", call=call, text=text, outcome=outcome, reward=result.reward)
+        )
         if self._policy.is_done:
             raise _StoppedError("done")
         value = result.text if result.value is None else result.value

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from pawl.cli.verdict_text import as_text
 from pawl.core.digests import short
-from pawl.improve.records import Audited, AuditSample
+from pawl.improve.records import Audited, AuditSample, presumption
 from pawl.project.lineage import Audit, Source, Weights
 from pawl.report.tracing import Trace
 
@@ -105,7 +105,11 @@ def _failures(found: Audited, everything: bool) -> Iterator[str]:
     causes = Counter(cluster.cause for cluster in found.clusters for _ in cluster.tasks)
     if not causes:
         return
-    shares = ", ".join(f"{count:,} caused by the {cause}" for cause, count in causes.most_common())
+    presumed = Counter(cluster.cause for cluster in found.clusters for _ in range(cluster.presumed))
+    shares = ", ".join(
+        f"{count:,} caused by the {cause}{presumption(presumed[cause], count)}"
+        for cause, count in causes.most_common()
+    )
     yield from ("", f"Failures: {shares}.")
     for each in found.experiments:
         yield f"  Tried again {each.harness}: {each.passed} of {each.tried} passed."
@@ -115,7 +119,8 @@ def _failures(found: Audited, everything: bool) -> Iterator[str]:
         for cluster in _first(clusters, everything):
             evidence = ", ".join(f"{count:,} {why}" for why, count in cluster.evidence.items())
             whose = cluster.specialist and f", in {cluster.specialist}"
-            yield from ("", f"  {len(cluster.tasks):,} x {cause}{whose}: {one_line(cluster.what)}")
+            blamed = f"{len(cluster.tasks):,} x {cluster.qualified_cause}{whose}"
+            yield from ("", f"  {blamed}: {one_line(cluster.what)}")
             yield f"    {cluster.mend} ({evidence})"
             for sample in cluster.samples[: None if everything else 1]:
                 yield from _sample_lines(sample, "right")

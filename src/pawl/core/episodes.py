@@ -138,6 +138,8 @@ class Event(Record):
     """1 inside a subagent."""
     request: Request | None = None
     overrides: Overrides | None = None
+    reward: float | None = None
+    """For a call: what it earned, in an environment that rewards each step. No model is told."""
 
     @property
     def level(self) -> Level:

@@ -199,6 +199,10 @@ class Scenario:
     def close(self) -> Awaitable[None] | None:
         return None
 
+    def _reward_so_far(self) -> float | None:
+        """The sum of the rewards, where each step has one."""
+        return None
+
 
 class TaskGenerator(Protocol):
     """Makes tasks from seeds, at several difficulties."""

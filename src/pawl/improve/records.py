@@ -19,6 +19,8 @@ Origin = Literal["generator", "values", "distractor", "joined", "model"]
 TrajectoryKind = Literal["taught", "made", "hard", "easy", "improved"]
 
 Cause = Literal["task", "router", "harness", "model"]
+PRESUMED = "presumed"
+"""The evidence for a cause that no experiment tested, and that the episode does not show."""
 
 _LINES_OF_FEEDBACK = 12
 _LONGEST = 300
@@ -232,6 +234,33 @@ class FailureCluster(Record):
     samples: tuple[AuditSample, ...]
     specialist: str = ""
     """In a mixture: whose tasks they are."""
+    tasks_by_evidence: dict[str, tuple[str, ...]] = {}
+    """Which tasks each kind of `evidence` holds for. Empty in an audit that has only the counts."""
+
+    @property
+    def presumed(self) -> int:
+        """How many of its tasks have this cause only by presumption."""
+        if self.tasks_by_evidence:
+            return len(self.tasks_by_evidence.get(PRESUMED, ()))
+        return min(self.evidence.get(PRESUMED, 0), len(self.tasks))
+
+    @property
+    def qualified_cause(self) -> str:
+        """The cause as people are told it, such as `harness (12 presumed)`."""
+        return self.cause + presumption(self.presumed, len(self.tasks))
+
+    def evidence_by_task(self) -> dict[str, str]:
+        """Returns why each task has this cause. With counts alone, any may be a presumed one."""
+        if self.tasks_by_evidence:
+            return {task: why for why, some in self.tasks_by_evidence.items() for task in some}
+        return dict.fromkeys(self.tasks, PRESUMED if self.presumed else " or ".join(self.evidence))
+
+
+def presumption(presumed: int, total: int) -> str:
+    """Returns the words to put after a cause, if it is only presumed for some of its tasks."""
+    if not presumed:
+        return ""
+    return f" ({PRESUMED})" if presumed == total else f" ({presumed:,} {PRESUMED})"
 
 
 class Suspicion(Record):

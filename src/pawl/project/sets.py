@@ -1,5 +1,6 @@
 """The practice, dev and sealed sets, gathered from the events that added or changed tasks."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -46,8 +47,7 @@ def add_sets(
 
 def load_set(store: Store, name: SetName) -> list[Task]:
     """Loads a set with its corrections, in an order in which any start is a fair sample."""
-    get = store.get_tasks if name == "sealed" else store.get_shared_tasks
-    parts = [get(part.tasks) for part in _parts(store, name) if part.count]
+    parts = as_given(store, name)
     tasks, gone = [task for part in parts for task in part], _withdrawals(store)
     tasks = [task for task in tasks if task.fields.get(FEEDBACK) not in gone] if gone else tasks
     corrected = corrections(store, name)
@@ -55,6 +55,12 @@ def load_set(store: Store, name: SetName) -> list[Task]:
         tasks = [corrected.pop(task.id, task) for task in tasks]
     # What is left was made by the loop. Once a person has corrected it, it is theirs.
     return (sorted(tasks, key=mixing_order) if len(parts) > 1 else tasks) + [*corrected.values()]
+
+
+def as_given(store: Store, name: SetName) -> list[Sequence[Task]]:
+    """Returns each list of tasks that was added to a set, with no correction or withdrawal."""
+    get = store.get_tasks if name == "sealed" else store.get_shared_tasks
+    return [get(part.tasks) for part in _parts(store, name) if part.count]
 
 
 def joined(tasks: Iterable[Task]) -> list[Task]:
@@ -160,10 +166,17 @@ def sizes(store: Store) -> dict[SetName, int]:
     return {name: n - len(gone[name]) for name, n in counts.items()}
 
 
-def corrections(store: Store, name: SetName) -> dict[str, Task]:
-    """Returns the latest correction of each task in a set, by id."""
-    lists = (e.tasks for e in store.history.events(CorrectionEvent) if e.set == name)
-    return {task.id: task for each in lists for task in store.get_tasks(each)}
+def corrections(store: Store, name: SetName, before: float = math.inf) -> dict[str, Task]:
+    """Returns the corrections that stand in a set, by id, or that stood `before` a ledger entry."""
+    found: dict[str, Task] = {}
+    for entry in store.history.entries(CorrectionEvent):
+        if entry.event.set == name and entry.seq < before:
+            for task in store.get_tasks(entry.event.tasks):
+                if entry.event.undone:
+                    found.pop(task.id, None)
+                else:
+                    found[task.id] = task
+    return found
 
 
 def _withdrawals(store: Store) -> set[str]:

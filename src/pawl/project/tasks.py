@@ -116,6 +116,17 @@ def correct(runtime: Runtime, name: str, answer: Message, *, also: bool) -> SetN
     return where
 
 
+def undo_correction(store: Store, name: str) -> SetName:
+    """Gives a corrected task back the references that it came with, and returns its set."""
+    where, task = _find_task(store, name)
+    if name not in sets.corrections(store, where):
+        raise InputError("this task has no correction to undo", mend="It is as it was given.")
+    tasks, person = store.put_tasks([task]), sign(store)
+    event = CorrectionEvent(set=where, tasks=tasks, person=person, undone=True)
+    store.history.append(event, blobs=[tasks, person])
+    return where
+
+
 def open_sealed(store: Store, count: int | None, reason: str) -> list[Task]:
     """Returns at least `count` sealed tasks, or all, and retires them from the gate.
 

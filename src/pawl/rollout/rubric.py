@@ -17,6 +17,7 @@ _LONGEST_REASON = 300
 _MOST_CRITERIA = 12
 _QUOTED = 80
 _ITEM = re.compile(r"(?:[-*•]|\d{1,2}[.)])\s+(?=\S)")
+_FEEDBACK_LINE = re.compile(rf"([0-{TOP}])/{TOP} for “(.*?)”: (.*)")
 _GRADES = {str(grade): grade for grade in range(TOP + 1)}
 
 
@@ -109,6 +110,13 @@ def as_score(grades: Sequence[Grade]) -> Score:
         if each.reason.strip(".… ")  # A small model copies the form's dots.
     )
     return Score(fmean(each.grade for each in grades) / TOP, "\n".join(lines))
+
+
+def grades_in(feedback: str) -> list[Grade]:
+    """Reads back the grades that `as_score` wrote. Any other feedback has none."""
+    lines = [_FEEDBACK_LINE.fullmatch(line) for line in feedback.split("\n")]
+    grades = [Grade(line[2], int(line[1]), line[3]) for line in lines if line]
+    return grades if all(lines) else []
 
 
 def _start(criterion: str) -> str:

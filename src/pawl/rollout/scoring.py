@@ -98,6 +98,8 @@ def score_all(
                 unsaved[key] = repr(float(score)).encode()
             if isinstance(score, Score) and score.feedback:
                 unsaved[_FEEDBACK + key] = score.feedback.encode(errors="replace")
+                if (task := new[key][0]).taught:
+                    unsaved[_shown_key(task.id, new[key][1], score)] = key.encode()
             if time.monotonic() - saved >= hold:
                 cache.put_many(unsaved)
                 unsaved, saved = {}, time.monotonic()
@@ -110,6 +112,15 @@ def cached_feedback(task: Task, answer: Message, checker: Checker, cache: Cache)
     """Returns what the checker said when `score_all` scored this answer. It asks nothing anew."""
     key = _key(checker_in_charge(checker, task).identity, with_bare_references(task), answer)
     return (cache.get(_FEEDBACK + key) or b"").decode()
+
+
+def feedback_to_show(task_id: str, answer: Message, score: float, cache: Cache) -> str:
+    """Returns what a checker said when it gave this score, without loading any checker.
+
+    It is empty where the reference was hidden, since feedback may quote it.
+    """
+    key = cache.get(_shown_key(task_id, answer, score))
+    return (cache.get(_FEEDBACK + key.decode()) or b"").decode() if key else ""
 
 
 def checker_in_charge(checker: Checker, task: Task) -> Checker:
@@ -140,6 +151,10 @@ def is_prose(task: Task, checker: Checker) -> bool:
 
 def _key(checker: str, task: Task, answer: Message) -> str:
     return digest(["score", checker, task.digest(), answer.digest()])
+
+
+def _shown_key(task_id: str, answer: Message, score: float) -> str:
+    return digest([_FEEDBACK, task_id, answer.digest(), float(score)])
 
 
 def _score(checker: Checker, task: Task, answer: Message) -> float | OutageError:

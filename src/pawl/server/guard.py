@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import html
 import ipaddress
 import math
 import time
@@ -12,6 +13,7 @@ from urllib.parse import urlsplit
 
 from fastapi import Request
 from starlette.datastructures import Headers
+from starlette.responses import HTMLResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pawl.core.errors import InputError, PawlError
@@ -26,6 +28,15 @@ BODY_SECONDS = 30
 
 _PUBLIC_RATE = 600
 _ASK_A_BROWSER = {"WWW-Authenticate": 'Basic realm="Pawl: any name, and a key as the password"'}
+_ABOUT_THE_KEY = ("invalid_api_key", "insufficient_permissions")
+# It stands alone, since the console's style sheet needs a key too.
+_KEY_PAGE = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Key needed · Pawl</title>
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<main style="font: 15px/1.5 system-ui, sans-serif; max-width: 36em; margin: 4em auto; padding: 1em">
+<h1>Pawl needs a key</h1><p>{}</p>
+<p><a href="">Try again</a> with any name, and a key that has the right <code>admin</code> as the
+password. <code>pawl keys add NAME --rights admin</code> makes one.</p></main></html>"""
 
 
 @dataclass(frozen=True)
@@ -112,7 +123,7 @@ class RequestGuard:
             elif body and is_api:
                 raise ApiError(400, "Send the body as JSON, with Content-Type: application/json.")
         except (ApiError, PawlError) as error:
-            await error_response(to_api_error(error))(scope, receive, send)
+            await _refusal(to_api_error(error), scope)(scope, receive, send)
             return
         waiting: list[Message] = [{"type": "http.request", "body": body}]
 
@@ -148,11 +159,23 @@ def for_administrators(app: ASGIApp) -> ASGIApp:
         try:
             scope["state"]["caller"].require("admin")
         except ApiError as error:
-            await error_response(error)(scope, receive, send)
+            await _refusal(error, scope)(scope, receive, send)
         else:
             await app(scope, receive, send)
 
     return guarded
+
+
+def _refusal(error: ApiError, scope: Scope) -> Response:
+    """Returns the error as JSON. Where a browser lacks the right key, it is asked for another.
+
+    A browser goes on sending the key that it has until it gets a 401.
+    """
+    is_page = "text/html" in Headers(scope=scope).get("accept", "")
+    if not is_page or scope["path"].startswith("/v1/") or error.code not in _ABOUT_THE_KEY:
+        return error_response(error)
+    cause = error.message if _api_key(Headers(scope=scope)) else "No key was given."
+    return HTMLResponse(_KEY_PAGE.format(html.escape(cause)), 401, _ASK_A_BROWSER)
 
 
 def requires(right: Right) -> Callable[[Request], Awaitable[Caller]]:

@@ -1,7 +1,7 @@
 """The conversation behind `pawl ask`, `pawl chat` and `Workspace.chat`."""
 
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Self
@@ -44,7 +44,7 @@ class Chat:
         self._session: Session | None = None
         self._said: list[str] = []
         self._open = ExitStack()
-        self._system: tuple[Message, ...] = ()
+        self._earlier: tuple[Message, ...] = ()
         self._app: AppChat | None = None
         if app := runtime.application(pair):
             self._app = AppChat(runtime, pair, app, self._policy, self._options)
@@ -61,7 +61,11 @@ class Chat:
             scenario = self._open.enter_context(opened(lambda _: environment, task))
             self._policy.enter(scenario, users_code)
             self.example = task.request.user_text()
-            self._system = tuple(m for m in task.request.messages if m.role == "system")
+            self._earlier = tuple(m for m in task.request.messages if m.role == "system")
+
+    def resume(self, earlier: Sequence[Message]) -> None:
+        """Puts the messages of an earlier conversation before the first that is said here."""
+        self._earlier += tuple(earlier)
 
     def say(self, text: str, variables: Mapping[str, str] | None = None) -> Answer:
         """Sends the user's next message, and returns the pair's answer.
@@ -76,7 +80,7 @@ class Chat:
         text = valid_text(text).strip()
         if not text:
             raise InputError("there is nothing to ask", mend='Give some text: pawl ask "..."')
-        request = Request(messages=(*self._system, user(text)), variables=self._variables)
+        request = Request(messages=(*self._earlier, user(text)), variables=self._variables)
         if self._app:
             return self._app.say(request)
         session = self._session

@@ -136,6 +136,8 @@ class CorrectionEvent(LedgerEvent, kind="correction"):
     set: SetName
     tasks: str
     person: str
+    undone: bool = _optional(False)
+    """Whether it takes back every correction of these tasks."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -80,6 +80,9 @@ class GymScenario(Scenario):
         if hasattr(self.env, "close"):
             self.env.close()
 
+    def _reward_so_far(self) -> float:
+        return self.reward
+
     def _reset(self, seed: Any) -> str:
         if hasattr(space := getattr(self.env, "action_space", None), "n"):
             raise self._fault(f"has the actions {space}, which are not texts", _WRAP)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Protocol, get_type_hints
 
@@ -49,6 +49,8 @@ class ToolResult:
     error: bool = False
     value: Any = None
     """The same as a JSON value, where the tool gave one."""
+    reward: float | None = None
+    """What the call earned, in an environment that rewards each step."""
 
 
 @dataclass(frozen=True)
@@ -292,8 +294,11 @@ class ToolPolicy:
                     return ToolResult(
                         f"{call.name} is unavailable. Try again.", error=True
                     ), "fault"
+                before = self._reward_so_far()
                 with self._guard(f"in {call.name}", seconds):
                     result = function.call(call.arguments)
+                if before is not None and (after := self._reward_so_far()) is not None:
+                    result = replace(result, reward=round(after - before, 9))
                 return result, "error" if result.error else "ok"
         if (recording := self._recording(call)) is not None:
             return ToolResult(recording.result), "replayed"
@@ -302,6 +307,9 @@ class ToolPolicy:
         return ToolResult(
             f"No result of this call of {call.name} was recorded.", True
         ), "unrecorded"
+
+    def _reward_so_far(self) -> float | None:
+        return None if self._scenario is None else self._scenario._reward_so_far()
 
     def _recording(self, call: Call) -> Recording | None:
         """Finds a call's recorded result. Repeats get theirs in order, and then the last again."""

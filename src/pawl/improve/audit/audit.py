@@ -32,7 +32,7 @@ from pawl.improve.budget import Deadline
 from pawl.improve.context import LoopContext
 from pawl.improve.experience import Experience
 from pawl.improve.proposals import changed
-from pawl.improve.records import Ablation, Attempt, Audited, FailureCluster, sample
+from pawl.improve.records import PRESUMED, Ablation, Attempt, Audited, FailureCluster, sample
 from pawl.rollout.loopholes import has_tools
 
 _MOST_TASKS, _AT_ONCE = 32, 4
@@ -256,6 +256,10 @@ def clusters(
                 sample(each.task, each.answer, each.right, each.feedback)
                 for each, _ in members[:_SAMPLES]
             ),
+            tasks_by_evidence={
+                why: tuple(each.task.id for each, own in members if own == why)
+                for why in dict.fromkeys(why for _, why in members)
+            },
         )
         for symptom, members in sorted(alike.items(), key=lambda each: -len(each[1]))
     )
@@ -279,18 +283,20 @@ def misrouted(
             by_taker[taker].append(name)
     for taker, names in by_taker.items():
         if failed := [name for name in names if name in served]:
-            evidence = {"passed with its own specialist": len(failed)}
-            evidence |= {"presumed": left} if (left := len(names) - len(failed)) else {}
+            evidence = {"passed with its own specialist": tuple(failed)}
+            if left := tuple(name for name in names if name not in served):
+                evidence[PRESUMED] = left
             yield FailureCluster(
                 cause="router",
                 what=f"is sent to {taker}",
                 mend=_ROUTING_FIX,
                 tasks=tuple(names),
-                evidence=evidence,
+                evidence={why: len(some) for why, some in evidence.items()},
                 samples=tuple(
                     sample(practice.tasks[n], served[n].episode.answer, passed[n].episode.answer)
                     for n in failed[:_ROUTING_SAMPLES]
                 ),
+                tasks_by_evidence=evidence,
             )
 
 
@@ -339,12 +345,12 @@ def _blame(
         mend = "Teach more solutions." if acts else "Teach shorter answers."
         return Symptom(symptom.what, mend), "failed with more room too"
     if symptom.cause != "model":
-        return symptom, "presumed" if symptom.presumed else "seen in the episode"
+        return symptom, PRESUMED if symptom.presumed else "seen in the episode"
     if ablations.better and name not in ablations.tried:
-        return _of_the_harness(symptom, ablations.better), "presumed"
+        return _of_the_harness(symptom, ablations.better), PRESUMED
     if failure.ever_passed or name in ablations.lucky:
         return symptom, "passed on another try"
-    return symptom, "failed under other harnesses too" if name in ablations.tried else "presumed"
+    return symptom, "failed under other harnesses too" if name in ablations.tried else PRESUMED
 
 
 def _of_the_harness(symptom: Symptom, better: str) -> Symptom:
