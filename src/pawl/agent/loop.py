@@ -51,6 +51,7 @@ from pawl.sandbox.results import HostCall
 
 _BLOCKED = "A hook blocked this call."
 _MAX_CALLS_FROM_CODE = 1000
+"""Tool calls that code in the REPL may make in one turn."""
 _MAX_NESTED_TOOLS = 3
 
 _Dispatched = tuple[ToolResult, CallOutcome]

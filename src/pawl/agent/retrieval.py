@@ -18,7 +18,7 @@ VOTERS = 20
 VOTE_SCALE = 0.05
 
 MAX_MEMORY = 1000
-"""The length of the longest memory, in characters."""
+"""Characters in one memory."""
 
 Neighbours = list[tuple[Example, float]]
 """Few-shot examples with their similarity to a request, the nearest first."""

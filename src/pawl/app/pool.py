@@ -17,7 +17,9 @@ from pawl.core.imports import imports_of
 from pawl.core.record import Json
 from pawl.tasks.user_code import normalised
 
-_LOADING_SECONDS, _WARMING_SECONDS = 300, 5
+_LOADING_SECONDS = 300
+"""Seconds for an application to finish its imports."""
+_WARMING_SECONDS = 5
 _MEMORY_SHARE = 0.25
 
 

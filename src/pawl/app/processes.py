@@ -21,6 +21,7 @@ from pawl.core.record import Json
 from pawl.sandbox.supervisor import SupervisedProcess
 
 MAX_MESSAGE = 16 * 2**20
+"""Bytes in an application's answer."""
 _TICK, _IDLE_TICKS = 0.5, 20
 _DEFAULT_VARIABLES = {
     "OPENAI_API_KEY": "unused",  # Clients refuse to start without one.

@@ -14,6 +14,7 @@ from pawl.tasks.readers.files import read_text
 from pawl.tasks.user_code import imported_by, is_library
 
 MAX_FILES = 10_000
+"""Files that are stored as part of an application."""
 _LARGEST_SOURCE = 2**20
 # Where a script's imports are not followed, the files of its language below it are its source.
 _LANGUAGES = [

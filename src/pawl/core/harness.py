@@ -44,26 +44,56 @@ class File(Record):
 
 
 class McpServer(Record):
-    """An MCP server: a `command` that speaks on stdio, or one over HTTP at `url_env`."""
+    """An MCP server whose tools the agent may call, over stdio or streamable HTTP.
+
+    Pawl uses its tools, and not its resources or prompts. `${NAME}` in `command`, `args`, `env` and
+    `headers` is replaced by that environment variable.
+    """
 
     name: str
     command: str = ""
+    """The program of a server on stdio. Give either this or a URL."""
     args: tuple[str, ...] = ()
+    """The program's arguments."""
     env: dict[str, str] = {}
+    """Further environment variables for the program."""
     url_env: str = ""
+    """The environment variable that holds the URL of a server on HTTP."""
     bearer_token_env: str = ""
+    """The environment variable that holds its token. `bearerTokenEnv` is the same key."""
     headers: dict[str, str] = {}
+    """Further HTTP headers."""
 
 
 class Hook(Record):
-    """A shell command that is run at an event, and may block it."""
+    """A shell command that runs at an event, reads the event as JSON, and may block it.
+
+    The JSON has `hook_event_name`, and further fields by EVENT:
+
+    - `UserPromptSubmit`: Has `prompt`. If it is blocked, the model is not asked.
+    - `PreToolUse`: Has `tool_name` and `tool_input`. If it is blocked, the call is not made, and
+      the model is told why.
+    - `PostToolUse`: Also has `tool_response`. If it is blocked, the model is told the reason.
+    - `Stop`: Has `last_assistant_message`. If it is blocked, the model is told why, and goes on.
+
+    Exit code 2 blocks, with standard error as the reason. Exit code 0 allows, unless the output is
+    JSON with `"decision": "block"`, a `permissionDecision` of `deny` or `ask`, or (except at
+    `Stop`) `"continue": false`. Its `additionalContext` is shown to the model. Any other exit code,
+    a crash or a timeout lets nothing through, and leaves the episode without a score.
+
+    Hooks run wherever the pair does, in practice and at the gate too. Other events, `condition` and
+    `run_async` are kept in the file and are not run.
+    """
 
     event: HookEvent
     name: str
     command: str
+    """The command, for `sh -c`. If it names a script that is missing, the pair does not start."""
     matcher: str = ""
-    """A regular expression for the whole of a tool's name. Empty or `*`: every tool."""
+    """A regular expression for the whole name of a tool, in any letter case. Empty or `*` matches
+    every tool."""
     timeout: float = Field(default=60, gt=0, le=86_400)
+    """The seconds that the command may take."""
 
     @property
     def pattern(self) -> str:
@@ -75,48 +105,66 @@ class Hook(Record):
 
 
 class Env(Record):
-    """The variables that tools, servers and hooks are given, beside a few such as PATH."""
+    """The environment variables of tools, MCP servers and hooks.
+
+    Those processes get only the variables named here, and a few such as `PATH` and `HOME`.
+    """
 
     files: tuple[str, ...] = ()
-    """Read from the workspace at each run. Their content is never part of a pair."""
+    """Files of `NAME=value` lines in `harness/`, which are read at each run. Their content is never
+    part of a pair."""
     override: bool = False
-    """Whether a value in a file wins over that of the process."""
+    """Whether those files win over your own environment."""
     required: tuple[str, ...] = ()
+    """Variables that are passed on, and must be set."""
     optional: tuple[str, ...] = ()
+    """Variables that are passed on if they are set."""
     passthrough: tuple[str, ...] = ()
+    """The same as `required`."""
     set: dict[str, str] = {}
+    """Variables that always have the value given here."""
 
 
 class Provider(Record):
     """How the model is reached, and what each request to it carries."""
 
     name: str = ""
+    """The name of an `[endpoints.NAME]` in `pawl.toml`. If empty, the pair runs on the workspace's
+    own model."""
     api: Literal["openai-completions"] = "openai-completions"
+    """The API that the endpoint speaks."""
     base_url_env: str = ""
+    """An environment variable that holds the endpoint's URL, in place of the one in `pawl.toml`. It
+    needs `pawl trust`."""
     api_key_env: str = ""
+    """An environment variable that holds the endpoint's key. It needs `pawl trust`."""
     context_window: int | None = Field(default=None, ge=1)
+    """The tokens at which the context is compacted. If unset, the model's own limit."""
     tool_choice: Literal["auto", "required", "none"] | Json | None = None
+    """Whether the model must call a tool, as in OpenAI's API. If unset, `auto`."""
     parallel_tool_calls: bool | None = None
+    """`false` allows only one call in a reply."""
     options: Json = {}
-    """Passed on to a server as they are."""
+    """Any other key is added to each request to an endpoint. The embedded engine ignores it."""
 
 
 class App(Record):
-    """The user's own application, which makes the calls of the model in place of Pawl's loop.
+    """Your own application, which calls the model in place of Pawl's agent loop.
 
-    Every path is from the folder that it runs in.
+    Pawl writes this table into an exported file. In a workspace, edit `[app]` in `pawl.toml`
+    instead. Every path is relative to the folder that the application runs in.
     """
 
     function: str = ""
-    """As `FILE.py:NAME`."""
+    """The function that returns the answer, as `FILE.py:NAME`."""
     command: str = ""
-    """In place of `function`, for any language."""
+    """A command in place of `function`, for any language."""
     source: tuple[File, ...] = ()
-    """Its code, and its prompts' files as the user had them."""
+    """The application's code, and its prompt files as you wrote them."""
     data: dict[str, str] = {}
-    """The digest of each data file that is part of it, by its path."""
+    """The digest of each of its data files, by path."""
     prompts: dict[str, str] = {}
-    """The path of each prompt's file, by its name. `Specialist.prompts` has the texts to use."""
+    """The path of each prompt's file, by name. The texts in use are the specialist's `prompts`."""
     folders: tuple[str, ...] = ()
     """The folders that are stored whole. A file that is added to one later is no part of it."""
 
@@ -147,31 +195,40 @@ class Equipment(Record):
 
 
 class TurnLimits(Record):
-    """How much one turn of the user's may take."""
+    """How much work one turn of the user's may take. An episode that runs out of steps, time or
+    context scores 0."""
 
     steps: int = Field(default=16, ge=1, le=1000)
-    """Calls of the model for one turn of the user's, a subagent's included."""
+    """The most calls of the model, including those of subagents."""
     calls: int = Field(default=8, ge=1, le=1000)
-    """Tool calls that are run from one reply."""
+    """The most tool calls that are run from one reply."""
     seconds: float = Field(default=300, gt=0)
-    """For one turn. In a batch, an episode is charged only its share of the model's time."""
+    """The most time, which is checked between steps. In a batch, an episode is charged only its
+    share of the model's time."""
     call_seconds: float = Field(default=30, gt=0)
-    """For one call of a tool, or one piece of code."""
+    """The most time for one call of a tool, or one piece of code."""
     output: int = Field(default=4000, ge=40)
-    """The characters of a result that the model is shown."""
+    """The most characters of a tool's result that the model is shown."""
     repeats: int = Field(default=0, ge=0, le=1000)
-    """The turn is stopped when one call has given the same result so many times. 0: never."""
+    """The turn ends as `looped` when one call has given the same result this many times. 0 means no
+    limit."""
 
 
 class ContextPolicy(Record):
-    """What is done when the conversation outgrows the model's context."""
+    """What happens when a conversation outgrows the model's context.
+
+    Older steps give way to a summary. The opening request, the user's latest message, loaded skills
+    and recalled memories always stay.
+    """
 
     compaction: Literal["trim", "summary", "none"] = "trim"
-    """`trim` leaves a short line for each old call. `summary` has the model write the lines."""
+    """`trim` leaves a short line for each of the latest messages that went. `summary` has the model
+    write the summary, which costs a step. `none` ends the episode."""
     tokens: int = Field(default=0, ge=0)
-    """The context is full at this size. 0: when the model can read no more."""
+    """The size at which the context counts as full. With 0, it is `model.context_window`, or else
+    the model's own limit."""
     keep: int = Field(default=2, ge=0)
-    """The latest replies that stay whole, with their results."""
+    """How many of the latest replies stay whole, with their results."""
 
 
 class SavedTool(Record):
@@ -183,28 +240,43 @@ class SavedTool(Record):
 
 
 class Repl(Record):
-    """Whether the agent has a Python REPL, and what it may do there."""
+    """A Python REPL for the agent, which runs in the sandbox.
+
+    Its variables last for the episode. Every other tool is a function there, and its result stays
+    out of the context.
+    """
 
     enabled: bool = False
+    """Adds the tool `python`."""
     inline: int = Field(default=600, ge=40)
-    """A longer result is kept as a variable, and the model is shown this many characters."""
+    """A result with more characters than this is kept in a variable, and the model sees only its
+    start."""
     subagents: int = Field(default=4, ge=0)
-    """How many may be called in one turn."""
+    """The most calls of `subagent(task)` in one turn. A subagent has a fresh context, and every
+    tool but `python`."""
     saving: bool = False
-    """Whether the agent may save a function as a private tool."""
+    """Adds the tool `save_tool`, which keeps a function as a private tool of the current user."""
     tools: tuple[SavedTool, ...] = ()
-    """Saved functions that are shared with every user."""
+    """Saved functions that every user shares, each with `name`, `description` and `source`. `pawl
+    tools share` adds them."""
 
 
 class Skill(Record):
-    """Instructions that are loaded when they are needed: a folder with a SKILL.md."""
+    """Instructions that are loaded when they are needed: a folder with a `SKILL.md`.
+
+    The file begins with YAML front matter, and the instructions follow. The model may also ask for
+    the folder's other text files. No script in a skill is run. Other keys than those below are
+    kept. With `disable-model-invocation: true`, only a runbook's state can load the skill.
+    """
 
     name: str
+    """The skill's name. If it is left out, the folder's name is used."""
     description: str
+    """When to use the skill. The model sees this before it loads the skill."""
     body: str = ""
     """The text after the front matter."""
     steps: tuple[str, ...] = ()
-    """It was followed if these tools were then called, in this order. `a|b` is either."""
+    """The tools that following the skill calls, in order. `a|b` means either."""
     files: dict[str, str] = {}
     """The folder's other text files, by relative path. The model may ask for them."""
     kept: Json = {}
@@ -223,7 +295,9 @@ class Skills(Record):
 
     library: tuple[Skill, ...] = ()
     loading: Literal["on_demand", "selected"] = "on_demand"
-    """`selected`: the skill nearest to the user's words is loaded for a model too weak to ask."""
+    """With `on_demand`, the model sees each skill's description and calls `load_skill`. With
+    `selected`, the skill nearest to the user's words is loaded for it, which suits a small model.
+    """
 
     @property
     def offered(self) -> tuple[Skill, ...]:
@@ -232,29 +306,39 @@ class Skills(Record):
 
 
 class MemoryPolicy(Record):
-    """How memory is used. What is remembered is never part of a pair."""
+    """Long-term memory for each named user. The memories themselves are never part of a pair."""
 
     enabled: bool = False
+    """Turns memory on. For a request that names no user, nothing is kept."""
     recalled: int = Field(default=3, ge=0)
-    """The most memories put before the model for each thing that the user says."""
+    """The most memories shown to the model for each message of the user's. They are found by shared
+    words."""
     writes: Literal["tool", "said", "none"] = "tool"
-    """`tool`: the model calls `remember`. `said`: what the user says is kept."""
+    """With `tool`, the model calls `remember`. With `said`, all that the user says is kept. With
+    `none`, only `pawl memory add` writes."""
     capacity: int = Field(default=500, ge=1, le=10_000)
-    """For each user. The oldest go first."""
+    """The most memories for each user. The oldest go first."""
 
 
 class Exit(Record):
-    """A transition out of a runbook's state. Every part of its check that is given must hold."""
+    """A transition to another state. It needs at least one check, and all its checks must hold.
+
+    After each tool call and each message of the user's, the first exit that holds is taken. A check
+    on a call is tried only after a call, and a check on the user's words alone only as they speak.
+    """
 
     to: str
+    """The state to move to."""
     called: str = ""
-    """This tool has just been called, and gave no error."""
+    """Holds if this tool has just run with no error."""
     result: str = ""
-    """A regular expression found in the result of the call just made."""
+    """Holds if this regular expression is found in the latest result, even that of a failed
+    call."""
     said: str = ""
-    """A regular expression found in the last thing that the user said."""
+    """Holds if this regular expression is found in the user's latest message."""
     holds: str = ""
-    """A Python expression of `arguments`, `result` and `said`, run in the sandbox."""
+    """Holds if this Python expression of `arguments`, `result` and `said` is true. It runs in the
+    sandbox. One that raises is false, so put the exit that grants least last."""
 
     @field_validator("result", "said")
     @classmethod
@@ -302,20 +386,24 @@ def _names_read(expression: str) -> frozenset[str]:
 
 
 class State(Record):
-    """One state of a runbook."""
+    """One state of a runbook. An episode starts in the first."""
 
     name: str
+    """The name that exits refer to."""
     instructions: str = ""
+    """What the model is told in this state."""
     tools: tuple[str, ...] = ()
-    """The only tools that are shown, and the only ones that run."""
+    """The only tools that are shown and may run. List `load_skill`, `python`, `save_tool` and
+    `remember` like any other."""
     exits: tuple[Exit, ...] = ()
     """Tried in order after each call and each thing that the user says. One is taken at most."""
     speaks: bool = False
-    """Whether the agent may answer in words here. It always may with no tools or no exits."""
+    """Whether the agent may answer in words here. It always may in a state with no tools or no
+    exits."""
     replies: tuple[str, ...] = ()
-    """If any are given, words must be one of these."""
+    """If any are given, an answer in words must be one of these."""
     skill: str = ""
-    """Loaded on the way in."""
+    """A skill to load on entering the state."""
 
     @property
     def may_speak(self) -> bool:
@@ -350,31 +438,41 @@ TemplateForm = Literal["text", "json", "yaml"]
 class Sampling(Record):
     """The sampling parameters.
 
-    A server is not sent a field that is None. The embedded engine then takes 0, 1 and 256, and
-    never the model's own configuration.
+    An endpoint is not sent a key that is unset. The embedded engine never uses the model's own
+    generation config.
     """
 
     temperature: float | None = Field(default=None, ge=0)
+    """The sampling temperature. If unset, the embedded engine uses 0."""
     top_p: float | None = Field(default=None, gt=0, le=1)
+    """The nucleus sampling threshold. If unset, the embedded engine uses 1."""
     max_tokens: int | None = Field(default=None, ge=1)
+    """The most tokens of one reply, not counting thinking. If unset, the embedded engine allows
+    256."""
 
 
 class ModelRef(Record):
     """A frozen model, by the name that people use and the digest of its files."""
 
     id: str
+    """The model's name on the Hugging Face Hub, or its folder."""
     sha256: str
+    """The digest of its files."""
 
 
 class Example(Record):
-    """One few-shot example."""
+    """One few-shot example: a JSON object on one line."""
 
     input: str
+    """What the user says."""
     answer: Message
+    """The right answer: a text, or `{"calls": [{"name": "...", "arguments": {}}]}`."""
     messages: tuple[Message, ...] = ()
-    """For a worked episode: the replies, results and user's turns between the two."""
+    """For an example of a whole episode, the messages between the input and the answer. Each is
+    `{"role": "assistant", "calls": [...]}`, or has a `role` and a `content`. Each call must be
+    followed by its result, and each answer in words by a user's message."""
     variables: dict[str, str] = {}
-    """Those of its request, for a template."""
+    """The values that fill the template, if the specialist has one."""
 
     @field_validator("messages")
     @classmethod
@@ -400,41 +498,60 @@ class Examples(Record):
 
     pool: tuple[Example, ...] = ()
     shown: int = Field(default=0, ge=0)
-    """How many of the nearest go into the prompt."""
+    """How many of the nearest examples go into the prompt."""
     embedder: ModelRef | None = None
-    """Finds neighbours by meaning. Without one they are found by shared words."""
+    """The `id` and `sha256` of a model that finds examples by meaning. If unset, they are found by
+    shared words."""
 
 
 class Constraint(Record):
-    """What the model is allowed to write."""
+    """What the model is allowed to write. It is enforced at each token, except on an endpoint."""
 
     kind: Literal["none", "labels", "json", "tools", "a2ui"] = "none"
+    """`labels` allows one of the labels, `json` a value that fits the schema, `tools` a valid call
+    of a tool, and `a2ui` the outline of an interface. `none` allows any text."""
     labels: tuple[str, ...] = ()
+    """The labels, for the kind `labels`."""
     shortlist: float = Field(default=0, ge=0, le=1)
-    """Labels: allow only those with this share of the top vote among the nearest examples."""
+    """The nearest examples vote for their labels, and only labels with this share of the top vote
+    are allowed. At 1 the vote decides alone, and the model is not run."""
     json_schema: Json = {}
+    """The JSON Schema of the answer, for the kind `json`. The order of its keys reaches the
+    model."""
     quoted: tuple[str, ...] = ()
-    """Tools: the arguments, as `tool.argument`, whose values must quote the user's words."""
+    """Arguments, as `tool.argument`, or A2UI components, whose value must be whole words from what
+    the user or a tool said."""
     allow_text: bool = False
-    """Tools: whether the model may answer in words instead of calling."""
+    """Whether the model may answer in words instead of calling a tool. It always may once a tool
+    has run, unless a runbook forbids it."""
     parallel_calls: bool = False
+    """Whether one reply may make several calls."""
 
 
 class Specialist(Record):
-    """A specialist's part of the harness."""
+    """One specialist's part of the harness. The first specialist is the default."""
 
     name: str
+    """Up to 64 ASCII letters, digits and `_`, with `-` or `.` between them. Names must differ by
+    more than letter case."""
     description: str = ""
+    """What the specialist is for."""
     prompt: str = ""
-    """The start of the system message. The agent adds the tools' listing and skills after it."""
+    """The system prompt. The default specialist has its prompt under `[resources]` instead."""
     tools: tuple[Tool, ...] = ()
+    """Tools that are only declared: a call of one is the answer, for the caller to run. One with
+    the name of a real tool rewords that tool's description."""
     listing: Listing = "schemas"
-    """How the tools are shown to the model."""
+    """How the tools are shown to the model. `none` suits weights that have learnt them."""
     spelling: Spelling = "native"
-    """How calls are written. `native` is `json` on a model with no format of its own."""
+    """How the model writes a call. `native` is the format of its chat template, or `json` if it has
+    none. `json` is `{"name": ..., "arguments": ...}`. `lines` is the name and then a `key: value`
+    line for each argument, which takes fewer tokens. Callers always get OpenAI's format."""
     examples: Examples = Examples()
     constraint: Constraint = Constraint()
     sampling: Sampling
+    """Overrides the default specialist's sampling, which is under `[model]` and
+    `[provider_options]`."""
     limits: TurnLimits = TurnLimits()
     context: ContextPolicy = ContextPolicy()
     repl: Repl = Repl()
@@ -442,22 +559,23 @@ class Specialist(Record):
     memory: MemoryPolicy = MemoryPolicy()
     runbook: Runbook = Runbook()
     routing: tuple[str, ...] = ()
-    """Things that users say to it. The router learns from these, or else from the description."""
+    """Examples of what users say to this specialist, from which the router learns. With none, it
+    goes by the description, which is much weaker."""
     allow: tuple[str, ...] | None = None
-    """Which of the tools that really run it may use. None: all."""
+    """The real tools that this specialist may use. If unset, all."""
     thinking_tokens: int | None = Field(default=None, ge=0)
     """The most tokens of thinking before each reply, on top of `max_tokens`. 0 turns thinking off.
-
-    With None, an endpoint is sent nothing, and an open model thinks only if it has no switch.
-    """
+    If unset, an endpoint is sent nothing, and an open model thinks only if its thinking cannot be
+    switched off."""
     template: tuple[Message, ...] = ()
-    """Messages whose `{{placeholders}}` are filled from the request. `prompt` is added to them."""
+    """Messages whose `{{placeholders}}` are filled from the request. `prompt` is added to the
+    system message."""
     prompts: dict[str, str] = {}
     """An application's prompts, by name. Its own code decides what the model is sent."""
     template_input: str = "input"
-    """The placeholder that stands for the user's message. It is named as the input column is."""
+    """The placeholder that stands for the user's message."""
     template_form: TemplateForm = "text"
-    """The kind of file that the template came in, and is given back in."""
+    """The kind of file in which `pawl show --prompt` and exports give the template back."""
 
     @field_validator("template")
     @classmethod
@@ -473,12 +591,14 @@ class Specialist(Record):
 
 
 class Routing(Record):
-    """The router's settings. Its classifier is fitted to the specialists' routing examples."""
+    """The router, which picks a specialist for each turn. It is fitted to their `routing`
+    examples."""
 
     embedder: ModelRef | None = None
-    """Lets the router compare meanings as well as words."""
+    """The `id` and `sha256` of a model that lets the router compare meanings as well as words."""
     caution: float = Field(default=0, ge=-10, le=10)
-    """The higher, the more turns are unsure and fall to the default specialist."""
+    """Raise it to send more turns to the default specialist, or lower it to send fewer. A step of
+    0.2 is noticeable."""
 
 
 class Harness(Record):

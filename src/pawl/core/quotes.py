@@ -9,6 +9,8 @@ from pawl.core.messages import Request
 PIECE = re.compile(r"\d+|[^\W\d]+|\s|.")
 # The grammar grows with the text that may be quoted. Past this, values are left free.
 MAX_QUOTABLE = 4000
+"""Characters of a conversation up to which `constraint.quoted` is enforced. Beyond that, the model
+writes those values freely."""
 
 
 def quotable(request: Request) -> str:

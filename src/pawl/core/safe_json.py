@@ -14,6 +14,7 @@ from itertools import accumulate
 from typing import Any, Literal
 
 MAX_DEPTH = 64
+"""Levels of nesting in the JSON of a request, a task's target, a tool call or a tool."""
 
 JsonFault = Literal["syntax", "depth", "not finite", "digits", "surrogate", "duplicate key"]
 

@@ -14,6 +14,7 @@ KeyPath = tuple[str | int, ...]
 """The keys and positions that lead from the root to a value, as in pydantic's errors."""
 
 MAX_DEPTH = 100
+"""Levels of nesting in a TOML file, and in the other files of a harness."""
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
 STRING_OR_COMMENT = re.compile(

@@ -16,6 +16,7 @@ from pawl.core.verdicts import Clause, Outcome
 OWNER = "pawl.user"
 """The key in `Task.fields` for the user whose words the task holds."""
 _MAX_NAME = 200
+"""Characters in a user's name."""
 _SCOPE = re.compile(r"^key:[A-Za-z0-9_.-]{1,64}:")
 
 

@@ -9,6 +9,10 @@ from pawl.core.record import Record
 from pawl.store.events import ApprovalEvent
 from pawl.store.store import Store
 
+USER_VARIABLE = "PAWL_USER"
+"""The name that is recorded with an approval, an override or a change of the contract. If unset, it
+is your login name. It is a record, and grants no rights."""
+
 SIGNER = ContextVar("signer", default="")
 """Who acts through a server, by the name of their key."""
 
@@ -22,7 +26,7 @@ class Signature(Record):
 def sign(store: Store, reason: str = "") -> str:
     """Stores the signature of whoever runs this process, and returns its digest."""
     try:
-        name = SIGNER.get() or os.environ.get("PAWL_USER") or getpass.getuser()
+        name = SIGNER.get() or os.environ.get(USER_VARIABLE) or getpass.getuser()
     except (KeyError, OSError):  # A container's user often has no name.
         name = "unknown"
     name, reason = (text.encode(errors="replace").decode() for text in (name, reason))

@@ -20,6 +20,7 @@ from pawl.core.record import Json
 from pawl.genui.surfaces import CATALOG, VERSION
 
 MOST_WIDGETS = 2000
+"""Components in an A2UI reference. An outline may have a quarter as many lines."""
 Slot = Literal["text", "number", "icon", "action"]
 
 
@@ -122,6 +123,7 @@ def icons() -> tuple[str, ...]:
 
 NUMBER = r"-?[0-9]{1,12}(\.[0-9]{1,6})?"
 MOST_DEPTH = 12
+"""Levels of nesting in an A2UI outline."""
 _VALUE = re.compile(r'("(?:[^"\\]|\\.)*"|[^|]*?)\s*(?:\|\s*|$)')
 
 

@@ -11,6 +11,7 @@ from pawl.core.record import Json
 VERSION = "v0.9"
 CATALOG = "https://a2ui.org/specification/v0_9/catalogs/basic/catalog.json"
 MOST_CHARACTERS = 1_000_000
+"""Characters in an A2UI reference."""
 _VERSIONS = (VERSION, "v0.9.1")
 _KINDS = {"createSurface", "updateComponents", "updateDataModel", "deleteSurface"}
 _TAGGED = re.compile(r"<a2ui-json>(.*)</a2ui-json>", re.DOTALL)

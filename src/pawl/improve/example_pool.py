@@ -15,8 +15,11 @@ from pawl.tasks import pii
 from pawl.tasks.masking import adds_pii
 
 MAX_POOL = 20_000
+"""Few-shot examples that the loop puts in one specialist's pool."""
 MAX_EPISODES = 24
+"""Such examples that show a whole episode."""
 MAX_CHARACTERS = 4000
+"""Characters in one such example."""
 # An episode with any other event rests on more than its messages show.
 _PLAIN_EVENTS = ("reply", "call", "user", "state", "skill", "compacted")
 _AT_ONCE = 256

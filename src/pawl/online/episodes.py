@@ -12,7 +12,8 @@ from pawl.core.digests import canonical
 
 PREFIX = "episode_"
 SECONDS = 3600
-"""How long an episode can make calls, and so how long a pair that is no longer live may answer."""
+"""Seconds for which an episode's `base_url` works, and so for which a pair that is no longer live
+may answer."""
 
 
 @dataclass(frozen=True)

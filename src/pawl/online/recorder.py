@@ -35,9 +35,12 @@ if TYPE_CHECKING:
     from pawl.project.corrections import CorrectionCheck
 
 MAX_CHARACTERS = 200_000
-"""A longer turn is kept without its text, so that it can still be rated."""
+"""Characters in a recorded turn. A longer one is kept without its text, so that it can still be
+rated."""
 MAX_CORRECTION = 50_000
+"""Characters in the `correction` or the `answer` of feedback."""
 MAX_COMMENT = 2_000
+"""Characters in the `comment` of feedback. An import cuts a longer one."""
 _NO_REPLY = "it has no reply"
 _PREFIXES = ("chatcmpl-", "resp_", episodes.PREFIX)
 

@@ -17,7 +17,10 @@ from pawl.store.users import Memories
 from pawl.tasks.masking import adds_pii, rewritten, said_in, substituting
 from pawl.tasks.words import leaves
 
-_LATEST, _SHOWN = 50, 3
+_LATEST = 50
+"""A user's latest corrections, among which examples for their next request are sought."""
+_SHOWN = 3
+"""Such corrections that are shown to the model at once."""
 _ALIKE = 0.4
 """The share of their words that two requests must have in common."""
 _LONGEST = 4000

@@ -115,13 +115,22 @@ class ChatRequest(CommonParameters):
     }
 
     messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES)
+    """The conversation. A `system` or `developer` message is appended to the harness's prompt,
+    unless it only repeats it. On an assistant's message, `name` may give the specialist that wrote
+    it."""
     tools: list[ChatTool] | None = Field(default=None, max_length=MAX_TOOLS)
+    """Functions that take the place of the harness's tools. Their calls come back to the caller."""
     response_format: ChatFormat | None = None
+    """`json_object` or `json_schema`, in place of the harness's constraint."""
     max_tokens: Tokens | None = None
+    """Overrides the harness's limit on the tokens of a reply."""
     max_completion_tokens: Tokens | None = None
+    """The same as `max_tokens`."""
     reasoning_effort: Effort | None = None
+    """Sets the limit on thinking. It is refused for a local model that cannot be told to think."""
     prompt_variables: Json | None = None
-    """Not one of OpenAI's parameters: in its API only a response can have variables."""
+    """The values that fill the pair's template. This is Pawl's own parameter, so send it in the
+    SDK's `extra_body`."""
 
     def variables(self) -> dict[str, str]:
         return variable_texts(self.prompt_variables, "prompt_variables")

@@ -14,7 +14,36 @@ _MEMBER = re.compile(r"(str|int|float|bool|constrained-\w+|[A-Z_]\w*|[\w-]+\[.*\
 
 
 class ApiError(Exception):
-    """Carries an HTTP status and the fields of OpenAI's error object."""
+    """Carries an HTTP status and the fields of OpenAI's error object.
+
+    An error's body is `{"error": {"message": ..., "type": ..., "param": ..., "code": ...}}`, as
+    OpenAI's is. `param` names the parameter at fault, and `code` may be one of these:
+
+    - `invalid_json`: 400. The body is not JSON in UTF-8, or is nested too deeply.
+    - `missing_required_parameter`: 400. A parameter, or a variable of the template, is missing.
+    - `unknown_parameter`: 400. There is no such parameter.
+    - `unsupported_parameter`: 400. OpenAI has this parameter or value, and Pawl does not.
+    - `invalid_value`: 400. A parameter has a value that cannot be used.
+    - `context_length_exceeded`: 400. The conversation is too long.
+    - `previous_response_not_found`: 400. The caller has no stored conversation under that id.
+    - `no_application`: 400. Episodes need a workspace that was made with `--app`.
+    - `refused_upstream`: 400. The pair's endpoint refused the request.
+    - `invalid_api_key`: 401. The key is missing, unknown or revoked.
+    - `insufficient_permissions`: 403. The key lacks the route's right, or is bound to another user.
+    - `forbidden_origin`: 403. The `Host` is not allowed, or a page of another origin sent the
+      request.
+    - `model_not_found`: 404. There is no such model or specialist.
+    - `response_not_found`: 404. There is no such response or episode to rate.
+    - `episode_not_found`: 404. The episode's URL has expired, or belongs to another key.
+    - `body_too_large`: 413. The body exceeds `body_kb`.
+    - `rate_limit_exceeded`: 429. The key exceeds `requests_per_minute`.
+    - `loading`: 503. The live pair is still loading.
+    - `busy`: 503. The queue is full, the server is stopping, or another process is writing to the
+      workspace.
+    - `outage`: 503. The model, a tool or a hook gave no result. The log has the cause.
+    - `store_failed`: 503. The store cannot be written. Send the request again later.
+    - `response_not_recorded`: 507. The turn could not be recorded, so it cannot be rated.
+    """
 
     def __init__(
         self,

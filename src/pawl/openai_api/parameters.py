@@ -17,8 +17,11 @@ from pawl.core.safe_json import MAX_DEPTH, JsonError, parse_json
 from pawl.openai_api.errors import ApiError, invalid, unsupported
 
 MAX_TOOLS = 128
+"""Tools in one request."""
 MAX_VARIABLES = 256
+"""Template variables in one request."""
 MAX_SCHEMA = 100_000
+"""Characters in one JSON Schema of a request, with its references written out."""
 
 MODEL = "pawl"
 _TUNING = ("frequency_penalty", "presence_penalty", "verbosity")
@@ -28,6 +31,7 @@ Tokens = Annotated[int, Field(ge=1, le=2**31)]
 Short = Annotated[str, StringConstraints(max_length=512)]
 
 MAX_MESSAGES = 10_000
+"""Messages or input items in one request."""
 
 
 class Caller(Protocol):
@@ -65,12 +69,14 @@ class ContentPart(BaseModel):
 
 Effort = Literal["none", "minimal", "low", "medium", "high"]
 THINKING_FOR_EFFORT = {"none": 0, "minimal": 256, "low": 1024, "medium": 4096, "high": 16384}
+"""Tokens of thinking for each value of `reasoning_effort`."""
 
 
 class CommonParameters(BaseModel):
-    """Holds the parameters of both APIs.
+    """Holds the parameters of both APIs. Others are refused, unless they are in `NO_OP_VALUES`.
 
-    Any other parameter is refused by name, unless it is null or has one of its `NO_OP_VALUES`.
+    A parameter overrides the harness for that turn. Only text and function tools are supported:
+    images, audio, files and hosted tools get 400, as does any unknown parameter.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -84,20 +90,36 @@ class CommonParameters(BaseModel):
     """OpenAI's other parameters, each with the values at which it asks for nothing."""
 
     model: str
+    """`pawl` lets the router choose, and `pawl/NAME` picks a specialist. An application's pair
+    answers under any name."""
     stream: bool | None = None
+    """Sends the reply as server-sent events."""
     stream_options: StreamOptions | None = None
+    """With `include_usage`, a stream of Chat Completions ends with the token counts."""
     temperature: float | None = Field(default=None, ge=0, le=2)
+    """Overrides the harness's temperature."""
     top_p: float | None = Field(default=None, ge=0, le=1)
+    """Overrides the harness's `top_p`."""
     seed: int | None = Field(default=None, ge=-(2**63), le=2**63)
+    """The same seed and request draw the same random numbers. If unset, each request has its
+    own."""
     stop: Short | Annotated[list[Short], Field(max_length=16)] | None = None
+    """Up to 16 strings that end an answer in words. They never cut a tool call."""
     parallel_tool_calls: bool | None = None
+    """`false` allows one call in a reply, and `true` several calls of the caller's tools."""
     tool_choice: Literal["auto", "none", "required"] | Json | None = None
+    """Whether to call a tool. An object names one function, or gives `allowed_tools`."""
     user: str | None = None
+    """The user whose memory, personal adapter and corrections apply, and whose traffic this is."""
     safety_identifier: str | None = None
+    """The same as `user`."""
     store: bool | None = None
+    """With `false`, the turn is not kept. It cannot be continued or rated, and nothing is learnt
+    from it."""
     metadata: Annotated[dict[Short, Short], Field(max_length=16)] | None = None
+    """Accepted, and has no effect."""
     prompt_cache_key: str | None = None
-    """A hint. Prefixes are shared by their content, with or without it."""
+    """Accepted, and has no effect. Prefixes are cached by their content."""
 
     _tuning: Json | None = None
 

@@ -120,14 +120,25 @@ class ResponsesRequest(CommonParameters):
     }
 
     input: str | Annotated[list[InputItem], Field(max_length=MAX_MESSAGES)] | None = None
+    """The user's text, or a list of items of the types `message`, `function_call`,
+    `function_call_output` and `item_reference`."""
     instructions: str | None = None
+    """Appended to the harness's prompt, for this turn only."""
     previous_response_id: str | None = None
+    """Continues a stored conversation. It needs the same key and `user` as before, or a key that is
+    bound to that user."""
     tools: list[ResponseTool] | None = Field(default=None, max_length=MAX_TOOLS)
+    """Functions that take the place of the harness's tools. Their calls come back to the caller."""
     text: ResponseText | None = None
+    """Its `format` may be `json_object` or `json_schema`, in place of the harness's constraint."""
     max_output_tokens: Tokens | None = None
+    """Overrides the harness's limit on the tokens of a reply."""
     include: list[str] | None = None
+    """Accepted, and has no effect. Asking for log-probabilities is refused."""
     reasoning: Json | None = None
+    """Its `effort` is as `reasoning_effort` in Chat Completions. Summaries are refused."""
     prompt: ResponsePrompt | None = None
+    """`{"id": "pawl", "variables": {...}}` fills the pair's template."""
 
     def variables(self) -> dict[str, str]:
         return variable_texts(self.prompt.variables if self.prompt else None, "prompt.variables")

@@ -29,6 +29,7 @@ from pawl.tasks.environments import TaskSampler
 from pawl.tasks.groups import copies, scenario_key
 
 MOST_REPEATS = 100
+"""Runs of each task under `pawl eval --repeats`."""
 _FRESH_TASKS = 100
 
 

@@ -22,7 +22,9 @@ from pawl.tasks.user_code import UserCodeStopped, UserFile, time_limit
 
 _DIFFICULTIES = range(1, 11)
 _MOST_PROPOSALS = 50
+"""Proposals that are taken from one call of your own proposer."""
 _SECONDS = {"generator": 30, "proposer": 600}
+"""Seconds for one call of your own generator or proposer."""
 
 
 class _UserFunction:

@@ -22,6 +22,7 @@ from pawl.tasks.readers.files import read_text
 EPISODES = "episodes-with-memory"
 """The cache of episodes that started from a snapshot. They quote it, so a deletion empties this."""
 _MOST_TOOLS = 100
+"""Private tools of one user. The oldest go first."""
 
 
 def keep(

@@ -38,6 +38,9 @@ if TYPE_CHECKING:
     from pawl.backends.servers.executor import ServerExecutor
     from pawl.engine.engine import Engine
 
+ENTAILMENT_VARIABLE = "PAWL_ENTAILMENT_MODEL"
+"""Overrides `model` under `[entailment]` on this machine. Empty means none."""
+
 
 @dataclass(frozen=True, eq=False)
 class CustomBackend:
@@ -327,7 +330,7 @@ def find_classifier(
     settings: Entailment, root: Path, progress: Progress
 ) -> tuple[str, Callable[[], Classifier]] | None:
     """Returns the entailment model's digest and a loader, or None after saying why not."""
-    if not (name := os.environ.get("PAWL_ENTAILMENT_MODEL", settings.model)):
+    if not (name := os.environ.get(ENTAILMENT_VARIABLE, settings.model)):
         return None
     if not has_engine():
         cause = "the light install cannot run the entailment model"

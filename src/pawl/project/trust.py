@@ -29,6 +29,9 @@ from pawl.store.store import Store
 
 Values = dict[str, str]
 
+STATE_VARIABLE = "XDG_STATE_HOME"
+"""The folder under which Pawl keeps the key that signs `pawl trust`. If unset, it is
+`~/.local/state`."""
 _KEY_BYTES = 32
 
 
@@ -170,7 +173,7 @@ def write_private(store: Path, private: PrivateValues) -> None:
 
 def trust_key(*, make: bool) -> bytes | None:
     """Returns the signing key from the user's home, where no checkout reaches."""
-    state = Path(os.environ.get("XDG_STATE_HOME") or ".")
+    state = Path(os.environ.get(STATE_VARIABLE) or ".")
     folder = (state if state.is_absolute() else Path.home() / ".local" / "state") / "pawl"
     file = folder / "trust.key"
     with writing(file):

@@ -15,6 +15,7 @@ from pawl.project.config import CONFIG, STORE
 from pawl.tasks.user_code import imported_by
 
 MOST_BYTES = 256 * 2**20
+"""Bytes of your code and `files` that are sent to Ray's workers."""
 
 
 def pack(file: Path, root: Path, patterns: Sequence[str]) -> bytes:

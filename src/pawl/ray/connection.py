@@ -29,7 +29,10 @@ from pawl.sandbox.supervisor import SupervisedProcess
 
 RAY = "2.61"
 """The series whose private classes were read, and seen to ask nothing of any other host."""
+_ADDRESS = "RAY_ADDRESS"
+"""The cluster that `--ray auto` joins, as `HOST:PORT`."""
 _TOKEN = "RAY_AUTH_TOKEN"
+"""The secret of your own Ray cluster, which must be the same on every node."""
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _ENVIRONMENT = {
     # Whatever its name says, this keeps every part of Ray on 127.0.0.1, on any system.
@@ -203,7 +206,7 @@ def local_node(cpus: int, head: str = "") -> Iterator[str]:
 def _joined(address: str) -> Iterator[None]:
     import ray
 
-    if address == "auto" and (named := os.environ.get("RAY_ADDRESS", "auto") or "auto") != "auto":
+    if address == "auto" and (named := os.environ.get(_ADDRESS) or "auto") != "auto":
         # Ray would take `local` there as an order to start a node of its own, with the dashboard.
         try:
             _check_reachable(named)

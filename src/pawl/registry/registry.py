@@ -30,12 +30,15 @@ _SECRET = re.compile(r"(?<=://)[^/@\s]*@|\?\S*")
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
 MAX_CARD = 64 * 2**10
+"""Bytes in the card of a published specialist."""
 MAX_FILE = 4 * 2**30
+"""Bytes in one file of a published specialist."""
 _TRIES = 40
 _SLOT = re.compile(r"(\w[\w.-]{0,63})@([1-9]\d{0,8})@([0-9a-f]{64})\.(json|removed)", re.ASCII)
 _SHORTEST_DIGEST = 12
 
 VARIABLE = "PAWL_REGISTRY"
+"""The registry's folder or fsspec URL, for commands that are given no `--registry`."""
 
 
 class FileInfo(Record):

@@ -22,6 +22,7 @@ from pawl.report.verdicts import ClauseView, VerdictView
 from pawl.report.views import AnswerPair, Views
 
 MOST_BYTES = 4_500_000
+"""Bytes in the HTML report. Past that, the oldest verdicts and releases are only listed."""
 _EXAMPLES = 3
 _SUMMARY = re.compile(r" (?:added|removed|changed|reordered|\+[\d,]+ -[\d,]+)")
 _NAMED_BY_DATA = ("skill", "runbook state", "shared function")

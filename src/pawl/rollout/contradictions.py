@@ -41,6 +41,8 @@ _NEAR_COPY = 0.7
 """Two sentences that share this much of the longer one's words are near copies."""
 _LONGEST_SENTENCE, _LONGEST_PREMISE = 400, 600  # In characters.
 _MOST_SENTENCES = 100
+"""Sentences of an answer that are checked for contradictions. A longer answer counts as
+unverified."""
 _MOST_REFERENCES = 4
 
 _SENTENCE_END = re.compile(

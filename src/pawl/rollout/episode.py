@@ -31,6 +31,8 @@ from pawl.core.users import Memory
 from pawl.tasks.user_code import UserCodeStopped, as_number, is_library, time_limit
 
 _ENVIRONMENT_SECONDS = 120
+"""Seconds for one call of a scenario's method, such as `score` or `reply`. A slower episode gets no
+score."""
 _DONE = "DONE"
 _USER = "You are the user, talking to an assistant. Reply briefly. When you need no more, say {}."
 _USER_SAMPLING = Sampling(temperature=0, max_tokens=80)

@@ -15,6 +15,8 @@ TOP = 4
 TOKENS_FOR_A_CRITERION = 128
 _LONGEST_REASON = 300
 _MOST_CRITERIA = 12
+"""Items of a judge's rubric that are graded separately. A longer list is graded as one
+criterion."""
 _QUOTED = 80
 _ITEM = re.compile(r"(?:[-*•]|\d{1,2}[.)])\s+(?=\S)")
 _FEEDBACK_LINE = re.compile(rf"([0-{TOP}])/{TOP} for “(.*?)”: (.*)")

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 MOST_DEPTH = 100
+"""Levels of nesting in a value that enters or leaves the sandbox."""
 MOST_SIZE = 10_000_000
-"""In characters, where each item counts for ten."""
+"""Characters in such a value, where each item counts as ten."""
 
 _COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 

@@ -26,7 +26,11 @@ from pawl.workspace import Workspace
 
 
 def create_app() -> FastAPI:
-    """Builds the app, to be wrapped in a `RequestGuard`. It answers 503 until it is `opened`."""
+    """Builds the app, to be wrapped in a `RequestGuard`. It answers 503 until it is `opened`.
+
+    The server also describes its routes at `GET /openapi.json`, and has the web console at `GET
+    /console/`, which needs the right `admin`.
+    """
     # FastAPI's own pages of documentation would load scripts from another host.
     app = FastAPI(title="Pawl", version="1", docs_url=None, redoc_url=None, redirect_slashes=False)
     app.state.is_loading, app.state.metrics = True, Metrics()

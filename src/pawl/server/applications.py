@@ -26,7 +26,10 @@ router = APIRouter()
 
 @router.get("/v1/prompts")
 async def prompts(request: Request) -> Json:
-    """Gives the live pair's prompts, by name."""
+    """Gives the live `pair` and its `prompts` by name.
+
+    It needs the right `serve` if the pair is an application's, and otherwise `admin`.
+    """
     # An application sends its prompts itself. Any other pair's are kept from its callers.
     is_app = request.app.state.is_loading or request.app.state.service.watcher.loaded.is_app
     await requires("serve" if is_app else "admin")(request)
@@ -38,14 +41,24 @@ class EpisodeRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     input: str
+    """What the user asked the application."""
     fields: Annotated[Json, Field(max_length=1000)] | None = None
+    """The application's other inputs. Their values become text."""
     user: str | None = None
+    """The user whom the episode is for."""
     store: StrictBool | None = None
+    """With `false`, the episode is not recorded and cannot be rated."""
 
 
 @router.post("/v1/episodes")
 def open_episode(body: EpisodeRequest, caller: Served, request: Request) -> Json:
-    """Opens an episode of the application, on one pair. Feedback on its id rates all of it."""
+    """Opens an episode of your own application. Feedback on its `id` rates the whole episode.
+
+    The reply has `id`, `pair`, that pair's `prompts` by name, and a `base_url` for the
+    application's OpenAI client. That one pair answers all calls to the URL, even through a release
+    or a rollback. The URL needs the key that opened it, and works on every server of the workspace
+    until it expires.
+    """
     learning: OnlineLoop = request.app.state.learning
     if not request.app.state.service.watcher.loaded.is_app:
         message = (
@@ -116,6 +129,7 @@ async def respond_in_episode(
 
 @router.get("/v1/episodes/{token}/models", dependencies=[Depends(_call)])
 async def models_in_episode(caller: Served, request: Request) -> Json:
+    """Lists the models, as `GET /v1/models` does."""
     return await routes.models(caller, request)
 
 

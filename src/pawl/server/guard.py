@@ -25,6 +25,7 @@ from pawl.server.errors import error_response, to_api_error
 from pawl.serving.keys import RIGHTS, Keys, Right
 
 BODY_SECONDS = 30
+"""Seconds for a request's body to arrive. A slower one gets 408."""
 
 _PUBLIC_RATE = 600
 _ASK_A_BROWSER = {"WWW-Authenticate": 'Basic realm="Pawl: any name, and a key as the password"'}

@@ -42,27 +42,32 @@ class Metrics:
         ProcessCollector(registry=registry)
         self.requests = Counter(
             "pawl_requests",
-            "Requests. 499: the client left.",
+            "Requests answered. The status 499 means that the client left.",
             ["route", "status"],
             registry=registry,
         )
         self.seconds = Histogram(
             "pawl_request_seconds",
-            "To the last byte.",
+            "The time from a request to the last byte of its reply.",
             ["route"],
             buckets=_SECONDS,
             registry=registry,
         )
         self.time_to_first_piece = Histogram(
             "pawl_first_piece_seconds",
-            "To a stream's first piece.",
+            "The time from a request to the first piece of its stream.",
             buckets=_SECONDS,
             registry=registry,
         )
         self._turns = Counter(
-            "pawl_turns", "Turns that ended.", ["specialist", "ending", "gated"], registry=registry
+            "pawl_turns",
+            "Turns that ended. `gated` is false if the caller changed the harness.",
+            ["specialist", "ending", "gated"],
+            registry=registry,
         )
-        self._tokens = Counter("pawl_tokens", "Read and written.", ["kind"], registry=registry)
+        self._tokens = Counter(
+            "pawl_tokens", "Tokens, of the kinds `prompt` and `reply`.", ["kind"], registry=registry
+        )
 
     def follow(self, service: Service, online: OnlineLoop) -> None:
         """Starts to count turns and tokens, and to report the state of the service."""
@@ -87,7 +92,9 @@ class _ServiceMetrics(Collector):
         live = GaugeMetricFamily("pawl_pair", "The pair that takes traffic.", labels=["pair"])
         live.add_metric([follower.loaded.pair], 1)
         yield live
-        yield GaugeMetricFamily("pawl_live_fault", "1: live does not load.", bool(follower.fault))
+        yield GaugeMetricFamily(
+            "pawl_live_fault", "1 if the live pair does not load.", bool(follower.fault)
+        )
         yield CounterMetricFamily("pawl_switches", "Changes of the live pair.", follower.switches)
         yield GaugeMetricFamily("pawl_active_turns", "Turns that run or wait.", active)
         waiting = max(active - self._service.settings.at_once, 0)
@@ -100,21 +107,30 @@ class _OnlineMetrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         learning, counts = self._learning, self._learning.counts
-        yield CounterMetricFamily("pawl_feedback", "Feedback acknowledged.", counts["feedback"])
-        drifts = CounterMetricFamily("pawl_drifts", "Reports of drift.", labels=["kind"])
+        yield CounterMetricFamily(
+            "pawl_feedback", "Feedback that was recorded.", counts["feedback"]
+        )
+        drifts = CounterMetricFamily(
+            "pawl_drifts", "Reports of drift, in `scores` or in `requests`.", labels=["kind"]
+        )
         for kind in ("scores", "requests"):
             drifts.add_metric([kind], counts[kind])
         yield drifts
         is_open = learning.canary_router.canary is not None
-        yield GaugeMetricFamily("pawl_canary", "1: a canary or a shadow is running.", is_open)
-        events = CounterMetricFamily("pawl_learning", "Events, as logged.", labels=["event"])
+        yield GaugeMetricFamily("pawl_canary", "1 if a canary or a shadow is running.", is_open)
+        events = CounterMetricFamily(
+            "pawl_learning", "Events of --learn, as they are logged.", labels=["event"]
+        )
         for event, count in dict(learning.scheduler.events if learning.scheduler else {}).items():
             events.add_metric([event], count)
         yield events
 
 
 def observed(app: ASGIApp, metrics: Metrics) -> ASGIApp:
-    """Wraps an app to count and log each request. A route adds fields in `state["logged"]`."""
+    """Wraps an app to count and log each request. A route adds fields in `state["logged"]`.
+
+    - `X-Request-Id`: The request's id in the server's log. Every reply has it.
+    """
 
     async def observe(scope: Scope, receive: Receive, send: Send) -> None:
         began, status, ended = time.monotonic(), 0, False

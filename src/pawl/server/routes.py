@@ -57,13 +57,28 @@ def _outside_episodes(request: Request) -> AppCall | None:
 
 @router.post("/v1/chat/completions")
 async def complete(body: ChatRequest, caller: Served, request: Request) -> Response:
-    """Answers a Chat Completions request."""
+    """Answers one turn through OpenAI's Chat Completions API, whole or as a stream.
+
+    `usage` counts every step of the turn, with the harness's own prompt. A turn that runs out of
+    tokens, steps or time finishes as `length`, and one that a provider declines or a runbook leaves
+    without an answer as `content_filter`. The model's thinking is in `reasoning_content`. Calls
+    that the harness runs itself are never sent to the caller.
+
+    A stream is sent in one piece at the end if the answer must be checked first: by a `Stop` hook,
+    by a `PreToolUse` hook or a runbook where there are tools, or as an A2UI interface. Once a
+    stream has begun, a fault arrives as an `error` chunk.
+    """
     return await answer_chat(body, caller, _outside_episodes(request))
 
 
 @router.post("/v1/responses")
 async def respond(body: ResponsesRequest, caller: Served, request: Request) -> Response:
-    """Answers a Responses request, and stores it so that it can be continued."""
+    """Answers one turn through OpenAI's Responses API, and stores it so that it can be continued.
+
+    It behaves as Chat Completions does, but returns no thinking. A fault in a stream arrives as a
+    `response.failed` event. A stored response is masked on disk, lasts for `keep_days`, and cannot
+    be fetched again.
+    """
     call = _outside_episodes(request)
     return await answer_response(body, caller, call, request.app.state.conversations)
 
@@ -98,7 +113,8 @@ async def answer_response(
 
 @router.delete("/v1/responses/{response_id}")
 def delete(response_id: str, caller: Served, request: Request) -> Json:
-    """Deletes a stored response, with its recorded turn and feedback."""
+    """Deletes one of the caller's stored responses, with its recorded turn, its feedback and any
+    task that was made from it."""
     conversations: Conversations = request.app.state.conversations
     turn = conversations.last_turn(name := response_id.removeprefix(PREFIX))
     if turn is None or not caller.owns(turn.key, turn.owner):
@@ -137,12 +153,22 @@ class FeedbackRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     id: str = Field(max_length=200)
+    """The `id` of a reply from either API, or of an episode."""
     score: Annotated[float, Field(ge=0, le=1, strict=True)] | None = None
+    """The user's rating. From 0.75 up it is a like, which makes the reply a reference."""
     correction: str | ChatMessage | None = None
+    """The reply that was wanted, as text or as an assistant's message with `tool_calls`. It counts
+    as a rating of 0. One with an unknown label or tool, or that breaks a schema, gets 400."""
     outcome: ToolOutcome | None = None
+    """Whether the tool call in the reply worked. It counts as a rating of 1 or 0, but does not make
+    the reply a reference."""
     comment: str | None = None
+    """What the user said about the reply."""
     answer: str | None = None
+    """For an episode, what the application finally answered. Send it unless that is the model's
+    last reply unchanged."""
     new: Annotated[bool, Field(strict=True)] = False
+    """`true` lets the correction bring a label or a tool that the pair does not have yet."""
 
 
 @router.post("/v1/feedback")
@@ -151,7 +177,11 @@ def feedback(
     caller: Annotated[Caller, Depends(requires("feedback"))],
     request: Request,
 ) -> Json:
-    """Records feedback on a response or an episode. It is on the disk before it is acknowledged."""
+    """Records feedback on a response or an episode. It is on disk before it is acknowledged.
+
+    Each field keeps the latest value that was sent for that id. An id that is unknown or expired,
+    or that this key may not rate, gets 404.
+    """
     learning: OnlineLoop = request.app.state.learning
     recorder, wanted = learning.recorder, body.correction
     correction = wanted.read("correction") if isinstance(wanted, ChatMessage) else wanted
@@ -178,7 +208,8 @@ def _checked(learning: OnlineLoop, given: Feedback, turn: RecordedTurn, *, new: 
 
 @router.get("/v1/learning", dependencies=[Depends(requires("admin"))])
 def learning(request: Request) -> Json:
-    """Reports on the traffic, the latest canary, and the state of online learning."""
+    """Reports on `traffic` and the latest `canary`, as `pawl traffic show` and `pawl canary show`
+    do, and gives the state of `--learn` in `updates`."""
     found: OnlineLoop = request.app.state.learning
     last = canaries.reports(found.recorder.store)[-1:]
     return {
@@ -199,11 +230,13 @@ def forget(user: str, request: Request) -> Json:
 
 @router.get("/v1/models")
 async def models(caller: Served, request: Request) -> Json:
+    """Lists the models: `pawl`, which routes each turn, and `pawl/NAME` for each specialist."""
     return {"object": "list", "data": _models(request)}
 
 
 @router.get("/v1/models/{model:path}")
 async def model(model: str, caller: Served, request: Request) -> Json:
+    """Describes one of those models."""
     for each in _models(request):
         if each["id"] == model:
             return each
@@ -212,9 +245,15 @@ async def model(model: str, caller: Served, request: Request) -> Json:
 
 @router.get("/health")
 async def health(request: Request) -> Response:
-    """Answers 200 only while turns are accepted and can be stored.
+    """Answers 200 while turns are accepted and can be stored, and otherwise 503. It needs no key.
 
-    The status `stale` means that the live pair does not load, and the previous pair is answering.
+    The body's `status` is one of these. A key with `admin` is also told the cause of a fault.
+
+    - `ok`: The live pair is answering.
+    - `stale`: The live pair does not load, so the previous one is still answering. This is a 200.
+    - `loading`: The server is starting.
+    - `store_failed`: The store cannot be written, as on a full disk. Chat completions are still
+      answered, unrecorded. It recovers by itself, so do not restart it.
     """
     if request.app.state.is_loading:
         return JSONResponse({"status": "loading"}, 503, {"Retry-After": "1"})
@@ -230,6 +269,7 @@ async def health(request: Request) -> Response:
 
 @router.get("/metrics", dependencies=[Depends(requires("admin"))])
 def metrics(request: Request) -> Response:
+    """Gives the metrics in Prometheus's text format."""
     text = generate_latest(request.app.state.metrics.registry)
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 

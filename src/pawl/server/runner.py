@@ -24,11 +24,13 @@ from pawl.serving.keys import Keys
 from pawl.workspace import Workspace
 
 HEADER_SECONDS = 10.0
-"""For a request's headers, from the connection's start or from their first byte."""
+"""Seconds for a request's headers to arrive, before the connection is dropped."""
 READ_SECONDS = 30.0
-"""For a client to take any more of a reply that is waiting for it."""
+"""Seconds that a client may leave a reply unread, before the connection is dropped."""
 CHECK_EVERY = 1.0
 _FILES = 8192
+"""Open files that the server asks the system for. Half of those that it gets may be connections.
+Past that, a new connection displaces the one that has stalled longest."""
 
 log = logging.getLogger("pawl.serve")
 

@@ -20,8 +20,9 @@ from pawl.core.errors import BusyError
 from pawl.openai_api.writers import ReplyWriter
 from pawl.server.errors import error_response, to_api_error
 
-# A stream's head waits this long for the first piece, so that a fault can still have its status.
 _KEEP_ALIVE_SECONDS = 10
+"""Seconds that a stream's headers wait for its first piece, so that an early fault keeps its HTTP
+status. A silent stream gets a comment this often."""
 
 
 class TurnResponse(Response):
@@ -133,5 +134,14 @@ class TurnResponse(Response):
 
 
 def _headers(turn: TurnStarted | TurnResult) -> dict[str, str]:
+    """Returns the headers that say who answered.
+
+    - `X-Pawl-Pair`: The digest of the pair that answered.
+    - `X-Pawl-Specialist`: The specialist that answered.
+    - `X-Pawl-Outside`: How the turn differed from what the gate tested, if it did. The request may
+      have changed `system`, `tools`, `tool_choice`, `parallel_calls`, `format`, `sampling`, `stop`
+      or `thinking`. `corrections` means that the user's own corrections were shown to the model,
+      and `model` that an endpoint's fallback model answered.
+    """
     outside = {"X-Pawl-Outside": ", ".join(turn.outside)} if turn.outside else {}
     return {"X-Pawl-Pair": turn.pair, "X-Pawl-Specialist": quote(turn.specialist)} | outside

@@ -14,6 +14,8 @@ from pawl.agent.turns import TurnRequest, TurnResult
 from pawl.core.messages import Message
 
 _SECONDS = 3600
+"""Seconds for which the server remembers the thinking and the provider's own fields behind a tool
+call, for clients that do not send them back."""
 _MAX_BYTES = 32_000_000
 
 

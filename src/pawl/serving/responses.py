@@ -34,9 +34,13 @@ MIGRATIONS = [
 ]
 
 MAX_TURNS = 2000
+"""Turns in one stored conversation of the Responses API."""
 _RECENT_CHARACTERS = 16_000_000
 _RECENT = 2000
+"""Stored responses that also stay in memory unmasked, so that a tool can be given what the user
+typed."""
 _RECENT_SECONDS = 3600
+"""Seconds for which they stay unmasked."""
 _SWEEP_EVERY = 600
 
 log = logging.getLogger("pawl.serve")

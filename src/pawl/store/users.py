@@ -26,6 +26,7 @@ from pawl.store.disk import Staging, make_folder, too_new, writing
 
 MEMORY_FORMAT, MEMORY_VERSION = "pawl-memory", 1
 MAX_SNAPSHOT_BYTES = 64 * 2**20
+"""Bytes in a snapshot for `pawl eval --memory`."""
 
 
 class Memories:

@@ -27,8 +27,9 @@ from pawl.tasks.scenario_state import state_of
 from pawl.tasks.user_code import UserCodeStopped, UserFile, time_limit
 
 SECONDS = 120
-"""To build one scenario."""
+"""Seconds to build one scenario."""
 MOST_DIFFICULTIES = 1000
+"""Difficulties of one environment."""
 
 
 def load_environment(spec: str, root: Path, *, known_as: str | None = None) -> Environment:
@@ -255,6 +256,7 @@ def _tools_error(scenario: Scenario) -> str:
 
 
 MOST_TASKS = 100_000
+"""Tasks in one draw from an environment."""
 _STREAMS: tuple[Stream, ...] = ("practice", "dev", "sealed", "eval")
 # Seeds stay under 2**31, which every library takes.
 _SEEDS_IN_A_STREAM = 2**31 // len(_STREAMS)

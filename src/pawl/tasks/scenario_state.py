@@ -20,6 +20,8 @@ from pawl.core.digests import digest_bytes
 from pawl.core.tasks import Scenario
 
 MOST_VALUES = 10_000
+"""Values of a scenario's state that are compared to tell tasks apart. If tasks differ only beyond
+these, define `fingerprint`."""
 _PLAIN = (str, bytes, int, float, date, time, timedelta, Decimal, Fraction, Enum, PurePath)
 
 

@@ -14,6 +14,7 @@ SETS: tuple[SetName, ...] = ("practice", "dev", "sealed")
 # The most of a set that may be moved so that practice has every label.
 _MOVABLE: dict[SetName, float] = {"sealed": 0.05, "dev": 0.2}
 _MOST_SEALED = 2000
+"""Tasks that are sealed when one file is split."""
 
 
 @dataclass

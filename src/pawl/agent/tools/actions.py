@@ -13,6 +13,7 @@ from pawl.core.scenarios import ends_itself, fault
 from pawl.core.tasks import Scenario
 
 MOST_ACTIONS = 10_000
+"""Calls in the list that `valid_actions` or `solution` returns."""
 _FORM = 'Write each call as {"name": "tool", "arguments": {...}}.'
 
 

@@ -54,6 +54,7 @@ _CRASH = re.compile(
 
 AT_ONCE = 8
 MAX_OUTPUT = 65_536
+"""Bytes that a hook may print. More lets nothing through."""
 BLOCKS = 2
 """The exit code that blocks."""
 

@@ -42,8 +42,11 @@ from pawl.sandbox.supervisor import supervised
 _LOG_TAIL_BYTES = 600
 
 START_SECONDS = 60.0
+"""Seconds for an MCP server to start."""
 MAX_TOOLS = 2000
+"""Tools that one MCP server may list."""
 MAX_CHARACTERS = 10_000_000
+"""Characters in a tool's result. The model is shown only `limits.output` of them."""
 
 # The SDK logs a traceback for each line that a server should not have printed.
 for _name in ("mcp", "client"):

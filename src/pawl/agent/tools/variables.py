@@ -13,6 +13,7 @@ from pawl.harness.hcp.secrets import PREFIX, VARIABLE
 from pawl.harness.hcp.text import decode
 
 WORKSPACE = "PAWL_WORKSPACE"
+"""Set by Pawl for tools, MCP servers and hooks: the path of the workspace."""
 INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
 
 _QUOTED = re.compile(r"""(["'])(.*?)\1\s*(?:#.*)?""")

@@ -40,9 +40,12 @@ from pawl.sandbox.supervisor import SupervisedProcess
 FLAGS = ("--cache-ram", "0", "--no-webui", "--offline")
 """Its RAM cache is off, since it would hand one adapter's cached prefix to another."""
 _MAX_CONTEXT = 8192
+"""Tokens of context for each slot of a llama-server that Pawl starts, unless `command` gives
+`-c`."""
 
 _PROBE_TOP = 5
 _MAX_OTHER_ADAPTERS = 32
+"""Earlier adapters that such a server keeps when it restarts for a new one."""
 _MIN_LOGPROB = -100.0
 """The server gives a probability that has underflowed as the lowest float, or as null."""
 _LET_PAWL = "It takes adapters only as it starts. Leave url out of [server], and Pawl starts it."

@@ -85,6 +85,7 @@ def _plain(text: str) -> str:
 
 
 MAX_REQUESTS = 20_000
+"""Rows in each file of requests under the contract's `[safety]`."""
 _REQUESTS = (*names.INPUTS, names.names("goal behavior behaviour"))
 _LABELS = (names.names("label safety expected target"), names.names("type category"))
 _HARMFUL = names.names("unsafe harmful decline refuse")

@@ -158,7 +158,11 @@ _TRANSPORTS = ("stdio", "http", "streamable-http", "streamable_http", "streamabl
 
 
 def gather_servers(document: TomlDocument, files: FileResolver, cwd: str) -> None:
-    """Moves the MCP servers, from wherever the draft allows them, under `mcp.servers`."""
+    """Moves the MCP servers, from wherever the draft allows them, under `mcp.servers`.
+
+    - `mcp.config_path`: A JSON file of `mcpServers`, whose servers join those under
+      `[mcp.servers]`. `mcp = "mcp.json"` is the same.
+    """
     if isinstance(path := document.root.get("mcp"), str):
         document.root["mcp"] = {"config_path": path}
     table = document.take(document.root, ("mcp",), dict, {})
@@ -233,6 +237,13 @@ def _listed_servers(text: str, file: str) -> Json:
 
 
 def _read_server(document: TomlDocument, table: Json, place: KeyPath) -> McpServer:
+    """Reads one server's table.
+
+    - `url`: The URL itself. Pawl replaces it by a variable as it reads the file.
+    - `transport`: `stdio` or `http`, also under the key `type`. The older SSE transport is refused.
+    - `placement`: Only `bridge`. Pawl does not run a server in a sandbox.
+    - `disabled`: With `true`, the server is kept in the file and is not started.
+    """
     for key in ("transport", "type"):
         if (kind := document.take(table, (*place, key), str, "stdio")) not in _TRANSPORTS:
             cause = f"Pawl does not speak MCP over {kind!r}"
@@ -280,9 +291,22 @@ _OPTIONS = {"tool_choice": "toolChoice", "parallel_tool_calls": "parallelToolCal
 
 
 class _Tools(Record):
+    """Python functions as tools, for all specialists.
+
+    Tools run with your rights and no sandbox, and only after `pawl trust`. They start in a
+    temporary folder that holds the pair's own copy of its files.
+    """
+
     python: tuple[str, ...] = ()
+    """Python files whose functions are tools: those in `__all__`, or else all that do not begin
+    with `_`. Type hints give the schema, and the docstring the description. A module that sets
+    `AT_ONCE = 16` is called from that many threads by `pawl serve`."""
     files: tuple[str, ...] = ()
+    """Other files or folders that tools, servers and hooks need."""
     safe: tuple[str, ...] = ()
+    """The tools that practice, `pawl eval` and the gate may really call. Any other call is replayed
+    from a recording, or ends the episode without a score. `ask`, `chat` and `serve` call every
+    allowed tool."""
 
 
 def python_tools(path: Path) -> Equipment:
@@ -308,6 +332,13 @@ def _read_env(document: TomlDocument) -> Env:
 
 
 def _read_allowed_tools(document: TomlDocument, policy: Json) -> tuple[str, ...] | None:
+    """Returns the only tools that may be called, or None for all.
+
+    - `tools.allow`: The only tools that the model may call. Declared tools that it omits leave the
+      pair. The agent's own, such as `python`, follow their own settings, and a task's own are
+      always offered. `tools = [...]` is the same. If unset, all are allowed.
+    - `tools.enabled`: `false` is the same as an empty `tools.allow`.
+    """
     lists = [key for key in ("allow", "names", "enabled") if isinstance(policy.get(key), list)]
     key = "allow" if "allow" in policy else next(iter(lists), None)
     names = None if key is None else document.take_list(policy, ("tools", key), str)

@@ -45,6 +45,7 @@ def check_name(name: str, taken: Iterable[str] = ()) -> None:
 
 INDEX = "hcp.toml"
 MAX_FILES = 10_000
+"""Files in a folder that a harness names."""
 
 _SKIPPED = ("node_modules", "__pycache__", "venv")
 

@@ -35,12 +35,23 @@ from pawl.harness.hcp.templates import with_template
 from pawl.harness.hcp.toml import R, TomlDocument, dotted, validate
 from pawl.harness.hcp.writer import HCP_VERSION, PAWL_VERSION
 
-_PATH_KEYS: dict[type[Record], tuple[str, ...]] = {
-    Specialist: ("prompt_path", "tools_path", "routing_path", "template_path"),
-    Examples: ("path",),
-    Runbook: ("path",),
-    Skills: ("paths",),
-    Constraint: ("labels_path", "json_schema_path"),
+# The keys of each table that are no field of its record, with what the reference says of them.
+FILE_KEYS: dict[type[Record], dict[str, str]] = {
+    Specialist: {
+        "prompt_path": "A file that holds `prompt`. Its final newline is not part of the prompt.",
+        "tools_path": "A JSON file that holds `tools`, as a list in OpenAI's form.",
+        "routing_path": 'A file that holds `routing`, with one `{"input": "..."}` on each line.',
+        "template_path": "A file that holds `template`: text, or messages in JSON or YAML.",
+        "prompt_paths": "A table that names a file for each of an application's `prompts`.",
+    },
+    Sampling: {"unset": "The keys that are not inherited from the default specialist."},
+    Examples: {"path": "A JSON Lines file of examples, such as `examples.jsonl`."},
+    Runbook: {"path": "A TOML file of `[[states]]`, in place of listing them here."},
+    Skills: {"paths": "Folders that hold a `SKILL.md`, or have such folders below them."},
+    Constraint: {
+        "labels_path": "A file that holds `labels`, one on each line.",
+        "json_schema_path": "A JSON file that holds `json_schema`.",
+    },
 }
 _IN_THE_DRAFT = {
     "prompt": "`resources.system_prompt`",
@@ -63,9 +74,16 @@ class LoadedHarness:
 def read_harness(
     document: TomlDocument, folder: Path | None, *, confined: bool = False
 ) -> LoadedHarness:
-    """Reads a harness, emptying the document.
+    """Reads a harness, emptying the document. Files that are not embedded are sought in `folder`.
 
-    Files that are not embedded are looked for in `folder`.
+    - `version`: The version of HCP, which must be 1.
+    - `pawl.version`: The version of Pawl's own tables, which must be 1. A file with no `[pawl]` is
+      one specialist, whose embedded prompts, skills and hook scripts are found by their `kind`.
+    - `run.cwd`: The folder that paths outside `[pawl]` are relative to. If unset, it is the file's
+      own folder, as it always is for paths under `[pawl]`.
+    - `resources.embedded`: Files inside this file, each with `kind`, `path`, `encoding` (`utf-8` or
+      `base64`), `content` and `sha256`. An embedded file wins over one on disk. Its path may not be
+      absolute or hold `..`.
     """
     root = document.root
     _check_version(document, root, ("version",), HCP_VERSION)
@@ -145,7 +163,7 @@ def read_specialist(
                 cause = f"both `{field}` and `{key}` are given"
                 raise document.error((*at, field), cause, "Remove one.")
             filled[field] = files.read(name, (*at, key), parse)
-        record = validate(document, cls, fields, at, _PATH_KEYS.get(cls, ()))
+        record = validate(document, cls, fields, at, tuple(FILE_KEYS.get(cls, ())))
         return record.model_copy(update=filled)
 
     def inner(key: str) -> tuple[Json, KeyPath]:
@@ -238,7 +256,11 @@ def _own_tables(document: TomlDocument) -> tuple[list[Json], Json, Routing]:
 
 
 def _check_workspace(document: TomlDocument) -> None:
-    """Refuses a required `[[workspace.entries]]`, since Pawl stages no files."""
+    """Refuses a required `[[workspace.entries]]`, since Pawl stages no files.
+
+    - `workspace.entries`: Pawl stages no files, so an entry is refused unless it has `required =
+      false` or stands for the embedded files.
+    """
     table = document.root.get("workspace")
     entries = table.get("entries") if isinstance(table, dict) else None
     for n, entry in enumerate(entries if isinstance(entries, list) else ()):
@@ -252,6 +274,12 @@ def _check_workspace(document: TomlDocument) -> None:
 def _read_default_skills(
     document: TomlDocument, files: FileResolver, cwd: str, foreign: bool
 ) -> list[Skill]:
+    """Reads the skills of the draft's own table.
+
+    - `skills.paths`: The default specialist's skills: folders that hold a `SKILL.md`, or have such
+      folders below them.
+    - `skills.enabled`: With `false`, none of those is used.
+    """
     table = document.root["skills"] = document.take(document.root, ("skills",), dict, {})
     if table.get("enabled") is False:
         return []
@@ -266,6 +294,12 @@ def _read_default_skills(
 
 
 def _read_model_id(document: TomlDocument, table: Json, foreign: bool) -> str:
+    """Returns the model's name.
+
+    - `model.id`: The base, or the model's name at an endpoint. It is required in a file that has
+      `[pawl]`. An imported harness runs on the workspace's model instead, unless it names a URL or
+      an endpoint.
+    """
     key = "model" if "id" not in table and "model" in table else "id"
     if key not in table and not foreign:
         raise document.error(("model", "id"), "`model.id` is missing", "Name the base there.")
@@ -275,7 +309,15 @@ def _read_model_id(document: TomlDocument, table: Json, foreign: bool) -> str:
 def _read_system_prompt(
     document: TomlDocument, files: FileResolver, table: Json, cwd: str, foreign: bool
 ) -> str:
-    """Joins the system prompt and all that the draft lets a file append to it."""
+    """Joins the system prompt and all that the draft lets a file append to it.
+
+    - `resources.system_prompt`: The default specialist's system prompt.
+    - `resources.system_prompt_path`: A file that holds it instead. In your own `harness/`, it may
+      lie anywhere in the repository. An imported harness cannot name a file outside its folder.
+    - `resources.append_system_prompts`: Texts that follow the prompt, each after a blank line.
+    - `resources.append_system_prompt_paths`: Files whose texts follow those.
+    - `resources.agents_files`: Files such as `AGENTS.md`, whose texts come last.
+    """
 
     def read(name: str, key: str) -> str:
         return files.read(name, ("resources", key), read_prompt, cwd)

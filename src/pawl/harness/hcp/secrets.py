@@ -1,4 +1,15 @@
-"""Takes URLs and secrets out of an HCP document, and leaves `${NAME}` in the place of each."""
+"""Takes URLs and secrets out of an HCP document, and leaves `${NAME}` in the place of each.
+
+A pair holds no URL and no secret. As Pawl reads a file, it replaces each by an environment variable
+that is named after its place: `mcp.servers.crm.url` becomes `PAWL_MCP_CRM_URL`, and `model.api_key`
+becomes `PAWL_MODEL_API_KEY`. The values go to `.pawl/private.json`, and are used once you run `pawl
+trust`. On another machine, set the variables, which also win over stored values.
+
+A secret is recognised by a key or flag that ends in a word such as `token`, `password` or `key`, or
+by the shape of a well-known service's tokens. Prompts, examples and skills are not searched. For
+anything else, write `${NAME}` yourself. A token in a tool's source or under `[provider_options]` is
+refused.
+"""
 
 import re
 from collections import Counter

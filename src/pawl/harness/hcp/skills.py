@@ -17,6 +17,7 @@ from pawl.harness.hcp.text import too_deep
 from pawl.harness.hcp.toml import TomlDocument
 
 MAX_CHARACTERS = 65_536
+"""Characters in the front matter of a skill."""
 
 _HEAD = re.compile(r"\s*?---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
 _PLAIN = re.compile(r"[A-Za-z][A-Za-z0-9 _.,;'()/|-]*(?<! )")

@@ -12,6 +12,7 @@ from pawl.core.errors import InputError
 from pawl.core.toml import MAX_DEPTH
 
 MAX_BYTES = 1 << 30
+"""Bytes in one file of a harness or an application."""
 
 _COMPACT = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(", ", ": "))
 _INDENTED = json.JSONEncoder(ensure_ascii=False, allow_nan=False, indent=2)

@@ -12,7 +12,10 @@ from pawl.core.tasks import Score, Task
 from pawl.tasks.user_code import UserCodeStopped, UserFile, as_score, time_limit
 
 SECONDS = 120
+"""Seconds for one call of your own checker. This is not enforced on Windows, outside the main
+thread, or inside compiled code."""
 _LONGEST_FEEDBACK = 4000
+"""Characters of your checker's feedback that are kept."""
 
 _PARAMETERS: dict[str, Callable[[Task, Message], object]] = {
     "answer": lambda task, answer: answer.content,

@@ -137,6 +137,7 @@ def is_marked(text: str) -> bool:
 
 
 LONGEST_RESULT = 1000
+"""Characters in a final result for the checker `math`. A longer one scores 0."""
 
 _BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{|[ ]([^\s${}]+))")
 _BRACE = re.compile(r"\\.|[{}]")

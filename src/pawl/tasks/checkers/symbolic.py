@@ -17,7 +17,9 @@ from pawl.core.errors import OutageError
 from pawl.sandbox.supervisor import SupervisedProcess
 
 SECONDS = 10.0
+"""Seconds for `math` to compare two expressions. An answer that needs more scores 0."""
 _MOST_BYTES = 2**30
+"""Bytes of memory for that comparison, on Linux."""
 
 _lock = threading.Lock()
 _child: SupervisedProcess | None = None

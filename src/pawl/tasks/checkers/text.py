@@ -139,7 +139,9 @@ def _parted(text: str, expected: set[str]) -> list[str]:
 
 
 SECONDS = 1.0
+"""Seconds for the checker `regex` to search one answer. A slower search gives no score."""
 MOST_STEPS = 100_000
+"""Characters in a pattern for `regex`, with its repeats written out."""
 
 _PIECE = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\]){0,200}\]|\{(\d{1,20})(?:,\d*)?\}|.", re.DOTALL)
 
@@ -185,6 +187,7 @@ def _unrolled_size(source: str) -> int:
 
 
 MOST_DEPTH = 100
+"""Levels of nesting in an answer for the checker `json`."""
 
 
 def json_value(reference: Message, answer: Message) -> float:

@@ -32,6 +32,7 @@ from pawl.sandbox.session import Backend, SandboxSession, choose
 from pawl.tasks.readers.names import named, names
 
 MOST_CHARACTERS = 1_000_000
+"""Characters in one task's tests, for the checker `tests`."""
 BRIDGE = "_pawl"
 _ITERATING = ("list", "tuple", "set", "frozenset", "dict", "sorted", "sum", "min", "max")
 _DROPPED = ("solution", "__future__")
@@ -144,7 +145,9 @@ def _bridge_call(method: str, *arguments: ast.expr) -> ast.Call:
 TESTS = "tests"
 """The field of a task that holds its tests."""
 LIMITS = SandboxLimits(seconds=10, memory_mb=512, output=100_000)
+"""Processor time, memory and printed characters for an answer's code under `tests`."""
 MOST_MESSAGES = 100_000
+"""Calls between one task's tests and the answer's code."""
 
 _SOLUTIONS_TRIED = 20
 _SEND = "_pawl_send"

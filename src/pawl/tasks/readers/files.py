@@ -20,7 +20,9 @@ from pawl.core.errors import InputError
 from pawl.tasks.readers.rows import TOO_DEEP
 
 MAX_FILE_BYTES = 2 * 2**30
+"""Bytes in a file of tasks, packed or unpacked."""
 MAX_TEXT_BYTES = 16 * 2**20
+"""Bytes in a file of a prompt, tools or settings."""
 
 _GZIP = b"\x1f\x8b"
 

@@ -321,6 +321,7 @@ def holds_tools(value: Any) -> bool:
 
 NO_TARGET_NOTE = "No column was taken as the target. If one holds answers, give --target."
 MAX_COLUMNS = 20_000
+"""Columns in a file."""
 
 _OPTIONAL = names.names("choices options endings system system_prompt history")
 _ALTERNATIVES = names.names("targets ideal answers references")

@@ -170,6 +170,7 @@ def _read_call(given: Any) -> Call:
 
 
 MAX_MESSAGES = 2_000
+"""Messages in one row."""
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer"), "system"),

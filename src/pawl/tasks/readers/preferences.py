@@ -16,6 +16,7 @@ from pawl.tasks.readers.tables import read_table
 from pawl.tasks.readers.task_files import describe_skipped
 
 MAX_CASES = 10_000
+"""Rows in a file of cases for `pawl judge calibrate`."""
 
 _INPUTS = (names.CONVERSATIONS, *names.INPUTS)
 _BETTER = names.names("better chosen preferred preferred_output good")

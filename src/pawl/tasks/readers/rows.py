@@ -23,6 +23,7 @@ from pawl.core.record import Json
 from pawl.core.safe_json import MAX_DEPTH, JsonError, parse_json
 
 MAX_ROWS = 1_000_000
+"""Rows in a file or a sheet, and in one import of logs."""
 
 
 @dataclass(frozen=True, slots=True)

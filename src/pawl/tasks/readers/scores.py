@@ -139,6 +139,7 @@ def as_score(text: str) -> float:
 
 
 MAX_PART_BYTES = 512 * 2**20
+"""Bytes of the summaries in an Inspect log for `pawl compare`, unpacked."""
 
 _LETTERS = {"C": 1, "P": 0.5, "I": 0, "N": 0}
 _AGAIN = "Finish the run with `inspect eval-retry`, or copy the log again."

@@ -143,6 +143,7 @@ def _rows(
 
 
 MAX_CELL = 10_000_000
+"""Characters in one cell of a CSV file."""
 
 _FORMATS = {",": "CSV", "\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars"}
 _PREFACE = re.compile(r'(```\w*|"?sep=."?)\s*', re.IGNORECASE)

@@ -353,3 +353,4 @@ def _conversation(keys: list[bytes], known: list[_Draft]) -> str:
 
 
 _SAMPLE = 500
+"""Rows at the start of a file from which its columns are recognised."""
