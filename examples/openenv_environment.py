@@ -5,6 +5,9 @@
 Each open scenario is one session, so set the server's `max_concurrent_envs` to 64 or more. Its
 `reset` must give the same task for the same seed. Subclass this to set `instructions` and
 `reward_range`.
+
+It has run against a small environment on the server of openenv 0.10.0, and not against one whose
+actions are MCP tools.
 """
 
 import json

@@ -1,6 +1,11 @@
 """Tasks from reasoning-gym (`pip install reasoning-gym`), at the levels of its own curricula.
 
 pawl init sums --env examples/reasoning.py:Sums
+
+For another data set that has a curriculum, subclass `Sums` and set `dataset`. The verifier wants
+the answer alone, or between `<answer>` tags, so ask for that with `--prompt`. This has run with
+reasoning-gym 0.1.25, which pins an older `tabulate` than constraints.txt does, so install it in a
+virtual environment of its own.
 """
 
 from reasoning_gym.factory import create_curriculum, create_dataset

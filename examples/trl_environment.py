@@ -4,6 +4,8 @@
 
 As in TRL, `reset` is given a row of the data set and its text is appended to the prompt, the other
 public methods are the tools, and `get_reward` is the score. TRL itself is not needed.
+
+It follows the source of TRL 1.20.
 """
 
 import inspect

@@ -1,6 +1,17 @@
 """Writes each specialist's tasks, with sealed/ for the gate and test/ for the final figures.
 
 python tasks.py DATA OUT [SIZE]
+
+DATA holds these public sets:
+
+- `clinc150/data_full.json`, from clinc/oos-eval (Larson et al. 2019, CC BY 3.0).
+- `snips/train.jsonl`, `test.jsonl` and `tools.json`, from sonos/nlu-benchmark (Coucke et al. 2018,
+  CC0), as OpenAI chat rows in which the intent is the tool and the slots are its arguments.
+- `mbpp/mbpp.jsonl`, from google-research/google-research (Austin et al. 2021, CC BY 4.0).
+- For the benchmark only, `bfcl/BFCL_v4_simple_python.json` and the same under `possible_answer/`,
+  from ShishirPatil/gorilla (the Gorilla team, Apache-2.0).
+
+A model wrote chat's replies, and the phrasings and values of the requests for interfaces.
 """
 
 import ast

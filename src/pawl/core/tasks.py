@@ -137,6 +137,13 @@ class Scenario:
     `Shop(seed, difficulty)` must build the same task and the same fresh state every time. It is
     built anew for each episode, and many are open at once. Its tools, `call_tool`, `reply`,
     `score`, `is_terminal`, `valid_actions`, `solution` and `close` may be async.
+
+    A system message in `request` follows the harness's prompt, and the search does not change it.
+
+    A task from `tasks` is stored as a digest of its item, so the list may grow or be reordered, and
+    an item that was edited or removed is an error until it is put back. A class with `tasks` has
+    one difficulty. A missing `dev` or `sealed` list is cut from `practice` at random, and only
+    `pawl eval` reads the list `eval`.
     """
 
     request: str | Sequence[Mapping[str, Any]] = ""
@@ -174,11 +181,18 @@ class Scenario:
         return None
 
     def score(self, answer: str) -> float | Awaitable[float]:
-        """Within `reward_range`, for the final state and the agent's last words."""
+        """Within `reward_range`, for the final state and the agent's last words.
+
+        A number outside the range is an error, and so is a boolean unless the range is `(0, 1)`.
+        """
         raise NotImplementedError(f"{type(self).__name__} has no score(answer)")
 
     def is_terminal(self) -> bool:
-        """Whether the episode is over. With this method, a scenario ends its episodes itself."""
+        """Whether the episode is over. With this method, a scenario ends its episodes itself.
+
+        Such a scenario is also scored where a limit stops the episode. If it has `valid_actions`
+        too, the agent must make a call while there is one.
+        """
         return False
 
     def valid_actions(self) -> Sequence[Mapping[str, Any]] | None:
@@ -189,7 +203,11 @@ class Scenario:
         return None
 
     def solution(self) -> Sequence[Mapping[str, Any] | str]:
-        """The calls that solve the task, as `{"name", "arguments"}`. A text is said to the user."""
+        """The calls that solve the task, as `{"name", "arguments"}`. A text is said to the user.
+
+        It is read only for the tasks that `--teach` picks. `init` refuses a solution that scores 0,
+        and sizes the harness's limits by the others.
+        """
         raise NotImplementedError(f"{type(self).__name__} has no solution()")
 
     def fingerprint(self) -> str | None:

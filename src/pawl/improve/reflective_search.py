@@ -2,6 +2,9 @@
 
 A round shows the reflector the failures of the best prompts so far, and keeps what it writes if
 that scores more on the same minibatch. Dev is left for choosing among what was kept.
+
+The `gepa` package is not used. It resumes from a pickle, scores every kept candidate on all of dev,
+and takes a reflector's errors, such as a spending cap, as a reason to ask again.
 """
 
 import itertools

@@ -3,6 +3,9 @@
 There are three: the majority of several samples, the model's own verdict, and its confidence. One
 may reward training only if the contract trusts it and its generation-verification gap is proven
 above zero. That gap is the accuracy of the answers that it accepts, less that of all answers.
+
+A gap above zero says that accepted answers beat sampled ones. They need not beat the greedy answers
+that the pair serves.
 """
 
 import itertools

@@ -2,6 +2,10 @@
 
 After the judge come its defence against prompt injection, and a test of whether it is the same
 model as the one that it judges.
+
+That defence knows English phrases, and other wordings get past it. The test finds a renamed model
+that answers the same way twice. It does not find a tuned relative, or a server that ignores
+temperature 0.
 """
 
 import re

@@ -4,6 +4,18 @@ No model runs: an episode's plan is changed, and played on its own task and on o
 passes every task proves nothing, since some work is the same every time. So each kind of loophole
 also needs evidence, from the score itself, that the tasks ask for more than that plan does.
 Start at `LoopholeProbe.run`.
+
+Replays cannot find:
+
+- a wrong action that passes on its own task alone, or on some tasks only;
+- an action that always passes where there is only one other, or whose arguments come from a tool's
+  result;
+- a made-up argument that the score overlooks, which the audit flags and the gate does not hold;
+- `surplus` in a game, or `surplus` and `unchecked` where the state is in no attribute of the
+  scenario.
+
+A tool that is meant to be always acceptable, beside two that are right only sometimes, is still
+reported as `bypass`.
 """
 
 from collections import Counter, defaultdict

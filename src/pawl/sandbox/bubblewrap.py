@@ -1,4 +1,9 @@
-"""Runs real CPython under bubblewrap, where it sees its own library and nothing else."""
+"""Runs real CPython under bubblewrap, where it sees its own library and nothing else.
+
+The process has its own namespaces and no capabilities. The interpreter, the standard library and
+the system's library folders are read-only, and it can write no file. It shares the machine's
+kernel. The seccomp filter for ARM64 has not been run.
+"""
 
 import codecs
 import json

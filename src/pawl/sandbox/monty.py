@@ -1,4 +1,9 @@
-"""Runs code in pydantic-monty, an interpreter of most of Python that cannot reach the machine."""
+"""Runs code in pydantic-monty, an interpreter of most of Python that cannot reach the machine.
+
+Monty hands each request for a file or the like to Pawl, which refuses it. The process is not
+otherwise confined, so its safety is that of the interpreter. Monty lacks `yield`, `del`, subclasses
+of built-in types and modules such as `heapq`, and its sets iterate in another order than CPython's.
+"""
 
 import os
 import signal

@@ -4,6 +4,8 @@ A command runs under a small supervisor process, which is this file run by its p
 nothing of Pawl): `supervisor.py PARENT SCRATCH COMMAND...`. The supervisor ends the command's
 whole process tree when the command exits, when it is told to stop, and when its parent is gone,
 even by SIGKILL. It passes on the standard streams and the exit code. Only POSIX has a supervisor.
+
+A descendant that leaves the process group is ended on Linux, and escapes on macOS.
 """
 
 import os

@@ -3,6 +3,14 @@
 No likeness is measured, because a threshold on likeness joins "an alarm for 7" to "an alarm for
 8" and chains templated rows into one group. Each text is reduced to a few keys that leave out
 what does not matter, and texts that share a key are duplicates. That takes linear time.
+
+The limits:
+
+- Paraphrases are not found, nor two typos in one request, nor a typo beside another number.
+- A typo that makes a common word (`for`, `or`) is missed. So is a changed letter in a rare word of
+  up to four letters, which is taken for another word, as `Iran` and `Iraq` are.
+- Two longer rare words that are one letter apart (`Maria`, `Mario`) are taken for a typo.
+- A request's tools are not compared. All of its messages are, the system message too.
 """
 
 import re

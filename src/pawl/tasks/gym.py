@@ -19,6 +19,11 @@ class GymScenario(Scenario):
 
     The episode ends when it is terminated or truncated. The score is the sum of its rewards,
     scaled from `reward_range`.
+
+    The request is `instructions` and then the first observation. An item of `tasks` goes to `reset`
+    as the seed if it is a whole number, and as `options` if it is a dict. Valid actions are read
+    from `valid_actions`, `validActions`, `admissible_commands` or `admissible_actions` in the
+    latest `info`. To score otherwise, override `score` and read `self.reward` or `self.info`.
     """
 
     instructions: str = ""

@@ -1,6 +1,10 @@
 """Runs a harness's hooks: shell commands that read an event as JSON, and may block it.
 
 The last functions find the programs that a command lacks, and tell its crash from its refusal.
+
+Exit code 2 blocks, with standard error as the reason. Code 0 allows, unless the output is JSON with
+`"decision": "block"`, a `permissionDecision` of `deny` or `ask`, or `"continue": false`. Its
+`additionalContext` is shown to the model. Any other code is an outage.
 """
 
 import json

@@ -2,6 +2,9 @@
 
 An `McpTransport` reaches one server, an `McpConnection` keeps it running and queues its calls, and
 `McpToolbox` holds them all. A Python module is served over MCP too, by `host.py`.
+
+A server's tools are used, and not its resources or prompts. Where two sources have a tool of one
+name, each is called `SOURCE_NAME`. HTTP has only been run against the SDK's own server.
 """
 
 import asyncio

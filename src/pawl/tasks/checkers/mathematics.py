@@ -2,6 +2,10 @@
 
 Plain numbers (integers, decimals, fractions, mixed numbers and percentages) are compared here.
 Anything else goes to `symbolic`.
+
+A text's final result is the first of these that it has: the last box or `#### 18`; what follows the
+last "The answer is"; the whole text if it has no words, or a number alone in its first paragraph;
+the last number or formula. Numbers in words are not read.
 """
 
 import re

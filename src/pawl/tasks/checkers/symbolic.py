@@ -2,6 +2,8 @@
 
 The library's time limits are signals, which reach only the main thread and cannot interrupt
 arithmetic such as `9^{9^{9^9}}`. A child process can always be ended.
+
+math-verify rounds decimals to six places.
 """
 
 import atexit

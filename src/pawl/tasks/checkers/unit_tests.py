@@ -6,6 +6,16 @@ sandbox reaches the end of the tests.
 
 This file first parses tests, then runs them, and last finds them in a file's rows, as MBPP,
 HumanEval and people's own files hold them.
+
+Only plain data passes between the two, which a test can notice:
+
+- The answer's own objects can be called and iterated, and their attributes read and set. Each
+  equals only itself and takes no part in arithmetic, even a `Decimal` or a dataclass.
+- A subclass of a plain type, such as a `Counter`, arrives as that type, and an exception as the
+  nearest common built-in one.
+- Arguments are copies. Changes to a list, dict or set that was passed by position are copied back.
+- The code can call a function from the tests, and cannot use their other objects.
+- In Monty a test cannot hand the answer's function to `map` or `sorted`.
 """
 
 import ast

@@ -1,4 +1,10 @@
-"""Finds the options of multiple-choice rows, and which of them a row's target means."""
+"""Finds the options of multiple-choice rows, and which of them a row's target means.
+
+Options are in one cell (a list of texts or of `label` and `text`, an object by letter, or separated
+text), or in a column each. A target is a letter, an option's label or text, or an index. All rows
+decide together: a 0 shows that indices start at 0, and a 4 among four options that they start at 1.
+In JSON the type counts too, so `"2"` is the option with that text.
+"""
 
 import ast
 import re

@@ -1,4 +1,8 @@
-"""Finds the marks, such as `thumbs` or `weight: 0`, that say an answer must not be trained on."""
+"""Finds the marks, such as `thumbs` or `weight: 0`, that say an answer must not be trained on.
+
+The target itself is never a mark, so `--target label` learns true and false. Where a model's
+`output` stands beside an `expected` answer, marks are about the output, and are not applied.
+"""
 
 import re
 from collections.abc import Iterator, Sequence

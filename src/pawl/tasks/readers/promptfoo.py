@@ -1,4 +1,9 @@
-"""Converts promptfoo's assertions to references and checkers."""
+"""Converts promptfoo's assertions to references and checkers.
+
+`equals:`, or no prefix, becomes `exact`. `regex:`, `starts-with:`, `contains:` and `icontains:`,
+their `-any`, `-all` and `not-` forms, and several assertions together become one `regex`. A row is
+skipped if an assertion needs code, a model, a threshold, a file, or any template but `{{name}}`.
+"""
 
 import re
 import warnings
