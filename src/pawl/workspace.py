@@ -1,4 +1,4 @@
-"""`pawl.Workspace`, the public Python API. docs/python.md lists its methods.
+"""`pawl.Workspace`, the public Python API. docs/reference/python.md is made from it.
 
 A method takes the write lock if it needs it, and calls a package below. Most import that package
 when they are called, so that opening a workspace stays instant.
@@ -70,7 +70,12 @@ def optional_path(file: StrPath | None) -> Path | None:
 
 
 class Workspace:
-    """A folder made by `init`. A `ref` is `live`, `g0`, `g1` ... or the start of a digest."""
+    """A workspace: the folder that `init` makes, with a method for nearly every command.
+
+    A parameter means what the command's flag of the same name does. A `ref` is `"live"`, `"g0"`,
+    `"g1"` and so on, or the start of a digest. A verdict is returned, and never raised. Nothing is
+    printed or asked. Use a workspace from one thread at a time.
+    """
 
     # Opening and closing
 
@@ -84,8 +89,9 @@ class Workspace:
     ) -> None:
         """Opens the workspace at `path`. No model is loaded before a method needs one.
 
-        `executor` runs the pairs on the live pair's base, in place of the embedded engine.
-        `trainer` is called with the place where adapters are kept, and returns their trainer.
+        `progress` receives the messages that the commands print. `executor` runs the pairs on the
+        live pair's base, in place of the embedded engine. `trainer` is called with the store of
+        adapters, and returns a `Trainer`. Neither is stored, so give them each time.
         """
         self._project = project = Project(path, progress)
         self.path, self._progress = project.root, project.progress
@@ -173,7 +179,7 @@ class Workspace:
         return cls(path, progress=progress, executor=executor, trainer=trainer)
 
     def close(self) -> None:
-        """Frees the model, stops the tools, and closes the store."""
+        """Frees the model, stops the tools and closes the store, as the end of `with` does."""
         if "_runtime" in self.__dict__:
             self._runtime.close()
         self._store.close()
@@ -341,7 +347,7 @@ class Workspace:
         specialist: str = "",
         variables: Mapping[str, str] | None = None,
     ) -> Answer:
-        """Sends one message to a pair, as the first turn of `chat`."""
+        """Sends one message to a pair, as the first turn of `chat`, with its `variables`."""
         with self.chat(ref, seed=seed, user=user, specialist=specialist) as chat:
             return chat.say(text, variables)
 
@@ -831,7 +837,7 @@ class Workspace:
         return add(Memories(self._store.path), user, text, policy)
 
     def delete_memories(self, user: str, names: Sequence[str] | None = None) -> int:
-        """Deletes memories by id and private tools by name, or all of a user's. Gives the count."""
+        """Deletes the memories and private tools in `names`, or all of a user's. Says how many."""
         from pawl.erasure.erase import delete_memories
 
         return delete_memories(self._runtime, user, names)

@@ -207,7 +207,20 @@ def _peak_bytes() -> int:
 def _function(
     loop: asyncio.AbstractEventLoop, file: str, module_name: str, name: str
 ) -> Callable[[Json], str]:
-    """Imports the function, and returns what runs it for one turn."""
+    """Imports the function, and returns what runs it for one turn.
+
+    Name it with `--app FILE.py:NAME`. It may be async, and returns text, or a value that is scored
+    as its JSON. If it raises or returns None, the episode scores 0. It may take any of these
+    parameters:
+
+    - `input`: The user's last message.
+    - `fields`: The row's other columns, as text. The target is never among them.
+    - `base_url`: OpenAI's API for this episode. Pawl also sets `OPENAI_BASE_URL` to it.
+    - `prompts`: Each prompt's text, by its file's name without the extension.
+    - `tools`: With `--env`, the environment's tools as functions. `tools["pay"]` finds one by name,
+      and its `schema` is in OpenAI's form. One that fails raises `RuntimeError`.
+    - `messages`: The whole conversation, in OpenAI's form.
+    """
     sys.argv = [file]
     if "." in module_name:
         module = importlib.import_module(module_name)
@@ -260,6 +273,12 @@ def _as_json(value: Any) -> Any:
 
 
 def _command(words: list[str]) -> Callable[[Json], str]:
+    """Returns what runs a command for one turn.
+
+    A command given with `--app-command` reads the same keys as one line of JSON on standard input,
+    and prints the answer. It runs a tool by posting the arguments to `{base_url}/tools/NAME`, and
+    gets `{"result": ...}` or `{"error": ...}`.
+    """
     if shutil.which(words[0]) is None:
         raise UsageError(f"there is no program {words[0]!r}")
 

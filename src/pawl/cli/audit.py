@@ -15,12 +15,15 @@ from pawl.cli.terminal import escaped, progress, say, say_json
 def audit(
     context: typer.Context,
     ref: Annotated[
-        str | None, typer.Argument(help="Default: the pair that was last audited, or else live.")
+        str | None,
+        typer.Argument(help="The pair. Default: the one that was last audited, or else live."),
     ] = None,
     tasks: Annotated[
         int | None, typer.Option(metavar="N", help="Audit afresh, on N practice tasks.")
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Show the small clusters too.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Show the small groups of failures too.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show why a pair fails, which successes game the checker, and which references look wrong."""
@@ -46,9 +49,12 @@ def why(context: typer.Context, ref: Ref = "live", as_json: AsJson = False) -> N
 
 def episodes(
     context: typer.Context,
-    ref: Annotated[str | None, typer.Argument(help="Only this pair's. Default: all.")] = None,
+    ref: Annotated[
+        str | None, typer.Argument(help="Export only this pair's episodes. Default: all.")
+    ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Default: standard output.")
+        Path | None,
+        typer.Option(metavar="FILE", help="The file to write. Default: standard output."),
     ] = None,
     passed: Annotated[
         bool, typer.Option("--passed", help="Only successes that the audit did not flag.")

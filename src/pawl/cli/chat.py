@@ -18,10 +18,14 @@ Asked = Annotated[str, typer.Option("--ref", metavar="REF", help="The pair to as
 User = Annotated[
     str | None, typer.Option(metavar="NAME", help="Whose memory and private tools to use.")
 ]
-Seed = Annotated[int, typer.Option(help="For sampling, and for an environment's state.")]
+Seed = Annotated[int, typer.Option(help="The seed for sampling, and for an environment's task.")]
 Variables = Annotated[
     list[str] | None,
-    typer.Option("--var", metavar="NAME=TEXT", help="Fills a placeholder, or an app's field."),
+    typer.Option(
+        "--var",
+        metavar="NAME=TEXT",
+        help="A template's variable, or an application's field. Repeatable.",
+    ),
 ]
 _WHY = {"stayed": " (stayed)", "unsure": " (the default: the router is unsure)"}
 _STOPPED = {
@@ -38,7 +42,10 @@ _WIDTH = 160
 def ask(
     context: typer.Context,
     text: Annotated[
-        str, typer.Argument(help="What the user says. In an environment: its own request.")
+        str,
+        typer.Argument(
+            help="What the user says. In an environment, the default is a task's request."
+        ),
     ] = "",
     ref: Asked = "live",
     user: User = None,

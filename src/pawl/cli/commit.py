@@ -24,16 +24,21 @@ def commit(
         Path | None, typer.Option(metavar="DIR", help="Another PEFT adapter.")
     ] = None,
     trained_on: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The adapter's training rows.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="That adapter's training rows, to search for sealed tasks."
+        ),
     ] = None,
     endpoint: Annotated[
-        str | None, typer.Option(metavar="URL", help="Another server, or its name in pawl.toml.")
+        str | None,
+        typer.Option(metavar="URL", help="Another endpoint: its URL, or its name in pawl.toml."),
     ] = None,
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="The model's name at the endpoint.")
     ] = None,
     key_env: Annotated[
-        str | None, typer.Option(metavar="VAR", help="The variable with the endpoint's key.")
+        str | None,
+        typer.Option(metavar="VAR", help="The environment variable with the endpoint's key."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -63,7 +68,7 @@ def import_hcp(
 def trust(
     context: typer.Context,
     ref: Ref = "live",
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")] = False,
     revoke: Annotated[bool, typer.Option("--revoke", help="Take the trust back.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -91,7 +96,8 @@ def export(
     ref: Ref,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
     to: Annotated[
-        str, typer.Option(metavar="FORM", help="peft, merged, gguf, ollama or vllm.")
+        str,
+        typer.Option(metavar="FORM", help="The form to write: peft, merged, gguf, ollama or vllm."),
     ] = "peft",
     as_json: AsJson = False,
 ) -> None:

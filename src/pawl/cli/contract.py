@@ -33,7 +33,9 @@ def show(context: typer.Context, as_json: AsJson = False) -> None:
 
 def accept(
     context: typer.Context,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept with your name.")] = "",
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="Why. It is recorded with your name.")
+    ] = "",
     as_json: AsJson = False,
 ) -> None:
     """Put your edits of contract.toml in force."""
@@ -53,10 +55,16 @@ def calibrate(
     domain: Annotated[str, typer.Argument(help="A table of [judges] in the contract.")] = "default",
     cases: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Rows of input,better,worse or input,a,b,winner."),
+        typer.Option(
+            metavar="FILE",
+            help="Labelled cases, with the columns input,better,worse or input,a,b,winner.",
+        ),
     ] = None,
     by_hand: Annotated[
-        bool, typer.Option("--by-hand", help="Label new cases yourself, not by the references.")
+        bool,
+        typer.Option(
+            "--by-hand", help="Label new cases yourself, instead of using the references."
+        ),
     ] = False,
     more: Annotated[
         int | None,

@@ -21,7 +21,9 @@ Weights = Annotated[
 
 def forget(
     context: typer.Context,
-    user: Annotated[str, typer.Argument(help="As given to --user, or in a request.")],
+    user: Annotated[
+        str, typer.Argument(help="The user's name, as given to --user or in a request.")
+    ],
     weights: Weights = False,
     as_json: AsJson = False,
 ) -> None:
@@ -35,9 +37,11 @@ def erase(
         list[str] | None,
         typer.Option(help="Text to remove everywhere, in any letter case. Repeatable."),
     ] = None,
-    data: Annotated[Path | None, typer.Option(metavar="FILE", help="The rows to remove.")] = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A file of the tasks to remove.")
+    ] = None,
     weights: Weights = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Remove a text or some tasks for good, with all that was made from them."""

@@ -21,20 +21,33 @@ def eval(
     ref: Ref = "live",
     data: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Read as at init. Default: the environment's new tasks."),
+        typer.Option(
+            metavar="FILE", help="Tasks, read as by init. Default: new tasks from the environment."
+        ),
     ] = None,
     input: Input = None,
     target: Target = None,
     tasks: Annotated[
-        int | None, typer.Option(metavar="N", help="How many. Default: the whole file, or 100.")
+        int | None,
+        typer.Option(
+            metavar="N", help="How many tasks to run. Default: the whole file, or 100 new ones."
+        ),
     ] = None,
-    repeats: Annotated[int, typer.Option(metavar="K", help="Rollouts of each, for pass^k.")] = 1,
+    repeats: Annotated[
+        int, typer.Option(metavar="K", help="How often to run each task, for pass^k.")
+    ] = 1,
     replay: Annotated[
-        bool, typer.Option("--replay", help="Run a log's turns whole, on its recorded results.")
+        bool,
+        typer.Option(
+            "--replay", help="Run a log's turns whole, with the tool results that it recorded."
+        ),
     ] = False,
     memory: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="The snapshot that each episode starts from."),
+        typer.Option(
+            metavar="FILE",
+            help="The memories that each episode starts with, from `memory snapshot`.",
+        ),
     ] = None,
     specialist: Pin = "",
     out: Annotated[

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3, "invalid": 4}
 _GIT = "git:"
 Anyway = Annotated[
-    bool, typer.Option("--anyway", help="Spend sealed budget even if dev shows it cannot pass.")
+    bool,
+    typer.Option(
+        "--anyway", help="Use the sealed tasks even if the dev tasks show that it cannot pass."
+    ),
 ]
 Margin = Annotated[
     float | None,
@@ -33,10 +36,14 @@ Margin = Annotated[
 def gate(
     context: typer.Context,
     ref: Annotated[
-        str | None, typer.Argument(help="The candidate. Against git:, leave it out.")
+        str | None, typer.Argument(help="The candidate. Leave it out with --against git:REVISION.")
     ] = None,
     against: Annotated[
-        str, typer.Option(metavar="REF", help="The pair to beat, or git:REVISION.")
+        str,
+        typer.Option(
+            metavar="REF",
+            help="The pair to beat. git:REVISION compares the working tree with that.",
+        ),
     ] = "live",
     export: Annotated[
         Path | None,
@@ -45,13 +52,22 @@ def gate(
     no_worse_than: Margin = None,
     anyway: Anyway = False,
     markdown: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the verdict for a pull request.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the verdict as Markdown, for a pull request."),
     ] = None,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it as JUnit.")] = None,
+    junit: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the verdict as JUnit XML.")
+    ] = None,
     ray: Ray = None,
     as_json: AsJson = False,
 ) -> None:
-    """Judge a pair under the contract. Exit: 0 pass, 1 fail, 3 inconclusive, 4 invalid."""
+    """Judge a pair under the contract, without releasing it.
+
+    Each run on the sealed tasks spends part of their error budget. A question that was asked before
+    gets its stored verdict.
+
+    Exit: 0 pass, 1 fail, 3 inconclusive, 4 invalid.
+    """
     from pawl.cli import verdict_text
     from pawl.gate.statistics import checked_margin
     from pawl.project.outputs import check_files
@@ -98,7 +114,11 @@ def release(
     ref: Ref,
     anyway: Anyway = False,
     override: Annotated[
-        str | None, typer.Option(metavar="REASON", help="Release it even if it is inconclusive.")
+        str | None,
+        typer.Option(
+            metavar="REASON",
+            help="Release it even if the verdict is inconclusive. REASON is recorded.",
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -108,7 +128,11 @@ def release(
 
 
 def approve(context: typer.Context, ref: Ref, as_json: AsJson = False) -> None:
-    """Approve a change, and release the pair if it passes. Exits as gate does."""
+    """Approve a change that waits for a person, and release the pair if it passes.
+
+    If its verdict is out of date, Pawl asks before it runs the sealed tasks again. Exits as gate
+    does.
+    """
 
     def confirm(question: str) -> bool:
         return sys.stdin.isatty() and typer.confirm(f"{question} Go on?", err=True)
@@ -118,9 +142,14 @@ def approve(context: typer.Context, ref: Ref, as_json: AsJson = False) -> None:
 
 
 def compare(
-    before: Annotated[Path, typer.Argument(help="id,score, promptfoo results or an Inspect log.")],
+    before: Annotated[
+        Path,
+        typer.Argument(help="A table with id and score, promptfoo's results, or an Inspect log."),
+    ],
     after: Annotated[Path, typer.Argument(help="The same ids, with the new scores.")],
-    alpha: Annotated[float, typer.Option(help="The chance of passing no gain.")] = 0.05,
+    alpha: Annotated[
+        float, typer.Option(help="The chance of a pass when there is no true gain.")
+    ] = 0.05,
     no_worse_than: Margin = None,
     as_json: AsJson = False,
 ) -> None:
@@ -165,7 +194,10 @@ def rollback(
 
 
 def baseline(context: typer.Context, as_json: AsJson = False) -> None:
-    """Run the live and pinned pairs again, after the executor has changed."""
+    """Run the live and pinned pairs again, after the executor has changed.
+
+    Until then, verdicts on a changed model, dtype or server are invalid.
+    """
     pairs = workspace(context).baseline()
     if as_json:
         say_json({"pairs": pairs})

@@ -19,32 +19,39 @@ _NEXT = {
 
 def improve(
     context: typer.Context,
-    generations: Annotated[int, typer.Option(metavar="N", help="How many more to run.")] = 1,
+    generations: Annotated[int, typer.Option(metavar="N", help="How many generations to run.")] = 1,
     budget: Annotated[
-        str | None, typer.Option(metavar="TIME", help="For all of them, as in 20m or 1h30m.")
+        str | None,
+        typer.Option(metavar="TIME", help="The time for the whole run, as in 20m or 1h30m."),
     ] = None,
     tokens: Annotated[
         str | None,
         typer.Option(
-            metavar="N", help="Limit the loop by tokens instead, as in 500k. The gate is extra."
+            metavar="N", help="A budget in tokens instead, as in 500k. It does not cover the gate."
         ),
     ] = None,
     checks: Annotated[
-        str | None, typer.Option(metavar="N", help="The most calls of the checker.")
+        str | None,
+        typer.Option(metavar="N", help="The most calls of the checker, not counting the gate's."),
     ] = None,
     skip: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="STAGE", help="discover, attempt, audit, search, select, train or gate."
+            metavar="STAGE",
+            help="Leave out discover, attempt, audit, search, select, train or gate. Repeatable.",
         ),
     ] = None,
     specialist: Annotated[
         str,
-        typer.Option(metavar="NAME", help="Work on this one alone. Default: where failures are."),
+        typer.Option(
+            metavar="NAME", help="Improve only this specialist. Default: those that fail most."
+        ),
     ] = "",
     pasteable: Annotated[
         bool,
-        typer.Option("--pasteable", help="Change only prompts' text, to paste into your own code."),
+        typer.Option(
+            "--pasteable", help="Change only the text of prompts, to paste into your own code."
+        ),
     ] = False,
     restart: Annotated[
         bool, typer.Option("--restart", help="Drop an interrupted run instead of finishing it.")
@@ -52,7 +59,11 @@ def improve(
     ray: Ray = None,
     as_json: AsJson = False,
 ) -> None:
-    """Practise, search for a better harness, train, and release what passes the gate."""
+    """Practise, search for a better harness, train, and release what passes the gate.
+
+    After an interruption, the same command finishes the stored run with what is left of its budget,
+    whatever flags it is given.
+    """
     opened = workspace(context)
     try:
         rows = opened.improve(
@@ -76,14 +87,19 @@ def rebase(
     context: typer.Context,
     model: Annotated[str, typer.Argument(help="A name on the Hugging Face Hub, or a folder.")],
     budget: Annotated[
-        str | None, typer.Option(metavar="TIME", help="For all of it, as in 20m or 1h30m.")
+        str | None,
+        typer.Option(metavar="TIME", help="The time for the whole run, as in 20m or 1h30m."),
     ] = None,
     restart: Annotated[
-        bool, typer.Option("--restart", help="Begin anew instead of going on.")
+        bool, typer.Option("--restart", help="Drop an interrupted run instead of finishing it.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Carry the live pair over to another base, and gate it. Live stays. Exits as gate does."""
+    """Carry the live pair over to another base, and gate it.
+
+    The harness is kept, and each adapter is trained anew. The live pair stays until you release the
+    new one. Exits as gate does.
+    """
     try:
         verdict = workspace(context).rebase(model, budget=budget, restart=restart)
     except KeyboardInterrupt:

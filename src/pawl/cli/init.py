@@ -14,22 +14,29 @@ from pawl.tasks.checkers.table import SPECS
 def init(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The workspace to make.")],
-    data: Annotated[Path | None, option("Examples: inputs with their right answers.")] = None,
+    data: Annotated[
+        Path | None, option("A table or chat log of inputs with their right answers.")
+    ] = None,
     env: Annotated[
-        str | None, option("An environment. --data then holds transcripts.", "FILE:NAME")
+        str | None,
+        option("A Scenario class to draw tasks from. --data then holds transcripts.", "FILE:NAME"),
     ] = None,
     app: Annotated[
         str | None, option("Your own application: a function that returns the answer.", "FILE:NAME")
     ] = None,
     app_command: Annotated[
-        str | None, option("The same in any language, over standard input and output.", "CMD")
+        str | None, option("Your own application as a command, in any language.", "CMD")
     ] = None,
-    prompts: Annotated[Path | None, option("Its prompts, a file for each.", "DIR")] = None,
+    prompts: Annotated[
+        Path | None, option("The application's prompts: a folder with a file for each.", "DIR")
+    ] = None,
     app_file: Annotated[
-        list[Path] | None, option("A data file or folder that is part of it. Repeatable.")
+        list[Path] | None,
+        option("A data file or folder that is part of the application. Repeatable."),
     ] = None,
     draw: Annotated[
-        int | None, option("How many tasks to draw from it. Default: 1000, or its whole list.", "N")
+        int | None,
+        option("How many tasks to draw from --env. Default: 1000, or its whole list.", "N"),
     ] = None,
     input: Input = None,
     target: Target = None,
@@ -37,20 +44,22 @@ def init(
         Path | None, option("The system prompt or the template that you run today.")
     ] = None,
     var: Annotated[
-        list[str] | None, option("A further column, which a later template may name.", "COL")
+        list[str] | None,
+        option("A further column that a later template may use. Repeatable.", "COL"),
     ] = None,
     tools: Annotated[
-        Path | None, option("Your tools, as JSON in OpenAI's form or in Python.")
+        Path | None, option("Your tools: JSON in OpenAI's form, or a file of Python functions.")
     ] = None,
     schema: Annotated[Path | None, option("A JSON Schema that answers must follow.")] = None,
     adapter: Annotated[Path | None, option("The PEFT adapter that you run today.", "DIR")] = None,
     sealed: Annotated[
-        Path | None, option("Your own held-out set. Default: split the data.")
+        Path | None,
+        option("Your own held-out tasks, for the gate alone. Default: a share of --data."),
     ] = None,
     checker: Annotated[
         str | None,
         option(
-            f"{SPECS}.",
+            f"What scores an answer: {SPECS}. Default: picked from the data.",
             "KIND",
         ),
     ] = None,
@@ -59,11 +68,18 @@ def init(
     description: Description = "",
     max_tokens: MaxTokens = None,
     base: Annotated[
-        str | None, option("A hub name or a folder. Default: SmolLM2-135M-Instruct.", "MODEL")
+        str | None,
+        option(
+            "A name on the Hugging Face Hub, or a folder. Default: SmolLM2-135M-Instruct.", "MODEL"
+        ),
     ] = None,
-    endpoint: Annotated[str | None, option("The server that you run today.", "URL")] = None,
+    endpoint: Annotated[
+        str | None, option("An OpenAI-compatible API to use in place of a base.", "URL")
+    ] = None,
     model: Annotated[str | None, option("The model's name at the endpoint.", "NAME")] = None,
-    key_env: Annotated[str | None, option("The variable with the endpoint's key.", "VAR")] = None,
+    key_env: Annotated[
+        str | None, option("The environment variable with the endpoint's key.", "VAR")
+    ] = None,
     seed: Annotated[int, typer.Option(metavar="N", min=0, max=2**32, help="The random seed.")] = 0,
     as_json: AsJson = False,
 ) -> None:

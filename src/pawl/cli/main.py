@@ -149,7 +149,9 @@ def _version(asked: bool) -> None:
 @app.callback()
 def pawl(
     context: typer.Context,
-    folder: Annotated[Path, typer.Option("-C", metavar="DIR", help="The workspace.")] = Path(),
+    folder: Annotated[
+        Path, typer.Option("-C", metavar="DIR", help="The workspace's folder.")
+    ] = Path(),
     version: Annotated[
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
     ] = False,

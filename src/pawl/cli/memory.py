@@ -15,8 +15,8 @@ from pawl.core.errors import InputError
 if TYPE_CHECKING:
     from pawl.core.users import Provenance
 
-User = Annotated[str, typer.Argument(help="As given to --user.")]
-AnyUser = Annotated[str | None, typer.Argument(help="Default: every user.")]
+User = Annotated[str, typer.Argument(help="The user's name, as given to --user or in a request.")]
+AnyUser = Annotated[str | None, typer.Argument(help="The user's name. Default: every user.")]
 Name = Annotated[str, typer.Argument(help="The function's name.")]
 
 
@@ -33,7 +33,12 @@ def show(context: typer.Context, user: AnyUser = None, as_json: AsJson = False) 
         say("Nothing is remembered.")
 
 
-def add(context: typer.Context, user: User, text: str, as_json: AsJson = False) -> None:
+def add(
+    context: typer.Context,
+    user: User,
+    text: Annotated[str, typer.Argument(help="What to remember.")],
+    as_json: AsJson = False,
+) -> None:
     """Remember something of a user."""
     memory = workspace(context).remember(user, text)
     if as_json:
@@ -45,8 +50,12 @@ def add(context: typer.Context, user: User, text: str, as_json: AsJson = False) 
 def delete(
     context: typer.Context,
     user: User,
-    ids: Annotated[list[str] | None, typer.Argument(help="As `memory show` gives them.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Private tools too.")] = False,
+    ids: Annotated[
+        list[str] | None, typer.Argument(help="The memories' ids, as `memory show` gives them.")
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Delete all the user's memories and private tools.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Delete memories for good."""
@@ -58,7 +67,9 @@ def delete(
 def snapshot(
     context: typer.Context,
     user: User,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="For `eval --memory`.")],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="The file to write, for `eval --memory`.")
+    ],
     as_json: AsJson = False,
 ) -> None:
     """Write a user's memories and private tools to a file. Later deletions do not reach it."""
@@ -113,7 +124,10 @@ def share_tool(
     context: typer.Context,
     user: User,
     name: Name,
-    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: dev.")] = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The tasks to try it on. Default: the dev tasks."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Try a private tool on other tasks. If it passes, make a candidate that shares it."""
@@ -139,13 +153,16 @@ def train_personal(
     context: typer.Context,
     user: User,
     corrections: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Requests, with the answers they want.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Further requests, with the answers that the user wants."
+        ),
     ] = None,
     specialist: Annotated[
         str, typer.Option(metavar="NAME", help="Whose adapter it replaces. Default: the first.")
     ] = "",
     budget: Annotated[
-        str | None, typer.Option(metavar="TIME", help="The most to train, as in 10m.")
+        str | None, typer.Option(metavar="TIME", help="The most time to train for, as in 10m.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

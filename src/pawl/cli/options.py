@@ -11,16 +11,17 @@ if TYPE_CHECKING:
     from pawl.workspace import Workspace
 
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
-Ref = Annotated[str, typer.Argument(help="live, g0, g1 ... or the start of a digest.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value on standard output.")]
+Ref = Annotated[str, typer.Argument(help="A pair: live, g0, g1 ... or the start of a digest.")]
 Input = Annotated[
     str | None, typer.Option(metavar="COL", help="The input's column, or a path such as data.text.")
 ]
 Target = Annotated[
-    str | None, typer.Option(metavar="COL", help="The right answer's column, or a path.")
+    str | None, typer.Option(metavar="COL", help="The right answer's column, or such a path.")
 ]
 Teach = Annotated[
-    int | None, typer.Option(metavar="N", help="Let the loop read only N labels. Default: all.")
+    int | None,
+    typer.Option(metavar="N", help="Let the loop read only N right answers. Default: all."),
 ]
 Ray = Annotated[
     str | None,
@@ -37,7 +38,9 @@ def option(help: str, metavar: str = "FILE") -> Any:
 Description = Annotated[str, option("What the specialist is for.", "TEXT")]
 
 
-MaxTokens = Annotated[int | None, option("Its longest answer. Default: from the tasks.", "N")]
+MaxTokens = Annotated[
+    int | None, option("The most tokens in an answer. Default: from the tasks.", "N")
+]
 Pin = Annotated[
     str,
     typer.Option(metavar="NAME", help="The specialist to answer. Default: the router's choice."),

@@ -18,7 +18,7 @@ Where = Annotated[
     typer.Option(metavar="URL", help="A folder or an fsspec URL. Default: $PAWL_REGISTRY."),
 ]
 As = Annotated[str, typer.Option("--as", metavar="NAME", help="Another name for it.")]
-Description = Annotated[str, typer.Option(metavar="TEXT", help="Which turns are for it.")]
+Description = Annotated[str, typer.Option(metavar="TEXT", help="What the specialist is for.")]
 _CELL = 48
 
 
@@ -26,18 +26,27 @@ def publish(
     context: typer.Context,
     owner: Annotated[str, typer.Option(metavar="TEXT", help="Who is responsible for it.")],
     licence: Annotated[
-        str, typer.Option("--licence", "--license", metavar="TEXT", help="Such as Apache-2.0.")
+        str,
+        typer.Option(
+            "--licence", "--license", metavar="TEXT", help="Its licence, such as Apache-2.0."
+        ),
     ],
-    specialist: Annotated[str, typer.Argument(help="Default: the pair's only one.")] = "",
+    specialist: Annotated[
+        str, typer.Argument(help="The specialist to publish. Default: the pair's only one.")
+    ] = "",
     registry: Where = None,
     ref: Annotated[str, typer.Option("--from", metavar="REF", help="The pair.")] = "live",
     name: As = "",
     description: Description = "",
     with_tools: Annotated[
-        bool, typer.Option("--with-tools", help="Also the source of the Python tools.")
+        bool, typer.Option("--with-tools", help="Also publish the source of its Python tools.")
     ] = False,
     allow_personal_data: Annotated[
-        bool, typer.Option("--allow-personal-data", help="Never secrets or sealed tasks.")
+        bool,
+        typer.Option(
+            "--allow-personal-data",
+            help="Publish it even if it holds personal data. Secrets never go.",
+        ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -90,17 +99,22 @@ def pull(
         Path | None, typer.Option(metavar="FILE", help="Your own tasks, for the gate to judge it.")
     ] = None,
     sealed: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="More of them, which are all sealed.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Further tasks of your own, which are all sealed."),
     ] = None,
     input: Input = None,
     target: Target = None,
-    checker: Annotated[str | None, typer.Option(metavar="SPEC", help="As for `init`.")] = None,
+    checker: Annotated[
+        str | None, typer.Option(metavar="SPEC", help="What scores its answers, as for init.")
+    ] = None,
     prompt: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="For an adapter from the Hub.")
+        Path | None,
+        typer.Option(metavar="FILE", help="The system prompt, for an adapter from the Hub."),
     ] = None,
     description: Description = "",
     allow_code: Annotated[
-        bool, typer.Option("--allow-code", help="Take one that has tools, a REPL or checks.")
+        bool,
+        typer.Option("--allow-code", help="Accept Python tools, a REPL or a runbook's checks."),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -136,7 +150,7 @@ def pull(
 def remove(
     ref: Annotated[str, typer.Argument(help="NAME@VERSION, or NAME with --all.")],
     registry: Where = None,
-    every: Annotated[bool, typer.Option("--all", help="Every version.")] = False,
+    every: Annotated[bool, typer.Option("--all", help="Remove every version.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Remove a specialist from a registry. Copies that were pulled stay."""

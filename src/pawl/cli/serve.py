@@ -17,9 +17,15 @@ Name = Annotated[str, typer.Argument(help="What the key is called in lists and i
 
 def serve(
     context: typer.Context,
-    host: Annotated[str, typer.Option(help="Any but loopback needs API keys.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0: any that is free.")] = 8000,
-    learn: Annotated[bool, typer.Option("--learn", help="Improve from feedback.")] = False,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Any but loopback needs an API key.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes any that is free.")
+    ] = 8000,
+    learn: Annotated[
+        bool, typer.Option("--learn", help="Also improve the live pair from users' feedback.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Serve the live pair with OpenAI's API. It follows releases and rollbacks as they happen."""
@@ -45,13 +51,20 @@ def add_key(
     context: typer.Context,
     name: Name,
     rights: Annotated[
-        str, typer.Option(metavar="LIST", help="Among serve, feedback and admin, with commas.")
+        str,
+        typer.Option(metavar="LIST", help="Any of serve, feedback and admin, separated by commas."),
     ] = "serve,feedback",
     user: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The one user that it may speak for.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Bind the key to this user, so that it can act for no other."
+        ),
     ] = None,
     trust_users: Annotated[
-        bool, typer.Option("--trust-users", help="As `keys trust`. For your own backend.")
+        bool,
+        typer.Option(
+            "--trust-users", help="Believe the `user` that the key sends, as `keys trust` does."
+        ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -93,8 +106,12 @@ def revoke_key(context: typer.Context, name: Name, as_json: AsJson = False) -> N
 
 def ui(
     context: typer.Context,
-    host: Annotated[str, typer.Option(help="Any but loopback needs a key.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(help="0 takes any that is free.")] = 8800,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Any but loopback needs an API key.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(help="The port to listen on. 0 takes any that is free.")
+    ] = 8800,
 ) -> None:
     """Serve the console: generations, verdicts, episodes and a playground, in a browser."""
     opened = workspace(context)

@@ -136,7 +136,10 @@ def _show_prompt(shown: "PairSummary") -> None:
 def diff(
     context: typer.Context,
     before: Ref = "live",
-    after: Annotated[str | None, typer.Argument(help="Default: the files in harness/.")] = None,
+    after: Annotated[
+        str | None,
+        typer.Argument(help="The pair to compare it with. Default: the files in harness/."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what differs between two pairs, or between a pair and your edits."""

@@ -28,21 +28,27 @@ if TYPE_CHECKING:
 def add(
     context: typer.Context,
     file: Annotated[
-        Path | None, typer.Argument(help="Tasks, read as at init. In an environment: transcripts.")
+        Path | None, typer.Argument(help="Tasks, read as by init. For an environment, transcripts.")
     ] = None,
-    draw: Annotated[int | None, option("Draw this many from the environment instead.", "N")] = None,
-    sealed: Annotated[bool, typer.Option("--sealed", help="Seal every one of them.")] = False,
+    draw: Annotated[
+        int | None, option("Draw this many tasks from the environment instead.", "N")
+    ] = None,
+    sealed: Annotated[
+        bool,
+        typer.Option("--sealed", help="Seal all the new tasks, so that only the gate reads them."),
+    ] = False,
     corrections: Annotated[
-        bool, typer.Option("--corrections", help="They are answers that you corrected.")
+        bool, typer.Option("--corrections", help="Mark the tasks as answers that you corrected.")
     ] = False,
     unchecked: Annotated[
-        bool, typer.Option("--unchecked", help="They are inputs alone, that nothing checks.")
+        bool,
+        typer.Option("--unchecked", help="The tasks have no right answers. All go to practice."),
     ] = False,
     input: Input = None,
     target: Target = None,
     teach: Teach = None,
     specialist: Annotated[
-        str | None, option("The specialist that they are for. A new name makes one.", "NAME")
+        str | None, option("The specialist that the tasks are for. A new name makes one.", "NAME")
     ] = None,
     description: Description = "",
     prompt: Annotated[Path | None, option("A new specialist's system prompt.")] = None,
@@ -104,11 +110,14 @@ def preview(
 
 def open_sealed(
     context: typer.Context,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept with your name.")],
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="Why. It is recorded with your name.")
+    ],
     count: Annotated[
-        int | None, typer.Option(metavar="N", help="So many, drawn at random.")
+        int | None,
+        typer.Option(metavar="N", help="How many tasks to open. They are drawn at random."),
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every sealed task.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Open every sealed task.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print sealed tasks, one JSON object a line. The gate never reads them again."""

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _NONE_LISTED = "Nothing that has been listed is waiting. Run `pawl traffic review` first."
 _ANSWERS = {"like": "liked", "correction": "corrected to", "dislike": "disliked"}
-Ids = Annotated[list[str] | None, typer.Argument(help="As `traffic review` gives them.")]
+Ids = Annotated[list[str] | None, typer.Argument(help="The ids that `traffic review` gives.")]
 Listed = Annotated[bool, typer.Option("--all", help="All that `traffic review` has listed.")]
 
 
@@ -59,9 +59,10 @@ def show(context: typer.Context, as_json: AsJson = False) -> None:
 
 def review(
     context: typer.Context,
-    limit: Annotated[int, typer.Option(min=1, help="The most to list, oldest first.")] = 50,
+    limit: Annotated[int, typer.Option(min=1, help="The most turns to list, oldest first.")] = 50,
     taken: Annotated[
-        bool, typer.Option("--taken", help="Instead, the tasks that were made with no approval.")
+        bool,
+        typer.Option("--taken", help="List instead the tasks that were made with no approval."),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -112,21 +113,32 @@ def reject(
 
 def import_logs(
     context: typer.Context,
-    files: Annotated[list[Path], typer.Argument(help="Files that belong together, in one call.")],
+    files: Annotated[
+        list[Path], typer.Argument(help="The logs. Give files that belong together in one call.")
+    ],
     score: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The score that is the users' rating.")
+        str | None, typer.Option(metavar="NAME", help="The field that holds the users' rating.")
     ] = None,
     scale: Annotated[
-        str | None, typer.Option(metavar="WORST:BEST", help="As in 1:5. Default: 0:1.")
+        str | None,
+        typer.Option(
+            metavar="WORST:BEST", help="The range of the ratings, as in 1:5. Default: 0:1."
+        ),
     ] = None,
     specialist: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Whose turns they are. Default: the first's.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The specialist whose turns they are. Default: the first."
+        ),
     ] = None,
     trust_users: Annotated[
-        bool, typer.Option("--trust-users", help="Its user names are distinct, real people.")
+        bool,
+        typer.Option(
+            "--trust-users", help="Believe that the log's user names are distinct, real people."
+        ),
     ] = False,
     new: Annotated[
-        bool, typer.Option("--new", help="Its corrections may bring new labels and tools.")
+        bool, typer.Option("--new", help="Let the log's corrections bring new labels and tools.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -150,7 +162,8 @@ def canary_start(
     context: typer.Context,
     ref: Ref,
     share: Annotated[
-        float | None, typer.Option(help="Of the users, as in 0.1. Default: the contract's.")
+        float | None,
+        typer.Option(help="The share of the users, as in 0.1. Default: the contract's."),
     ] = None,
     shadow: Annotated[
         bool, typer.Option("--shadow", help="Answer beside the live pair, unseen by users.")

@@ -4,7 +4,10 @@ from os import PathLike
 
 
 class PawlError(Exception):
-    """An error with its cause, the file and line where it is, and in `mend` how to fix it."""
+    """What Pawl raises for bad input, a busy workspace or a damaged store.
+
+    `cause` says what is wrong, and `mend` how to fix it. `file` and `line` say where, if known.
+    """
 
     def __init__(
         self,

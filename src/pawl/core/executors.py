@@ -76,13 +76,18 @@ class Prompt:
     """One request to an executor for one reply."""
 
     messages: tuple[Message, ...]
+    """The whole conversation, with the system prompt and the examples."""
     sampling: Sampling
+    """The `temperature`, `top_p` and `max_tokens`."""
     tools: tuple[Tool, ...] = ()
-    """For the chat template to list."""
+    """The tools for the chat template to list."""
     grammar: str | None = None
-    """In llguidance's dialect of Lark."""
+    """What the reply must match, in llguidance's dialect of Lark."""
     adapter: str | None = None
+    """The digest of the adapter to answer with, or None for the bare base. `Workspace.get_adapter`
+    loads it."""
     seed: int = 0
+    """The seed for sampling."""
     avoid: tuple[Step, ...] = ()
     """Earlier replies to this prompt. The embedded engine writes none of their texts again, and
     finishes as `exhausted` where nothing else is left. A server cannot promise that."""
@@ -108,7 +113,7 @@ class Prompt:
 
 
 class Executor(Protocol):
-    """Writes replies to prompts, many at once: the embedded engine, a server or an endpoint."""
+    """Writes replies to prompts, many at once, as the embedded engine does."""
 
     @property
     def identity(self) -> ExecutorIdentity:

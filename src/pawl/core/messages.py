@@ -23,8 +23,11 @@ class Message(Record):
     """One message of a conversation."""
 
     role: Role
+    """Who it is from."""
     content: str = ""
+    """Its text."""
     calls: tuple[Call, ...] = ()
+    """Its tool calls, each with `name`, `arguments` as a dict, and `id`."""
     call_id: str = ""
     """For a tool's result: the call that it answers."""
     specialist: str = ""
@@ -54,7 +57,7 @@ class Message(Record):
         return self.model_copy(update={"calls": calls, "extra": fields or None})
 
     def to_openai(self) -> Json:
-        """Returns the message as callers see it, whichever tool-call format the model used."""
+        """Returns the message in OpenAI's form, whichever tool-call format the model used."""
         wire: Json = {"role": self.role, "content": self.content}
         if self.calls:
             wire["content"] = self.content or None

@@ -4,7 +4,7 @@ from typing import Protocol
 
 
 class Progress(Protocol):
-    """Receives what long work has to tell a person."""
+    """Receives the messages of long work. Any object with these two methods will do."""
 
     def note(self, text: str) -> None:
         """Reports a line that is worth keeping."""

@@ -132,11 +132,12 @@ class Checker(Protocol):
 
 
 class Scenario:
-    """One task and the state that it acts on.
+    """The base class of an environment. One instance is one task, with the state that it acts on.
 
-    `Shop(seed, difficulty)` must build the same task and the same fresh state every time. It is
-    built anew for each episode, and many are open at once. Its tools, `call_tool`, `reply`,
-    `score`, `is_terminal`, `valid_actions`, `solution` and `close` may be async.
+    Your subclass must set `request` and define `score`. It runs in Pawl's process, with no sandbox.
+    It is built anew for each episode and many are open at once, so each needs state of its own. Its
+    tools, `call_tool`, `reply`, `score`, `is_terminal`, `valid_actions`, `solution` and `close` may
+    be async. They share one event loop, which `__init__` runs outside of.
 
     A system message in `request` follows the harness's prompt, and the search does not change it.
 
@@ -149,27 +150,29 @@ class Scenario:
     request: str | Sequence[Mapping[str, Any]] = ""
     """What the user says first, or a list of chat messages that ends with the user's."""
     tools: Sequence[Callable[..., Any] | Mapping[str, Any]] = ()
-    """Functions or methods with type hints and a docstring, or JSON Schemas for `call_tool`. The
-    model is told what they raise."""
+    """Functions or methods with type hints and a docstring, or JSON Schemas for `call_tool`. What a
+    tool raises is shown to the model as its result."""
     skill: str = ""
-    """The skill that this task calls for."""
+    """The skill that this task calls for. `pawl eval` then reports how often it was loaded and
+    followed."""
     memories: Sequence[str] = ()
     """What is remembered of the user at the start, for a pair that has memory."""
     persona: str = ""
-    """Has a model play the user, from these instructions, in place of `reply`."""
+    """Instructions for the base model to play the user, in place of `reply`."""
     faults: Mapping[str, int] = {}
-    """By tool: how many of its first calls fail, with no effect, before it works."""
+    """By a tool's name, how many of its first calls fail, with no effect, before it works."""
     turns: int = 8
     """The most times that the user speaks."""
     difficulties: Sequence[int] = (1,)
-    """On the class: those that tasks are drawn at, the easiest first."""
+    """Set on the class: the levels that tasks are drawn at, as rising whole numbers."""
     tasks: Sequence[Any] | Mapping[str, Sequence[Any]] | None = None
-    """On the class: a fixed list, whose items are passed in place of the seed. A dict of lists
-    gives its own split, by the keys `practice`, `dev`, `sealed` and `eval`."""
+    """Set on the class: a fixed list, whose items are passed in place of the seed. A dict of lists
+    gives its own split, with the key `practice` and any of `dev`, `sealed` and `eval`."""
     reward_range: tuple[float, float] = (0, 1)
     """The worst and the best that `score` returns. Scores are scaled from it to between 0 and 1."""
 
     def __init__(self, seed: Any, difficulty: int) -> None:
+        """Builds the task. The same arguments must always give the same task and the same state."""
         pass
 
     def call_tool(self, name: str, arguments: Json) -> Any:
@@ -177,18 +180,18 @@ class Scenario:
         raise NotImplementedError(f"{type(self).__name__} has no call_tool(name, arguments)")
 
     def reply(self, answer: str) -> str | Awaitable[str | None] | None:
-        """What the user says to the agent's answer. None ends the episode."""
+        """Returns what the user says to the agent's answer, or None to end the episode."""
         return None
 
     def score(self, answer: str) -> float | Awaitable[float]:
-        """Within `reward_range`, for the final state and the agent's last words.
+        """Scores the final state and the agent's last words, within `reward_range`.
 
         A number outside the range is an error, and so is a boolean unless the range is `(0, 1)`.
         """
         raise NotImplementedError(f"{type(self).__name__} has no score(answer)")
 
     def is_terminal(self) -> bool:
-        """Whether the episode is over. With this method, a scenario ends its episodes itself.
+        """Tells whether the episode is over. With this method, a scenario ends its episodes itself.
 
         Such a scenario is also scored where a limit stops the episode. If it has `valid_actions`
         too, the agent must make a call while there is one.
@@ -196,25 +199,29 @@ class Scenario:
         return False
 
     def valid_actions(self) -> Sequence[Mapping[str, Any]] | None:
-        """The calls that are valid now, as `{"name", "arguments"}`. None: every call is.
+        """Returns the calls that are valid now, as `{"name", "arguments"}`, or None for any call.
 
-        One without `arguments` allows any call of its tool.
+        One without `arguments` allows every call of its tool.
         """
         return None
 
     def solution(self) -> Sequence[Mapping[str, Any] | str]:
-        """The calls that solve the task, as `{"name", "arguments"}`. A text is said to the user.
+        """Returns the calls that solve the task, as `{"name", "arguments"}`.
 
-        It is read only for the tasks that `--teach` picks. `init` refuses a solution that scores 0,
-        and sizes the harness's limits by the others.
+        A text in the list is said to the user. It is read only for the tasks that `--teach` picks.
+        `init` refuses a solution that scores 0, and sizes the harness's limits by the others.
         """
         raise NotImplementedError(f"{type(self).__name__} has no solution()")
 
     def fingerprint(self) -> str | None:
-        """What tells this task from others with the same request. None: its attributes do."""
+        """Returns a text that tells this task from others with the same request.
+
+        With None, the scenario's attributes are compared instead.
+        """
         return None
 
     def close(self) -> Awaitable[None] | None:
+        """Frees the state, when the episode has ended."""
         return None
 
     def _reward_so_far(self) -> float | None:

@@ -24,21 +24,33 @@ class Comparison(Record):
     """A paired test of two lists of scores."""
 
     verdict: Outcome
+    """`pass` is a proven gain, `fail` a proven loss, and `inconclusive` neither."""
     n: int
+    """How many tasks were compared."""
     before: float
+    """The mean score before."""
     after: float
+    """The mean score after."""
     gain: float
+    """Their difference."""
     low: float
+    """A lower bound on the true gain, one-sided at `alpha`."""
     high: float
-    """`low` and `high` bound the true gain, each one-sided at `alpha`."""
+    """An upper bound, likewise."""
     p_value: float
-    """Against "no gain"."""
+    """The p-value against the hypothesis of no gain."""
     alpha: float
+    """The level of the test."""
     test: Literal["exact", "bounded-mean", "anytime"]
+    """`exact` is the sign test for right-or-wrong scores, and `bounded-mean` the test for graded
+    ones. `anytime` is the test of a run that stopped early."""
     better: int
+    """On how many tasks the score rose."""
     worse: int
+    """On how many it fell."""
     measure: Literal["score", "wins"] = "score"
-    """`wins`: a model judged, so `before` and `after` are the shares of tasks that each won."""
+    """With `wins`, a model judged, and `before` and `after` are the shares of tasks that each side
+    won."""
     checked: "Comparison | None" = None
     """Beside wins: the checker's scores on the same tasks, as `pawl eval` gives them."""
     no_worse_than: float | None = None
@@ -75,10 +87,15 @@ class Clause(Record):
     """One rule of the contract, and whether the candidate met it."""
 
     name: str
+    """The clause's name, such as `beats-live`."""
     verdict: Outcome
+    """Its own outcome."""
     reason: str
+    """That outcome, explained in words."""
     against: str | None = None
+    """The pair that the candidate was compared with."""
     comparison: Comparison | None = None
+    """The test behind it, if it has one."""
     applies: bool = True
     """A clause that does not apply passes, and its reason says why."""
     rule: Literal["gain", "margin", "no-proven-loss", "floor", "fact"] = "fact"
@@ -91,23 +108,31 @@ class Verdict(Record):
     """The gate's decision on one pair against a baseline."""
 
     verdict: Outcome
+    """`pass`: every clause holds. `fail`: a loss is proven, or a rule is broken. `inconclusive`:
+    something is unproven, or waits for a person. `invalid`: the measurement cannot be trusted."""
     pair: str
+    """The digest of the candidate."""
     against: str
-    """The baseline."""
+    """The digest of the baseline."""
     clauses: tuple[Clause, ...]
+    """Each rule of the contract, with its outcome."""
     basis: Basis
     """The tasks that were run. Only a pass on sealed ones proves a gain."""
     tasks: int
-    """On which the gain was tested. Repeats and a conversation's turns count once."""
+    """On how many tasks the gain was tested. Repeats, and a conversation's turns, count once."""
     alpha: float
+    """The level at which the gain was tested."""
     budget_left: float | None
-    """Of those sealed tasks' error budget, after this look."""
+    """What is left of the sealed tasks' error budget."""
     executor: ExecutorIdentity | None
+    """What ran the model: its `base`, `tokenizer`, `template`, `dtype` and `engine`."""
     contract: str
+    """The digest of the contract that was in force."""
     evidence: str
     """The digest of all that the clauses follow from."""
     stopped: Stop = ""
-    """Why the look stopped early. Empty: it read every task that it set out to read."""
+    """Why the gate stopped early: a `gain` was proven, or was out of reach (`futility`). It is
+    empty if the gate did not stop early."""
 
 
 def overall(clauses: Iterable[Clause]) -> Outcome:

@@ -40,13 +40,15 @@ class Erased(Record):
     """What an erasure removed, and what it could not."""
 
     tasks: int = 0
+    """How many tasks were removed."""
     memories: int = 0
-    """Private tools count too."""
+    """How many memories and private tools were."""
     turns: int = 0
-    """The turns of recorded traffic."""
+    """How many turns of recorded traffic were."""
     adapters: int = 0
+    """How many adapters were."""
     keys: int = 0
-    """The API keys that were bound to the user. They are revoked."""
+    """How many API keys were revoked, for being bound to the user."""
     pairs: dict[str, str] = {}
     """Each pair that a ref named and that held erased content, with its successor."""
     trained_on: tuple[str, ...] = ()

@@ -1,6 +1,6 @@
 """Chooses a pull request's margin from the tasks and their noise, and says what it still stops.
 
-Both are worked out with the gate's own test. docs/pull-requests.md has the simulations.
+Both are worked out with the gate's own test. docs/results.md has the simulations.
 """
 
 import math

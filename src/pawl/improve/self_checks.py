@@ -66,16 +66,23 @@ class Gap(Record):
     """A self-check's generation-verification gap, with its confidence interval."""
 
     signal: str
+    """The self-check: `majority`, `verdict` or `confidence`."""
     tasks: int
+    """How many tasks it was measured on."""
     answers: int
+    """How many answers were sampled."""
     accepted: int
+    """How many of them it accepted."""
     accuracy: float
-    """Of all answers."""
+    """The mean score of all the answers."""
     accepted_accuracy: float | None
-    """None: it accepted nothing."""
+    """The mean score of those that it accepted, or None if it accepted none."""
     gap: float
+    """The difference between those two."""
     low: float
+    """The lower end of a 95% interval for the gap."""
     high: float
+    """Its upper end."""
 
     @property
     def is_proven(self) -> bool:

@@ -33,15 +33,20 @@ class Pending(Record):
     """Shows all the text that one piece of feedback would share."""
 
     id: str
-    """It changes when the feedback does, so an approval is always of what was shown."""
+    """The id to approve or reject. It changes when the feedback does, so an approval is always of
+    what was shown."""
     kind: str
     """`like`, `correction`, `dislike` or `comment`."""
     messages: tuple[Message, ...]
+    """The request."""
     tools: tuple[Tool, ...]
+    """The tools that the caller sent."""
     answer: Message
     """The reference, or the disliked reply. It is empty for a comment alone."""
     comment: str = ""
+    """What the user said about the reply."""
     variables: dict[str, str] = {}
+    """The values for the template."""
 
 
 def assign_splits(

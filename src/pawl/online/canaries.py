@@ -80,16 +80,27 @@ class CanaryReport(Record):
 
     number: int
     pair: str
+    """The digest of the pair on trial."""
     against: str
+    """The digest of the pair that was live."""
     mode: CanaryMode
+    """Whether users see its answers."""
     share: float
+    """Its share of the users."""
     began: str
+    """When it began."""
     state: CanaryState
+    """Whether it is still open, or how it ended."""
     reason: str
+    """Why it ended."""
     users: int
+    """How many of its users have rated."""
     live_users: int
+    """How many of the live pair's users have."""
     score: float | None
+    """Its users' mean rating."""
     live_score: float | None
+    """The mean rating of the live pair's users."""
     shadow: ShadowReport | None
 
 

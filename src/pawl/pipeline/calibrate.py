@@ -53,7 +53,10 @@ class Calibrated(Record):
     """How well a domain's judge agreed with the labelled cases."""
 
     domain: str
+    """The table of `[judges]` that names the judge."""
     calibration: Calibration
+    """The figures: the number of `cases`, the judge's `agreement` and its lower bound `low`, and
+    the shares of cases that the worse answer won when it `flattered` or `instructed` the judge."""
     shortfall: str
     """Why the contract does not let it judge. Empty where it does."""
 

@@ -58,11 +58,23 @@ class _UserFunction:
 
 
 class _GeneratedRow(Record):
+    """What a user's generator returns.
+
+    `generator` under `[improve]` names a function `(seed, difficulty)`. Its attribute
+    `difficulties` may list the levels, which are otherwise 1 to 10. It returns a dict with these
+    keys:
+    """
+
     input: str
+    """What the user says."""
     target: str | bool | int | float | Json | list[Any] | None = None
+    """The right answer."""
     calls: tuple[Call, ...] = ()
+    """In place of `target`, the right tool calls, each `{"name": ..., "arguments": {...}}`."""
     taught: bool = True
+    """With `False`, the loop may not read the answer, and learns from scores alone."""
     fields: dict[str, str] = {}
+    """Values for your checker, and for the template's variables."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +125,13 @@ def generator(runtime: Runtime, spec: str, *, like: Task) -> TaskGenerator | Non
 
 
 def proposer(root: Path, spec: str) -> Proposer:
-    """Loads a user's proposer, which is given and returns plain JSON."""
+    """Loads a user's proposer, which is given and returns plain JSON.
+
+    `proposers` under `[improve]` names functions `(harness, failures)`. `harness` is the
+    specialist's part of the harness as a dict. Each failure has `input`, `answer` and, if it is
+    known, `target`. The function yields pairs of a description and a dict of changes, such as `("a
+    polite prompt", {"prompt": "Be polite."})`. Each is merged into the harness and tried on dev.
+    """
     function = _UserFunction(root, spec, "proposer")
 
     def propose(context: ProposalContext) -> list[Proposal]:

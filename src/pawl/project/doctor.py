@@ -137,7 +137,7 @@ def check_sandboxes() -> Iterator[Diagnosis]:
             yield ok(f"sandbox {backend}", f"runs {use}")
         else:
             yield warn(
-                f"sandbox {backend}", f"a line of code gave {result}", "See docs/sandbox.md."
+                f"sandbox {backend}", f"a line of code gave {result}", "See docs/guides/scoring.md."
             )
 
 

@@ -12,62 +12,85 @@ class Status(Record):
     """What `pawl status` shows."""
 
     live: str
+    """The digest of the live pair."""
     base: str
+    """Its model."""
     checker: str
+    """What scores the answers."""
     specialists: tuple[str, ...]
-    """Those of the live pair, the default first."""
+    """The live pair's specialists, the default first."""
     waiting: tuple[str, ...]
-    """Those of a committed candidate that are not live yet."""
+    """The specialists of a committed candidate that are not live yet."""
     generations: int
+    """How many generations have run."""
     tasks: dict[str, int]
-    """By set. `unapproved`, if there are any: tasks from feedback that wait for a person."""
+    """How many tasks each set has. `unapproved`, if it is there, counts those from feedback that
+    wait for a person."""
     edited: bool
     """Whether `harness/` has edits that are not committed."""
     interrupted: bool
     """Whether a run of `improve` is unfinished."""
     silent: int
-    """Personal adapters that do not answer, since they were gated under another pair."""
+    """How many personal adapters do not answer, because they were gated under another pair."""
 
 
 class SpecialistSummary(Record):
     """One specialist, as `pawl show` lists it."""
 
     name: str
+    """Its name."""
     adapter: str | None
+    """The digest of its adapter, if it has one."""
     prompt: str
+    """Its system prompt."""
     tools: tuple[str, ...]
+    """The names of its declared tools."""
     constraint: str
+    """The kind of its output constraint."""
     examples: int
-    """In the pool."""
+    """How many few-shot examples are in its pool."""
     details: dict[str, str]
     """Settings in words, for people. Their wording may change."""
     template: str = ""
-    """As a file of the kind that it came in would have it, with `prompt` in it."""
+    """Its template, if it has one, as the kind of file that you gave."""
 
 
 class PairSummary(Record):
     """What `pawl show` shows."""
 
     pair: str
+    """The pair's digest."""
     model: str
+    """The model's name."""
     base: str
     """The digest of the model's weights."""
     router: str
-    """In words, for people."""
+    """How turns are routed, in words."""
     specialists: tuple[SpecialistSummary, ...]
+    """Its specialists, the default first."""
     verdicts: tuple[Verdict, ...]
+    """The gate's verdicts on it."""
 
 
 class Answer(Record):
     """The result of one turn of `ask` or `chat`."""
 
     pair: str
+    """The digest of the pair that answered."""
     specialist: str
+    """The specialist that answered."""
     route: RouteReason = "only"
-    """Why that specialist answered."""
+    """Why that specialist answered: it is the `only` one, the caller `pinned` it, the turn
+    `matched` its examples, a follow-up `stayed` with it, or the router was `unsure`."""
     message: Message
+    """The answer."""
     finish: str
+    """Why the last reply ended. `stop` is a whole reply, and `length` one that `max_tokens` cut."""
     ending: Ending = "answered"
+    """How the turn ended. `answered` is the usual, and `done` means that the environment ended it.
+    `steps`, `time`, `context` and `looped` are limits. `exhausted` means that the constraint or the
+    runbook allowed no reply, `diverged` that a call had no recording, and `crashed` that the
+    application failed."""
     events: tuple[Event, ...] = ()
     """What happened in this turn."""
 
@@ -76,15 +99,25 @@ class EvaluatedEpisode(Record):
     """One rollout of an evaluation, with its score."""
 
     id: str
+    """The task's id."""
     input: str
+    """What the user said."""
     specialist: str
+    """The specialist that answered."""
     route: RouteReason
+    """Why that one did, as for `Answer`."""
     answer: Message
+    """The final answer."""
     score: float | None
+    """Its score, or None if it got none."""
     seed: int
+    """The seed that it was run with."""
     difficulty: int
+    """The task's difficulty, or 0 if it has none."""
     ending: Ending
+    """How it ended, as for `Answer`."""
     events: tuple[Event, ...]
+    """What happened in it."""
 
 
 class SpecialistScore(Record):
@@ -102,12 +135,15 @@ class Evaluation(Record):
     """What `pawl eval` measured."""
 
     pair: str
+    """The digest of the pair."""
     n: int
-    """The tasks that got a score."""
+    """How many tasks got a score."""
     score: float
+    """Their mean score."""
     low: float
+    """The lower end of a 95% interval for the score."""
     high: float
-    """`low` and `high` are a 95% interval."""
+    """Its upper end."""
     unscored: int
     """Episodes lost to an outage."""
     cut: int
@@ -117,19 +153,26 @@ class Evaluation(Record):
     stopped: int
     """Episodes that reached the limit of steps or of time. They score 0."""
     pass_k: dict[int, float]
-    """By k: the chance that k attempts at a task all pass."""
+    """For each k up to `repeats`, the chance that k attempts at a task all score 1."""
     steps: float
+    """The mean calls of the model in an episode."""
     tokens: float
+    """The mean tokens in an episode, counting each step's whole prompt."""
     seconds: float
+    """The mean time of an episode."""
     cost: float | None
-    """The last four are means for an episode. Only an endpoint with prices has a `cost`."""
+    """The mean cost of an episode, on an endpoint that has prices."""
     load_rate: float | None
+    """Of the episodes whose task calls for a skill, the share that loaded it."""
     following_rate: float | None
-    """Of the skills that the tasks call for."""
+    """Of those that loaded it, the share that then took its steps."""
     specialists: dict[str, SpecialistScore]
+    """By specialist: the episodes that it `answered`, and of its own tasks their number `n`, their
+    `score` and the share that was `routed` to it."""
     routes: dict[RouteReason, int]
+    """How many episodes were routed for each reason."""
     tasks: tuple[EvaluatedEpisode, ...]
-    """One for each task and repeat."""
+    """An episode for each task and repeat."""
 
 
 class ToolSharing(Record):
@@ -138,11 +181,13 @@ class ToolSharing(Record):
     pair: str | None
     """A candidate that holds the tool, if it passed."""
     tasks: int
+    """How many tasks were run."""
     used: int
-    """Of those tasks, the ones where it was called."""
+    """In how many of them the tool was called."""
     passed: int
+    """How many of those passed."""
     worse: int
-    """Those that scored less with it than without."""
+    """How many scored less with the tool than without."""
 
 
 def summarise_specialist(specialist: Specialist, adapter: str | None) -> SpecialistSummary:

@@ -32,21 +32,27 @@ class GenerationRow(Record):
     """One line of `pawl log`."""
 
     generation: int
+    """Its number. 0 is the pair that `init` made."""
     pair: str
+    """The digest of the pair that it ended on."""
     verdict: Outcome | None
-    """None for `g0`, and for a generation that found nothing to offer."""
+    """The gate's verdict. It is None for `g0`, and for a generation that found nothing to offer."""
     released: bool
+    """Whether that pair went live."""
     change: str
-    """`start`, `weights`, `harness` or `none`."""
+    """What it changed: `start`, `weights`, `harness` or `none`."""
     trained: str | None = None
     """The pair with new weights that it offered to the gate, released or not."""
     best: str | None = None
     """What the next generation builds on, released or not."""
     score: float | None
-    """The checker's, on the sealed tasks that its verdict used."""
+    """The checker's mean score, on the sealed tasks that its verdict used."""
     seconds: float
+    """How long it took."""
     time: str
+    """When it ended."""
     tokens: int = 0
+    """The tokens that the loop used."""
     checks: int = 0
     """Calls of the checker by the loop."""
     difficulty: int = 0
@@ -54,7 +60,9 @@ class GenerationRow(Record):
     stopped_early: bool = False
     """Whether `score` is from a look that stopped early, and so is rough and a little biased."""
     variety: Variety | None = None
-    """How varied its tasks and passing episodes were, if it attempted any."""
+    """How varied its attempts were. It counts the `tasks`, their distinct `requests`, the tasks
+    `by_difficulty`, and those that `passed`. Of the passes it counts the distinct `episodes` and
+    `tool_sequences`, and gives the share of the `commonest`."""
 
 
 def log(store: Store) -> list[GenerationRow]:

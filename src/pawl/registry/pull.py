@@ -48,10 +48,13 @@ class Pulled(Record):
     """The candidate that `pawl pull` made."""
 
     pair: str
+    """The digest of the candidate."""
     specialist: str
+    """The specialist's name in it."""
     source: str
+    """Where it came from."""
     sealed: int
-    """This workspace's sealed tasks for it. With none, the gate can prove nothing of it."""
+    """How many sealed tasks this workspace has for it. With none, the gate can prove no gain."""
 
 
 class _Source(Record):

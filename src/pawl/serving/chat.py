@@ -26,7 +26,7 @@ from pawl.store.users import user_store
 
 
 class Chat:
-    """A conversation with a pair, whose real tools are run. It lasts until it is closed."""
+    """A conversation with a pair, whose real tools are run. Use it in a `with` block."""
 
     def __init__(
         self,
@@ -116,6 +116,7 @@ class Chat:
         )
 
     def close(self) -> None:
+        """Ends the conversation, and closes its scenario or application."""
         self._open.close()
 
     def __enter__(self) -> Self:

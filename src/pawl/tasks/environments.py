@@ -149,7 +149,7 @@ class UserEnvironment:
             ) from error
         try:
             if wrong := _attribute_error(scenario) or _tools_error(scenario):
-                raise self._fault(wrong, "Its attributes are listed in docs/environments.md.")
+                raise self._fault(wrong, "Its attributes are listed in docs/reference/python.md.")
         except InputError:
             self._close(scenario)
             raise

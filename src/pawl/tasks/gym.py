@@ -15,7 +15,7 @@ _WRAP = "Wrap it in a class whose observations and actions are texts, as Gymnasi
 
 
 class GymScenario(Scenario):
-    """Plays the environment that `make` returns, through the one tool `act`.
+    """A scenario that plays a Gymnasium-style text environment, through the one tool `act`.
 
     The episode ends when it is terminated or truncated. The score is the sum of its rewards,
     scaled from `reward_range`.
@@ -27,7 +27,7 @@ class GymScenario(Scenario):
     """
 
     instructions: str = ""
-    """Said before the first observation."""
+    """What the agent is told before the first observation."""
 
     def __init__(self, seed: Any, difficulty: int) -> None:
         self.env = self.make(seed, difficulty)
@@ -44,7 +44,10 @@ class GymScenario(Scenario):
             raise
 
     def make(self, seed: Any, difficulty: int) -> Any:
-        """Returns a new environment. `seed` is an item of `tasks`, where the class has those."""
+        """Returns a new object with Gymnasium's `reset` and `step`, which give and take texts.
+
+        `seed` is an item of `tasks`, where the class has those.
+        """
         mend = "Add one that returns a new environment, as gymnasium.make does."
         raise InputError(f"{type(self).__name__} has no make(self, seed, difficulty)", mend=mend)
 

@@ -31,7 +31,21 @@ _PARAMETERS: dict[str, Callable[[Task, Message], object]] = {
 
 
 class UserFunction:
-    """A checker that calls the user's function, filling its parameters by their names."""
+    """A checker that calls the user's function, filling its parameters by their names.
+
+    Name it with `--checker FILE.py:NAME`. It may be async, and runs in Pawl's process with no
+    sandbox. It returns a bool or a number from 0 to 1. To give a reason, return `(score, "why")` or
+    `{"score": ..., "feedback": ...}`. An exception leaves the answer without a score, so return 0
+    for one that is merely wrong. It may take any of these parameters:
+
+    - `answer`: The answer's text.
+    - `calls`: The answer's tool calls, each `{"name": ..., "arguments": {...}}`.
+    - `input`: The user's last message.
+    - `target`: The first reference as text, or `""`. A call is written `name({...})`.
+    - `targets`: All the references as text.
+    - `messages`: The request, in OpenAI's form.
+    - `fields`: The row's cells other than the input and the target.
+    """
 
     def __init__(self, path: Path, name: str, root: Path) -> None:
         self._file = UserFile(path, "checker", root)
