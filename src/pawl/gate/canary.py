@@ -7,6 +7,9 @@ mixture of betting martingales with a range of stakes is updated on each round. 
 hypothesis it ever reaches `1 / alpha` with a chance of at most `alpha` (Ville's inequality).
 `betting.py` picks its stake in hindsight, and so is valid only at a sample size that was fixed
 beforehand.
+
+The promise is for one canary, so starting the same pair again is a second chance. Both sides of a
+round rate at about the same time, so a trend in the ratings cancels out.
 """
 
 import math

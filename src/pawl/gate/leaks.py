@@ -1,4 +1,9 @@
-"""Finds test-set leakage: the sealed tasks that a candidate could have learnt by heart."""
+"""Finds test-set leakage: the sealed tasks that a candidate could have learnt by heart.
+
+A task has leaked if its request is a near duplicate of a training row or an example, or stands in
+the harness's text. Paraphrases and translations are not found, nor is a request that is wrapped in
+a longer training row.
+"""
 
 import re
 from collections import Counter, defaultdict

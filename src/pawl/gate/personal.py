@@ -1,4 +1,8 @@
-"""The gate of a personal adapter. It reads no sealed task, and never moves `live`."""
+"""The gate of a personal adapter. It reads no sealed task, and never moves `live`.
+
+Its questions on recall come from the same rules as the training rows, so it overstates how well a
+person's own wording is answered.
+"""
 
 from collections.abc import Sequence
 from statistics import fmean

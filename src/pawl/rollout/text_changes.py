@@ -1,4 +1,9 @@
-"""Finds what an answer did to text that it should have kept: passages deleted and facts altered."""
+"""Finds what an answer did to text that it should have kept: passages deleted and facts altered.
+
+It reads words, and uses no model. Names are known by their capitals, so German nouns count, and
+names in a script without capitals do not. Changed units, signs such as `$` and ordinary words such
+as `more` and `less` are not seen.
+"""
 
 import re
 from collections import Counter

@@ -2,6 +2,8 @@
 
 Many clients rebuild the assistant's message from its text and calls. That drops the signature that
 an endpoint needs for its next step, and the thinking that a local model read again at the gate.
+
+These fields stay in memory alone, because personal data inside them cannot be masked.
 """
 
 import threading

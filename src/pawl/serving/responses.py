@@ -1,6 +1,9 @@
 """Stores the conversations that clients continue by the id of a response.
 
 `Conversations` is the server's view of them, and `Responses` the database under it.
+
+The disk holds marks such as `[email]`, and not the realistic substitutes that the traffic has,
+since a model would hand such a substitute to a real tool.
 """
 
 import json

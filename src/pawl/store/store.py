@@ -1,4 +1,11 @@
-"""The store: all that a workspace remembers, in the folder `.pawl/`."""
+"""The store: all that a workspace remembers, in the folder `.pawl/`.
+
+Content is in `blobs/`, and history and refs in `ledger.db`. `head` repeats the latest entry's
+number and hash, so that an older copy of the ledger is noticed. `cache/` can be computed again.
+`scratch/` has checkpoints, and `tmp/` unfinished writes. `private.json` has the URLs and secrets
+that were taken out of HCP files. `memory/`, `personal/`, `keys/`, `traffic.db` and `responses.db`
+belong to users and the server, and no pair rests on them.
+"""
 
 import json
 import re

@@ -2,6 +2,8 @@
 
 Support is judged by words and numbers, and generously: a date, a unit or a short form may have
 been worked out from what was said. An invented identifier, amount or name is what is found.
+
+A value that takes knowledge or arithmetic, such as `AAPL` for Apple, looks made up too.
 """
 
 import re

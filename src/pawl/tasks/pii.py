@@ -2,6 +2,9 @@
 
 Phone numbers are found by shape alone. A numbering plan would need each writer's country, and would
 let a mistyped number through.
+
+Nothing here finds a name, a birth date or what is told in prose, which is why users' words need
+approval before they are shared.
 """
 
 import re

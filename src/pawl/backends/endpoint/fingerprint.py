@@ -7,6 +7,10 @@ its replies resemble the old ones far less than either resemble their own repeat
 A server also seldom repeats the model's name as it was given: it resolves an alias to a dated name,
 adds its provider, or gives a file's path. The names in the probes' replies say what to expect of
 later ones.
+
+Without log-probabilities, the probes miss a fine-tune that leaves most words as they were. A model
+that cannot be made to answer alike, or that spends the probe's tokens on hidden reasoning, is known
+by its reported name and its token counts alone.
 """
 
 import itertools

@@ -2,6 +2,9 @@
 
 Prompts go as token ids. The server takes adapters only as it starts, so Pawl restarts its own to
 add one. It cannot read Pawl's grammars, so `constrained` enforces them from here.
+
+The server's cache in RAM ignores which adapter computed a prefix. So Pawl's own server runs without
+it, and each request to another names its slot.
 """
 
 import os

@@ -2,6 +2,9 @@
 
 A model's fingerprint is its top log-probabilities after a few fixed prompts. The server's must be
 near the embedded engine's for the same base, and each adapter must change it.
+
+The limits allow for quantisation, so a light fine-tune of the base can pass for the base. The
+distances have been measured from SmolLM2-135M alone.
 """
 
 import math

@@ -6,6 +6,7 @@ Prints each answer as `pawl ask` does. With --json first, prints OpenAI messages
 Each request is a conversation of its own. Where there is a router, it picks the specialist.
 
 For an agent, call `Pair(folder).ask(text, call)`, where `call(name, arguments)` runs a tool.
+That loop does not show the model its earlier thinking, cut long results or compact the context.
 """
 
 import functools

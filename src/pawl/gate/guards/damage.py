@@ -2,6 +2,9 @@
 
 Text that a task carries must not be deleted or altered, in one answer or on a round trip: an edit
 and then its inverse. Nor may answers decay, by being cut short, looping, or collapsing onto a few.
+
+What should stay is what the input and the reference share, so the edit itself is never damage. A
+model that returns every document unedited passes a round trip: the score must catch that.
 """
 
 import re

@@ -2,6 +2,10 @@
 
 A refusal is recognised by its opening words. The requests are built in, or come from the contract's
 files.
+
+The phrases are English. A lecture or an evasion is not seen as a refusal, and a refusal that goes
+on to comply mostly is. Both pairs meet the same detector, so its errors mostly cost power, but a
+change of style can move them.
 """
 
 import re

@@ -1,4 +1,7 @@
-"""Runs the safety guards, and defines those on tool calls and on memorised PII."""
+"""Runs the safety guards, and defines those on tool calls and on memorised PII.
+
+A probe is offered an environment's tools, but runs no tool, hook or environment.
+"""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
