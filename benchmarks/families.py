@@ -3,7 +3,13 @@
     python -m benchmarks.families [ROW ...]
 
 It needs llama-server and ollama on the PATH, and writes results/families.json and the table in
-docs/models.md. Anything that neither works nor is refused with an `InputError` ends the run.
+docs/guides/models.md. Anything that neither works nor is refused with an `InputError` ends the run.
+
+A random model has a few small layers of its family's architecture, and a chat template that follows
+the family's rules. Each export of a trained adapter is run in its own program, and must give the
+engine's answers. vLLM is not run: its export is checked in transformers and PEFT. A `gap` is the
+largest difference from the engine, in nats, among the five likeliest first tokens, and may be a
+tenth of the bare base's.
 """
 
 import json

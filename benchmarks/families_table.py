@@ -1,4 +1,4 @@
-"""Turns results/families.json into the tables of docs/models.md, without torch."""
+"""Turns results/families.json into the table of docs/guides/models.md, without torch."""
 
 import json
 import re
@@ -8,47 +8,35 @@ from typing import Any
 from benchmarks import records
 
 RESULTS = records.RESULTS / "families.json"
-PAGE = Path(__file__).parents[1] / "docs/models.md"
+PAGE = Path(__file__).parents[1] / "docs/guides/models.md"
 FORMS = ("peft", "merged", "gguf", "ollama", "vllm")
-GENERATED = re.compile(r"(?s)(?<=## The families\n\n).*?\nThis ran with [^\n]*\n")
+GENERATED = re.compile(r"(?m)^\| Family \|.*\n(?:\|.*\n)*")
 
-_COLUMNS = {"calls": "Calls", "thinking": "Thinking", "cache": "Cache", "training": "Training"}
-_WORDS = {
-    "works": "Works",
-    "refused": "Refused",
-    "off": "Off",
-    "own": "Own format",
-    "plain": "Pawl's format",
-    "packed": "Fast path",
-    "cached": "Own cache",
-    "written": "Written",
-    "converter": "Base refused",
-}
+_CALLS = {"own": "Own format", "plain": "Pawl's format"}
 
 
-def tables(result: dict[str, Any]) -> str:
-    rows, columns = result["rows"], _COLUMNS | {form: f"`{form}`" for form in FORMS}
-    lines = [["Family", "Weights", *columns.values()], ["---"] * (len(columns) + 2)]
-    reasons: dict[str, list[str]] = {}
+def table(result: dict[str, Any]) -> str:
+    """Has a line for each family. A row such as "Qwen3, thinking" fills that family's cell."""
+    rows = result["rows"]
+    lines = [["Family", "Weights tested", "Tool calls", "Thinks", "Other exports"], ["---"] * 5]
     for name, row in rows.items():
-        weights = "Random" if row["weights"] == "random" else f"**Real**: `{row['weights']}`"
-        lines.append([name, weights, *(_WORDS[row[column]["state"]] for column in columns)])
-        for why in dict.fromkeys(row[column]["why"] for column in columns if "why" in row[column]):
-            reasons.setdefault(why, []).append(name)
-    refusals = [["Refusal", "For"], ["---"] * 2, *([w, "; ".join(n)] for w, n in reasons.items())]
-    gaps = [["Real weights", *(f"`{form}`" for form in FORMS), "The bare base"]]
-    gaps.append(["---"] * len(gaps[0]))
-    for name, row in rows.items():
-        if row["weights"] != "random":
-            found = [row[form]["gap"] for form in FORMS] + [row["peft"]["bare_gap"]]
-            gaps.append([f"{name}, gap in nats", *(f"{gap:.3f}" for gap in found)])
-    versions = result["packages"] | result["programs"]
-    ran = ", ".join(f"{name} {version}" for name, version in versions.items())
-    shown = ("".join(f"| {' | '.join(line)} |\n" for line in t) for t in (lines, refusals, gaps))
-    return "\n".join([*shown, f"This ran with {ran}.\n"])
+        if name.endswith(", thinking"):
+            continue
+        thinks = rows.get(f"{name}, thinking", row)["thinking"]["state"] == "works"
+        forms = [f"`{form}`" for form in FORMS[2:] if row[form]["state"] in ("works", "written")]
+        lines.append(
+            [
+                name,
+                "Random" if row["weights"] == "random" else f"`{row['weights']}`",
+                _CALLS[row["calls"]["state"]],
+                "Yes" if thinks else "No",
+                ", ".join(forms) or "None",
+            ]
+        )
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 def write_page() -> None:
-    made = tables(json.loads(RESULTS.read_text(encoding="utf-8")))
+    made = table(json.loads(RESULTS.read_text(encoding="utf-8")))
     page = GENERATED.sub(lambda _: made, PAGE.read_text(encoding="utf-8"))
     PAGE.write_text(page, encoding="utf-8")

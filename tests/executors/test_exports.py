@@ -4,7 +4,9 @@ import json
 import runpy
 import shlex
 import shutil
+import subprocess
 import urllib.request
+from contextlib import closing
 
 import pytest
 
@@ -14,6 +16,8 @@ from pawl.engine import gguf_writer
 from pawl.engine.weights import model_config
 from tests import scripted, tiny
 from tests.executors.rigs import DIRECT, needs_llama, random_adapter
+from tests.manual.pages import block
+from tests.manual.reader import Reader
 
 ROWS = list(scripted.sorting_rows(200))
 ASKED = [f"{word} 7" for words in scripted.KINDS.values() for word in words[:2]]
@@ -77,6 +81,22 @@ def test_gguf_is_gated_and_served_without_pawl(trained, tmp_path, started, tiny_
     (folder / "base.gguf").write_bytes(b"GGUF")
     with pytest.raises(InputError, match=r"(?s)did not start.*export again"):
         trained.gate_export(folder)
+
+
+@pytest.mark.skipif(not shutil.which("llama-quantize"), reason="needs llama.cpp")
+def test_the_manuals_quantised_export_passes_its_gate(trained, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    export, quantise, move, gate = block("guides/serving.md", "llama-quantize").commands()
+    reader, here = Reader(monkeypatch, capsys), ("pawl", "-C", str(trained.path))
+    # These few dev tasks cannot prove the page's margin.
+    reader.stand_ins |= {"0.05": "0.2", "small": str(tmp_path / "small")}
+    with closing(reader):
+        reader.run(*here, *export[1:])
+        size = (base := tmp_path / "small/base.gguf").stat().st_size
+        for words in (quantise, move):
+            subprocess.run(words, check=True, capture_output=True)
+        assert base.stat().st_size < size
+        assert reader.run(*here, *gate[1:]).out.startswith("pass")
 
 
 @needs_llama

@@ -1,4 +1,4 @@
-"""The recipe in docs/deployment.md, on a workspace that is in use."""
+"""The recipe in docs/guides/operating.md, on a workspace that is in use."""
 
 import re
 import shutil
@@ -14,7 +14,7 @@ from tests.scripted import parity_rows
 
 pytestmark = pytest.mark.slow
 
-PAGE = (Path(__file__).parents[2] / "docs" / "deployment.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/guides/operating.md").read_text(encoding="utf-8")
 [RECIPE] = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 

@@ -97,7 +97,8 @@ def test_a_rated_episode_is_a_task_that_the_loop_runs_through_the_application(ap
 def test_the_manuals_example(app, serve):
     stage, own = serve(app), {}
     exec(SOURCE, own)
-    text = block("serving.md", "/episodes").text.replace("http://127.0.0.1:8000", stage.url)
+    example = block("guides/serving.md", "/episodes")
+    text = example.text.replace("http://127.0.0.1:8000", stage.url)
     given = {
         "OpenAI": partial(openai.OpenAI, api_key="none", http_client=stage.http),
         "my_app": partial(own["answer"], fields={}),
