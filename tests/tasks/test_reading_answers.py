@@ -348,6 +348,19 @@ def test_options_in_a_file_with_no_header(tmp_path):
         assert task.request.user_text() == "Two and two?\n\nA) 3\nB) 4\nC) 5\nD) 6"
 
 
+@pytest.mark.parametrize(
+    ("cell", "target"),
+    [
+        (["Oslo", "Lima"], "answers[0]"),
+        ([{"text": "Lima"}, {"text": "Oslo"}], "answers[-1].text"),
+        ({"text": ["Oslo", "Lima"]}, "answers.text.0"),
+    ],
+)
+def test_the_list_that_the_target_is_taken_from_is_not_shown_as_options(read, cell, target):
+    [task] = read({"question": "Where?", "answers": cell}, target=target).tasks
+    assert (task.request.messages, task.references) == ((user("Where?"),), (assistant("Oslo"),))
+
+
 def test_options_that_are_no_choices_are_left_alone(read):
     rows = [{"text": t, "options": ["gift wrap", "express"], "label": "order"} for t in "ab"]
     assert answers(read(*rows)) == ["order"] * 2

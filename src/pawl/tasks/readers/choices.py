@@ -19,6 +19,7 @@ from typing import Any, Literal
 from pawl.core.errors import InputError
 from pawl.core.record import Json
 from pawl.tasks.readers.columns import Columns
+from pawl.tasks.readers.fields import is_in_an_item
 from pawl.tasks.readers.names import named, names, plain
 from pawl.tasks.readers.rows import RowError, TableRow, as_text, decoded, quoted, structured
 
@@ -135,6 +136,8 @@ def answers_in(target: Any) -> list[str]:
 def find_choices(columns: Columns, inputs: list[str], target: str | None) -> Choices | None:
     """Finds the options, by their column's name and by whether the targets point into them."""
     free = [column for column in columns.all if column != target and column not in inputs]
+    # With the target `answers[0].text`, that list holds references. As options, A would always win.
+    free = [c for c in free if not any(is_in_an_item(target or "", p) for p in (c, f"{c}.text"))]
     lists = [c for c in free if plain(c.rpartition(".")[2]) in _LISTS and columns.values(c)]
     spread = _option_columns([c for c in columns.all if c not in (target, inputs[0])])
     candidates = [Choices([column]) for column in lists] + [Choices(found) for found in spread]

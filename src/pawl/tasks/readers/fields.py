@@ -30,6 +30,13 @@ def value_at(cells: Json, path: str) -> Any:
     return value
 
 
+def is_in_an_item(path: str, outer: str) -> bool:
+    """Tells whether a path leads to one item of the list at `outer`, or into that item."""
+    steps, before = _STEP.findall(path), _STEP.findall(outer)
+    is_inside = len(steps) > len(before) and steps[: len(before)] == before
+    return is_inside and bool(_INDEX.fullmatch(steps[len(before)]))
+
+
 def paths_in(sample: Sequence[TableRow]) -> list[str]:
     """Returns the paths to the fields inside the first rows' cells, for guesses and messages."""
     found = (
