@@ -37,6 +37,7 @@ class ScriptedExecutor(BaseExecutor):
     dialect = Capabilities()
 
     def __init__(self, reply: Callable[[Prompt], str | Step], name: str = "scripted") -> None:
+        """`reply` is given a `Prompt`, and returns text. The list `asked` keeps those prompts."""
         self.identity = ExecutorIdentity(
             base=name, tokenizer="", template="", dtype="float32", engine="scripted"
         )

@@ -650,8 +650,9 @@ class Workspace:
     ) -> "Calibrated":
         """Tries the domain's model judge on all its labelled cases, and records the result.
 
-        `cases` is a file of them. `more` are made from practice and dev tasks: by `label` if it is
-        given, and else from the references. `fresh` forgets the cases of earlier calls.
+        `cases` is a file of them. `more` are made from practice and dev tasks: from the references,
+        or by `label(request, a, b)`, which returns `"a"`, `"b"`, `"skip"` or `"stop"`. `fresh`
+        forgets the cases of earlier calls.
         """
         from pawl.gate.amendments import contract_in_force
         from pawl.online.ingest import ingest_feedback

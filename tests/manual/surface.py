@@ -3,23 +3,14 @@
 import inspect
 from pathlib import Path
 
-import typer
-
 import pawl
-from docs.make_cli import commands
-from pawl.cli.main import app
+import pawl.testing
+from docs.generate import fields, python, settings
+from docs.generate.commands import ROOT, commands
 from pawl.server.app import create_app
 from pawl.serving.chat import Chat
 
 LISTING = Path(__file__).with_name("surface.txt")
-
-
-def spelled(function):
-    """Its parameters as a caller sees them, with no types."""
-    given = [
-        each for each in inspect.signature(function).parameters.values() if each.name != "self"
-    ]
-    return str(inspect.Signature([each.replace(annotation=each.empty) for each in given]))
 
 
 def methods(kind):
@@ -45,11 +36,20 @@ def _python():
     for kind in (pawl.Workspace, Chat, pawl.Scenario, pawl.GymScenario):
         for name, method in methods(kind).items():
             yield from _function(f"{kind.__name__}.{name}", method)
+    for name in pawl.testing.__all__:
+        yield from _function(f"testing.{name}", getattr(pawl.testing, name))
+    for place in python.RESULTS:
+        yield from (f"result {place.split(':')[1]}.{each}" for each in python.result_fields(place))
+
+
+def _settings():
+    for file, root in settings.FILES.items():
+        for header, model in [("", root), *fields.tables_in(root)]:
+            yield from (f"setting {file} {header}{key}" for key in model.model_fields)
 
 
 def _commands():
-    root = typer.main.get_command(app)
-    for name, command in [("", root), *commands(root)]:
+    for name, command in [("", ROOT), *commands()]:
         yield (words := f"command pawl {name}".strip())
         arguments = [each for each in command.params if each.param_type_name == "argument"]
         for place, each in enumerate(arguments, 1):
@@ -67,8 +67,10 @@ def _routes():
 
 
 def surface():
-    return {*_python(), *_commands(), *_routes()}
+    return {*_python(), *_commands(), *_settings(), *_routes()}
 
 
 if __name__ == "__main__":
-    LISTING.write_text("".join(f"{line}\n" for line in sorted(surface())), encoding="utf-8")
+    # It only adds, so that running it cannot hide the loss of something that was released.
+    promised = surface() | {*LISTING.read_text(encoding="utf-8").splitlines()}
+    LISTING.write_text("".join(f"{line}\n" for line in sorted(promised)), encoding="utf-8")

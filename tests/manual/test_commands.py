@@ -3,15 +3,13 @@
 import re
 
 import pytest
-import typer
 import yaml
 
-from docs.make_cli import commands
-from pawl.cli.main import _in_order, app
+from docs.generate.commands import ROOT, commands
+from pawl.cli.main import _in_order
 from tests.manual.pages import PAGES, Block, blocks, spans
 
-ROOT = typer.main.get_command(app)
-COMMANDS = dict(commands(ROOT))
+COMMANDS = dict(commands())
 GROUPS = {name.split()[0] for name in COMMANDS}
 
 
@@ -60,4 +58,4 @@ def test_a_wrong_command_or_flag_is_seen():
     assert faults("pawl tasks list") == ["pawl tasks list"]
     with pytest.raises(Exception, match="No such option"):
         parse(["-C", "app", "gate", "g1", "--agianst", "g0"])
-    assert ["serve"] in typed("README.md")
+    assert ["-C", "app", "status", "--json"] in typed("reference/commands.md")

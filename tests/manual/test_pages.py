@@ -7,7 +7,8 @@ import pytest
 
 from tests.manual.pages import DOCS, PAGES, ROOT, blocks, prose, spans
 
-pytestmark = pytest.mark.parametrize("page", PAGES)
+_TEXT = (".py", ".md", ".toml", ".sh", ".html")
+each_page = pytest.mark.parametrize("page", PAGES)
 
 
 def links(page):
@@ -35,6 +36,7 @@ def defined(file):
             yield from (f"{name}.{each.name}" for each in node.body if hasattr(each, "name"))
 
 
+@each_page
 def test_every_link_leads_to_its_file_its_heading_or_its_function(page):
     for words, file, anchor in links(page):
         assert file.exists()
@@ -43,6 +45,7 @@ def test_every_link_leads_to_its_file_its_heading_or_its_function(page):
             assert words.strip("`") in {*defined(file)}, file
 
 
+@each_page
 def test_every_file_and_benchmark_that_is_named_is_there(page):
     code = " ".join([*spans(page), *(each.text for each in blocks("sh", page=page))])
     files = re.findall(r"(?<![\w/.])(?:benchmarks|examples|tests|docs|src)/[\w./-]*", code)
@@ -53,11 +56,31 @@ def test_every_file_and_benchmark_that_is_named_is_there(page):
     assert [name for name in missing if not re.search(written_later, name)] == []
 
 
+@each_page
 def test_the_readme_leads_to_it(page):
     assert PAGES[page] in {ROOT / "README.md", *(file for _, file, _ in links("README.md"))}
 
 
+@each_page
 def test_every_example_names_its_language(page):
     assert [
         each.text for each in blocks("", page=page) if re.match(r"(\$ )?pawl ", each.text)
     ] == []
+
+
+@each_page
+def test_a_page_with_python_has_a_test_that_reads_it(page):
+    tests = (file.read_text(encoding="utf-8") for file in (ROOT / "tests").rglob("test_*.py"))
+    assert not blocks("python", page=page) or any(page in text for text in tests)
+
+
+def test_every_page_that_the_code_names_is_there():
+    folders = [ROOT / name for name in ("src", "examples", "benchmarks", "light")]
+    files = [file for each in folders for file in each.rglob("*") if file.suffix in _TEXT]
+    named = {
+        (name, file.relative_to(ROOT).as_posix())
+        for file in (*files, ROOT / "pyproject.toml", ROOT / "CHANGELOG.md")
+        for name in re.findall(r"\bdocs/([\w/-]+\.md(?:#[\w-]+)?)", file.read_text("utf-8"))
+    }
+    there = {*PAGES, *(f"{page}#{anchor}" for page in PAGES for anchor in anchors(page))}
+    assert named and sorted(each for each in named if each[0] not in there) == []

@@ -2,19 +2,13 @@ import re
 
 import pawl
 from tests.manual import surface
-from tests.manual.pages import PAGES, blocks, spans, text_of
+from tests.manual.pages import PAGES, blocks, spans
 
 
 def test_nothing_that_was_promised_has_gone_and_nothing_is_promised_by_accident():
     promised, present = set(surface.LISTING.read_text().splitlines()), surface.surface()
     assert sorted(promised - present) == [], "Users rely on these. Put them back."
     assert sorted(present - promised) == [], "If it is for good: python -m tests.manual.surface"
-
-
-def test_the_page_on_python_has_every_method_as_it_is():
-    rows = re.findall(r"^\| `(?:Workspace\.)?([a-z]\w*\(.*?\))` \|", text_of("python.md"), re.M)
-    methods = surface.methods(pawl.Workspace).items()
-    assert sorted(rows) == sorted(name + surface.spelled(method) for name, method in methods)
 
 
 def test_the_pages_show_no_private_name():

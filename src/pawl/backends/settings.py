@@ -91,7 +91,7 @@ class EndpointSettings(Record):
     """Whose parameter for thinking the endpoint takes. Set it behind a gateway. If unset, the URL's
     host decides."""
     prices: dict[str, Price] = {}
-    """By model. `for_model` puts one in force."""
+    """Each model's prices, as in `prices."small" = { input = 0.5, output = 1.5 }`."""
 
     @field_validator("url")
     @classmethod

@@ -121,13 +121,20 @@ class Event(Record):
     """One thing that happened in an episode. Every prompt can be rebuilt from the events."""
 
     kind: EventKind
+    """What happened, such as a `reply` of the model, a `call` of a tool, or a new `state` of the
+    runbook."""
     name: str = ""
+    """The name of the state, skill, memory or specialist that it concerns."""
     text: str = ""
+    """What was said. For a call, it is the result that the model was shown."""
     message: Message | None = None
+    """For a reply: the message."""
     step: int = 0
     """For a reply: its place among the episode's steps."""
     call: Call | None = None
+    """For a call: the call."""
     outcome: CallOutcome = "ok"
+    """For a call: `ok`, `replayed`, `error`, `fault`, `invalid`, `refused` or `unrecorded`."""
     whole: str = ""
     """For a result that was cut in `text`: all of it, where a runbook's checks need that."""
     from_code: bool = False

@@ -277,6 +277,8 @@ class Trainer(Protocol):
 class Adapters(Protocol):
     """Keeps adapters by their digest."""
 
-    def put_adapter(self, adapter: Adapter) -> str: ...
+    def put_adapter(self, adapter: Adapter) -> str:
+        """Stores an adapter, which has PEFT's `config` and `weights`, and returns its digest."""
 
-    def get_adapter(self, digest: str) -> Adapter: ...
+    def get_adapter(self, digest: str) -> Adapter:
+        """Returns the adapter that has this digest."""

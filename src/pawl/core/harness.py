@@ -396,7 +396,7 @@ class State(Record):
     """The only tools that are shown and may run. List `load_skill`, `python`, `save_tool` and
     `remember` like any other."""
     exits: tuple[Exit, ...] = ()
-    """Tried in order after each call and each thing that the user says. One is taken at most."""
+    """The ways out of this state, whose keys are below."""
     speaks: bool = False
     """Whether the agent may answer in words here. It always may in a state with no tools or no
     exits."""
@@ -414,7 +414,7 @@ class Runbook(Record):
     """A state machine that limits which tools the agent may call, and when it may answer."""
 
     states: tuple[State, ...] = ()
-    """An episode starts in the first."""
+    """The states, whose keys are below."""
 
     @model_validator(mode="after")
     def _is_connected(self) -> Self:
@@ -438,8 +438,9 @@ TemplateForm = Literal["text", "json", "yaml"]
 class Sampling(Record):
     """The sampling parameters.
 
-    An endpoint is not sent a key that is unset. The embedded engine never uses the model's own
-    generation config.
+    The default specialist has them under `[model]` and `[provider_options]`, and any other inherits
+    those that it does not set. An endpoint is not sent a key that is unset. The embedded engine
+    never uses the model's own generation config.
     """
 
     temperature: float | None = Field(default=None, ge=0)
@@ -550,8 +551,6 @@ class Specialist(Record):
     examples: Examples = Examples()
     constraint: Constraint = Constraint()
     sampling: Sampling
-    """Overrides the default specialist's sampling, which is under `[model]` and
-    `[provider_options]`."""
     limits: TurnLimits = TurnLimits()
     context: ContextPolicy = ContextPolicy()
     repl: Repl = Repl()

@@ -42,11 +42,11 @@ class Erased(Record):
     tasks: int = 0
     """How many tasks were removed."""
     memories: int = 0
-    """How many memories and private tools were."""
+    """How many memories and private tools were removed."""
     turns: int = 0
-    """How many turns of recorded traffic were."""
+    """How many turns of recorded traffic were removed."""
     adapters: int = 0
-    """How many adapters were."""
+    """How many adapters were removed."""
     keys: int = 0
     """How many API keys were revoked, for being bound to the user."""
     pairs: dict[str, str] = {}

@@ -352,8 +352,9 @@ class Contract(Record):
     safety: SafetyRules = SafetyRules()
     cost: CostRules = CostRules()
     margins: dict[str, Annotated[float, Field(gt=0, lt=1)]] = {}
-    """By a guard's name, a loss that the candidate must prove it stays under, as in `"slice:*" =
-    0.1`. A guard with no margin fails only on a proven loss. `*` stands for any text."""
+    """By a guard's name as a verdict shows it, a loss that the candidate must prove it stays under,
+    as in `"slice:*" = 0.1`. A guard with no margin fails only on a proven loss. `*` stands for any
+    text."""
     floors: dict[str, Share] = {}
     """By a guard's name, the lowest rate that the candidate may show, whatever the live pair
     scores. `score` is the mean over all tasks, and `"damage:altered" = 1` allows that harm on no

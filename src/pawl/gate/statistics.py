@@ -19,10 +19,11 @@ def compare(
     *,
     no_worse_than: float | None = None,
 ) -> Comparison:
-    """Whether `after` is proven better or worse than `before`, task by task.
+    """Tests whether `after` is proven better or worse than `before`, as the gate does.
 
-    Scores run from 0 to 1. Where there is no true gain, `pass` has at most the chance `alpha`.
-    With `no_worse_than`, `pass` proves only that any loss is smaller than that margin.
+    Both hold scores from 0 to 1, for the same tasks in the same order. Where there is no true gain,
+    the chance of `pass` is at most `alpha`. With `no_worse_than`, `pass` proves only that any loss
+    is smaller than that margin.
     """
     result = paired_test(before, after, alpha)
     if no_worse_than is None:

@@ -96,8 +96,7 @@ class ImproveSettings(Record):
     proposers: tuple[str, ...] = ()
     """Your own functions that propose changes to the harness, each as `FILE.py:NAME`."""
     reflector: str = ""
-    """A model that reads failed attempts and rewrites the prompt: the name of an
-    `[endpoints.NAME]`, a folder, or a name on the Hugging Face Hub."""
+    """A model that reads failed attempts and rewrites the prompt. It is named as `writer` is."""
     embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
     """The model that finds few-shot examples by meaning. With `""` they are found by shared
     words."""
@@ -115,7 +114,8 @@ class ImproveSettings(Record):
     """The passes over the training set. With 0, Pawl chooses, and gives a small set more passes."""
     teacher: str = ""
     """A stronger model that attempts the practice tasks that the pair fails, so that the pair can
-    learn from its passes. It is named as `reflector` is, and needs the method `passing`."""
+    learn from its passes. It is named as `writer` is, but cannot be `self`. It needs the method
+    `passing`."""
     teacher_tokens: int = Field(default=1_000_000, ge=0, le=10**12)
     """The most tokens that the teacher may read and write, over the life of the workspace."""
 

@@ -75,8 +75,10 @@ THINKING_FOR_EFFORT = {"none": 0, "minimal": 256, "low": 1024, "medium": 4096, "
 class CommonParameters(BaseModel):
     """Holds the parameters of both APIs. Others are refused, unless they are in `NO_OP_VALUES`.
 
-    A parameter overrides the harness for that turn. Only text and function tools are supported:
-    images, audio, files and hosted tools get 400, as does any unknown parameter.
+    A parameter overrides the harness for that turn, but its hooks and runbook hold for every
+    caller. A small `max_tokens` of the harness is raised for a caller's own tools or format. Only
+    text and function tools are supported: images, audio, files and hosted tools get 400, as does
+    any unknown parameter.
     """
 
     model_config = ConfigDict(extra="allow")

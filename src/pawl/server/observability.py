@@ -1,6 +1,8 @@
 """Keeps the Prometheus metrics, and writes the log as JSON lines on standard error.
 
-No label takes a caller's value, and the log holds no user's text or name.
+The log is one JSON object a line, on standard error. A request's line has its route, status, time,
+key's name, pair, specialist and token counts. Neither the log nor a metric's label holds a user's
+text or name.
 """
 
 import json
@@ -119,7 +121,7 @@ class _OnlineMetrics(Collector):
         is_open = learning.canary_router.canary is not None
         yield GaugeMetricFamily("pawl_canary", "1 if a canary or a shadow is running.", is_open)
         events = CounterMetricFamily(
-            "pawl_learning", "Events of --learn, as they are logged.", labels=["event"]
+            "pawl_learning", "Events of `--learn`, as they are logged.", labels=["event"]
         )
         for event, count in dict(learning.scheduler.events if learning.scheduler else {}).items():
             events.add_metric([event], count)

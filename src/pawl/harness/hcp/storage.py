@@ -1,7 +1,13 @@
 """Loads and saves a harness, in either of its two forms.
 
-The portable form is one TOML file, and the digest of its bytes names the harness. The folder form
-is the plain files that people edit and keep in git.
+The portable form is one TOML file with every other file embedded, and the digest of its bytes names
+the harness. `pawl export` writes it. The folder form is `hcp.toml` beside plain files, which people
+edit and keep in git. `pawl import` reads either.
+
+In the folder, the files of specialists after the first are under `specialists/NAME/`. Files are
+UTF-8, or UTF-16 with a byte-order mark. JSON with a repeated key, `NaN` or an infinite number is
+refused. When a release or a rollback rewrites the folder, your comments in `hcp.toml` move to its
+end.
 """
 
 import codecs
