@@ -25,6 +25,7 @@ PAGES = (
     "/episodes",
     "/episodes?outcome=failed&cause=model&specialist=default",
     "/episodes?text=nowhere",
+    "/episodes?text=e+a+label",
     "/episodes?page={last}",
     "/sealed",
     "/rollback",
@@ -89,7 +90,7 @@ def measure(work: Path, generations: int) -> dict[str, Any]:
     return result | {
         "report_seconds": round(time.perf_counter() - started, 1),
         "report_mb": round(report.stat().st_size / 1e6, 2),
-        "index_mb": round((work / ".pawl" / "cache" / "index.v1.db").stat().st_size / 1e6),
+        "index_mb": round((work / ".pawl" / "cache" / "index.v2.db").stat().st_size / 1e6),
     }
 
 

@@ -11,8 +11,9 @@ pytestmark = pytest.mark.slow
 
 def test_the_playground_does_not_pass_the_bare_model_off_as_the_application(sorter, ui):  # noqa: F811
     client = ui(sorter)
-    page = client.get("/playground").text
-    assert "pawl chat" in page and "<textarea" not in page
+    asked = {"pair": "live", "messages": [{"role": "user", "content": "apple 7"}]}
+    reply = client.post("/playground/turn", json=asked)
+    assert reply.status_code == 400 and "only if you ask" in reply.text
 
 
 def test_an_episode_shows_what_the_application_sent(app, project, ui):  # noqa: F811

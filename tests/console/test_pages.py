@@ -11,7 +11,6 @@ from contextlib import closing
 import pytest
 
 from pawl.core.harness import Constraint, Skill, Skills
-from pawl.core.messages import user
 from pawl.project.sets import load_set
 from pawl.report.episode_index import EpisodeFilter
 from pawl.report.episodes import as_csv
@@ -106,7 +105,8 @@ def test_filters_count_what_the_export_holds(waiting, ui):
     assert index.listing(EpisodeFilter()).total == len(exported) > failed > 0
     assert index.listing(EpisodeFilter(outcome="failed", specialist="default")).total == failed
     causes = {cluster.cause for cluster in waiting.audit().found.clusters}
-    assert sum(index.listing(EpisodeFilter(cause=cause)).total for cause in causes) == failed
+    diagnosed = sum(len(cluster.tasks) for cluster in waiting.audit().found.clusters)
+    assert sum(index.listing(EpisodeFilter(cause=cause)).total for cause in causes) == diagnosed
     for nothing in (
         EpisodeFilter(specialist="other"),
         EpisodeFilter(text="%"),
@@ -120,7 +120,7 @@ def test_the_index_is_made_again(waiting, ui, harm):
     index, cache = ui(waiting).views.index, waiting.path / ".pawl" / "cache"
     index.refresh(None)
     total = index.listing(EpisodeFilter()).total
-    shutil.rmtree(cache) if harm == "wiped" else (cache / "index.v1.db").write_bytes(b"x" * 5000)
+    shutil.rmtree(cache) if harm == "wiped" else (cache / "index.v2.db").write_bytes(b"x" * 5000)
     index.refresh(None)
     assert index.listing(EpisodeFilter()).total == total > 0
 
@@ -183,7 +183,7 @@ def test_a_mixture_is_shown_by_specialist_and_with_its_routes(parity, script, ui
     pages = {path: words(page) for path, page in crawl(client).items()}
     listing = client.views.index.listing(EpisodeFilter(specialist="sorter", outcome="failed"))
     assert {row.input for row in listing.rows} <= dict(rows).keys()
-    assert listing.rows[0].cause and set(listing.counts["specialist"]) == {"default", "sorter"}
+    assert listing.rows[0].cause and set(client.views.index.sizes()) == {"default", "sorter"}
     assert any("specialist: sorter" in text for text in pages.values())
     asked = {"pair": "live", "messages": [{"role": "user", "content": "cherry 7"}]}
     assert "<b>sorter</b>" in client.post("/playground/turn", json=asked).json()["html"]
@@ -210,9 +210,3 @@ def test_reading_loads_no_model(waiting, tmp_path):
         "assert not {'torch', 'transformers'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program, waiting.path, tmp_path / "r.html"], check=True)
-
-
-def test_the_playground_says_that_it_cannot_send_variables(parity, ui):
-    assert "cannot send variables" not in ui(parity).get("/playground").text
-    make_live(parity, pair_with(parity, template=(user("{{tier}}: {{input}}"),)))
-    assert 'pawl chat --var "tier=TEXT"' in ui(parity).get("/playground").text

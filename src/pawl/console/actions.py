@@ -2,13 +2,11 @@
 
 from functools import partial
 from typing import Annotated
-from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Form, Response
 
 from pawl.console.context import Context
 from pawl.core.errors import InputError
-from pawl.project.corrections import read_answer
 
 router = APIRouter()
 FormField = Annotated[str, Form()]
@@ -45,23 +43,6 @@ def roll_back(context: Context, to: FormField, live: FormField) -> Response:
         _require_same_live(context, live)
         workspace.rollback(to)
     return context.redirect("/", done="rolled-back")
-
-
-@router.post("/correct")
-def correct(
-    context: Context,
-    task: FormField,
-    back: FormField,
-    words: FormField = "",
-    calls: FormField = "",
-    also: FormField = "",
-) -> Response:
-    with context.workspace() as workspace:
-        workspace.correct(task, read_answer(words, calls), also=bool(also))
-    path, _, query = back.partition("?")
-    if not path.startswith(("/episodes/", "/tasks/")):
-        path = "/"
-    return context.redirect(path, **dict(parse_qsl(query)) | {"done": "corrected"})
 
 
 @router.get("/sealed/open")

@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from pawl.console import actions, pages, playground
+from pawl.console import actions, corrections, pages, playground
 from pawl.console.context import BackgroundJob, ConsoleLinks
 from pawl.console.playground import Playground
 from pawl.core.errors import BusyError, InputError, PawlError
@@ -36,7 +36,7 @@ _KINDS = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 def console(path: Path, service: Service | None = None) -> Iterator[FastAPI]:
     """Yields the app for a workspace. The playground uses a server's `service`, if given one."""
     app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None, redirect_slashes=False)
-    for module in (pages, actions, playground):
+    for module in (pages, actions, corrections, playground):
         app.include_router(module.router)
     app.get("/static/{name}")(_static)
     app.middleware("http")(_add_security_headers)

@@ -22,6 +22,7 @@ _DONE = {
     "held": "Your approval is recorded, but it is not live yet. This is its verdict.",
     "rolled-back": "Rolled back. The loop will not release that pair again by itself.",
     "corrected": "The reference is corrected. Scores from before it stay as they were given.",
+    "undone": "The correction is undone. The task has the reference that it came with.",
     "opened": "The tasks below are open. The gate will never read them again.",
 }
 

@@ -1,7 +1,7 @@
 """Defines the console's read-only pages: generations, verdicts, pairs, episodes and tasks."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Path, Query, Response
@@ -104,9 +104,15 @@ def episodes(
     context: Context, wanted: Annotated[EpisodeFilter, Depends()], page: PageNumber = 1
 ) -> Response:
     left = context.views.index.refresh(_INDEX_WAIT)
-    listing = context.views.index.listing(wanted, page)
+    wanted = replace(wanted, text=wanted.text.strip())
     return context.page(
-        "episodes.html", listing=listing, wanted=asdict(wanted), page=page, size=PAGE, left=left
+        "episodes.html",
+        listing=context.views.index.listing(wanted, page),
+        sizes=context.views.index.sizes(),
+        wanted=asdict(wanted),
+        page=page,
+        size=PAGE,
+        left=left,
     )
 
 
@@ -116,12 +122,13 @@ def episodes_csv(context: Context, wanted: Annotated[EpisodeFilter, Depends()]) 
     index.refresh(None)
 
     def rows() -> Iterator[tuple[str | float | None, ...]]:
-        yield *_CSV_COLUMNS, "input", "answer", "reference"
+        yield *_CSV_COLUMNS, "input", "answer", "reference", "evidence"
         for found in index.every(wanted):
             task = corrected.get(found.row.task, found.task)
             right = task.references[0].text() if task.references else ""
             kept = (getattr(found.row, name) for name in _CSV_COLUMNS)
-            yield *kept, task.request.user_text(), found.episode.answer.text(), right
+            said = task.request.user_text(), found.episode.answer.text()
+            yield *kept, *said, right, found.row.evidence
 
     saved = {"Content-Disposition": 'attachment; filename="episodes.csv"'}
     return StreamingResponse(as_csv(rows()), media_type="text/csv", headers=saved)
@@ -134,12 +141,17 @@ def episode(
     index = context.views.index
     index.refresh(0)
     found = index.find(generation, name)
-    corrected = context.views.corrected().get(found.row.task)
+    row, references = found.row, context.views.references
+    now = references.correction(row.task)
+    then = references.correction_during(generation, row.task) or found.task
+    score = None if found.signal else row.score
     return context.page(
         "episode.html",
         found=found,
-        task=corrected or found.task,
-        is_corrected=corrected is not None,
+        task=now or found.task,
+        original=now and found.task,
+        is_stale=then.references != (now or found.task).references,
+        reasons=references.reasons(row.task, then, found.episode.answer, score),
         others=index.listing(EpisodeFilter(task=found.row.task)),
     )
 
@@ -153,6 +165,19 @@ def task(
         raise InputError("there is no such task", mend="It may have been erased, or be sealed.")
     old, new = views.resolve_two(before, after)
     sides = {pair: views.answered(held, pair).get(name) for pair in (old, new)}
+    reasons = {
+        pair: views.references.reasons(name, found, side.answer, side.score)
+        for pair, side in sides.items()
+        if side and held == "dev"
+    }
     return context.page(
-        "task.html", held=held, id=name, task=found, before=old, after=new, sides=sides
+        "task.html",
+        held=held,
+        id=name,
+        task=found,
+        original=views.references.original(held, name),
+        before=old,
+        after=new,
+        sides=sides,
+        reasons=reasons,
     )

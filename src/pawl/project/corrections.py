@@ -26,6 +26,10 @@ _TAGS = re.compile(r"</?tool_call>")
 _LONGEST_LABEL = 200
 LONGEST = 100_000
 _CALL = re.compile(r"([^\s(]+)\s*\((.*)\)")
+# A tool's name before arguments in any spelling: in brackets, in braces, or a line for each.
+_MEANT_AS_CALL = re.compile(r"^[ \t]*([\w.-]+)(?:\(|[ \t]*\{|[ \t]*\n\s*\w+:)", re.MULTILINE)
+_AS_JSON = re.compile(r'(?=.*"arguments")\s*[\[{].*?"name"\s*:\s*"([^"]+)"', re.DOTALL)
+_FENCED = re.compile(r"```.*?```", re.DOTALL)
 _SPELLING = 'Write a call a line, as in: get_weather({"city": "Oslo"})'
 
 
@@ -115,7 +119,10 @@ class CorrectionCheck:
     ) -> Message:
         """Checks an answer. `if_new` says how to add a label or tool; None lets one through."""
         own, as_calls = parts[0], _written_as_calls(answer)
-        tools = self._tools(request, parts) if as_calls.calls else {}
+        meant = [] if as_calls.calls else _calls_begun(answer.content)
+        tools = self._tools(request, parts) if as_calls.calls or meant else {}
+        if (start := next((at for at, name in meant if name in tools), None)) is not None:
+            as_calls = read_answer(answer.content[:start], answer.content[start:])
         if answer.calls or (as_calls.calls and tools):
             is_closed = (tools or self.labels(own)) and self._checker(own) != ENVIRONMENT
             for call in as_calls.calls:
@@ -169,6 +176,14 @@ def _written_as_calls(answer: Message) -> Message:
             given = json.loads(text)
             return assistant(calls=(Call(name=given["name"], arguments=given["arguments"]),))
     return answer
+
+
+def _calls_begun(text: str) -> list[tuple[int, str]]:
+    """Returns the place and the name of each line that begins like a call, outside fenced code."""
+    if found := _AS_JSON.match(_TAGS.sub("", unfenced(text))):
+        return [(0, found[1])]
+    prose = _FENCED.sub(lambda code: "`" * len(code[0]), text)
+    return [(found.start(), found[1]) for found in _MEANT_AS_CALL.finditer(prose)]
 
 
 def _check_json(text: str, part: Specialist) -> None:

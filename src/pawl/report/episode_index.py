@@ -6,6 +6,7 @@ is gone.
 """
 
 import json
+import re
 import sqlite3
 import threading
 from collections import Counter
@@ -19,7 +20,7 @@ from typing import Any, NamedTuple
 from pawl.core.digests import canonical
 from pawl.core.episodes import Episode
 from pawl.core.errors import InputError, PawlError
-from pawl.core.messages import Message
+from pawl.core.messages import Message, assistant
 from pawl.core.tasks import Task
 from pawl.gate.amendments import contract_in_force
 from pawl.gate.contract import DamageRules
@@ -27,8 +28,8 @@ from pawl.gate.guards.damage import carried_text
 from pawl.gate.paired_run import text_and_arguments
 from pawl.genui.surfaces import in_words
 from pawl.improve.journal import GrpoRound
-from pawl.improve.records import Attempt, Attempted, Audited, SyntheticTask
-from pawl.project.sets import load_set
+from pawl.improve.records import PRESUMED, Attempt, Attempted, Audited, SyntheticTask, presumption
+from pawl.project.sets import as_given, withdrawn
 from pawl.report.timeline import last_change, stage_results
 from pawl.rollout.episode import with_replays, without_token_ids
 from pawl.store.database import DamagedError, Database
@@ -40,24 +41,30 @@ from pawl.store.events import (
 from pawl.store.store import Store
 
 SHOWN = 240
-"""Characters of an input or an answer that a list shows, and that a search reads."""
+"""Characters of an input or an answer that a list shows."""
 
 _TABLES = [
     "CREATE TABLE parts (name TEXT PRIMARY KEY, source TEXT, erasure TEXT)",
     "CREATE TABLE tasks (id TEXT PRIMARY KEY, origin TEXT, task TEXT)",
+    "CREATE TABLE task_words (id TEXT PRIMARY KEY, words TEXT)",
+    "CREATE TABLE episode_words (n INTEGER PRIMARY KEY, words TEXT)",
     "CREATE TABLE episodes (n INTEGER PRIMARY KEY, part TEXT, generation INTEGER, name TEXT,"
     " specialist TEXT, outcome TEXT, altered INTEGER, cause TEXT, what TEXT, task TEXT,"
-    " attempt INTEGER, score REAL, input TEXT, answer TEXT)",
+    " attempt INTEGER, score REAL, input TEXT, answer TEXT, evidence TEXT, steps INTEGER)",
     "CREATE TABLE bodies (n INTEGER PRIMARY KEY, body BLOB)",
     "CREATE INDEX by_part ON episodes (part)",
     "CREATE INDEX by_task ON episodes (task)",
     "CREATE INDEX by_generation ON episodes (generation DESC, n)",
-    "CREATE INDEX by_kind ON episodes (specialist, outcome, altered, cause, what, generation)",
+    "CREATE INDEX by_kind ON episodes (specialist, outcome, altered, cause, generation, what)",
 ]
 
 PAGE = 50
 _AT_ONCE = 500
 _ORDER = "ORDER BY generation DESC, n"
+_MENUS = ("specialist", "outcome", "cause", "generation")
+_TERM = re.compile(r'"([^"]+)"|(\S+)')
+# More words than this are a pasted passage, which is looked for whole.
+_MOST_TERMS = 24
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,7 @@ class EpisodeFilter:
     what: str = ""
     task: str = ""
     text: str = ""
+    """Words that must all occur, in any order and case. Quotes keep several together."""
 
 
 class EpisodeRow(NamedTuple):
@@ -79,12 +87,24 @@ class EpisodeRow(NamedTuple):
     outcome: str
     altered: bool
     cause: str
+    """The audit diagnoses a task's first try alone, so no other has one."""
     what: str
     task: str
     attempt: int
     score: float | None
     input: str
     answer: str
+    evidence: str
+    """Why that is its cause."""
+    steps: int
+
+    @property
+    def is_presumed(self) -> bool:
+        return self.evidence == PRESUMED
+
+    @property
+    def qualified_cause(self) -> str:
+        return self.cause + presumption(self.is_presumed, 1)
 
 
 @dataclass(frozen=True)
@@ -92,7 +112,8 @@ class EpisodePage:
     rows: list[EpisodeRow]
     total: int
     counts: dict[str, Counter[str]]
-    """Of all episodes: by `specialist`, `outcome`, `cause` and `generation`."""
+    """By `specialist`, `outcome`, `cause` and `generation`: how many episodes each value would
+    list, with the other filters as they are."""
 
 
 @dataclass(frozen=True)
@@ -100,9 +121,12 @@ class EpisodeDetail:
     row: EpisodeRow
     episode: Episode
     task: Task
+    """As it was given or made, without a person's corrections."""
     origin: str
     advice: str
-    """How the audit would fix a failure, or why it flagged a success."""
+    """How the audit would fix a failure."""
+    flag: str
+    """Why the audit flagged a success."""
     signal: str
 
 
@@ -132,7 +156,7 @@ class EpisodeIndex:
     """Lists and reads episodes, and keeps the index up to date in a background thread."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._path = store, store.path / "cache" / "index.v1.db"
+        self._store, self._path = store, store.path / "cache" / "index.v2.db"
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._worker: threading.Thread | None = None
         self._fault: PawlError | None = None
@@ -163,11 +187,16 @@ class EpisodeIndex:
         return len(self._stale_parts())
 
     def listing(self, wanted: EpisodeFilter, page: int = 1) -> EpisodePage:
+        total, counts = self._counts(wanted)
         where, values = _where(wanted)
-        [(total,)] = self._query(f"SELECT count(*) FROM episodes {where}", *values)
         some = f"{_ORDER} LIMIT {PAGE} OFFSET {PAGE * (page - 1)}"
-        rows = self._query(f"SELECT {_COLUMNS} FROM episodes {where} {some}", *values)
-        return EpisodePage([EpisodeRow(*row) for row in rows], total, self._counts())
+        query = f"SELECT {_COLUMNS} FROM episodes {where} {some}"
+        rows = self._query(query, *values) if total else []
+        return EpisodePage([EpisodeRow(*row) for row in rows], total, counts)
+
+    def sizes(self) -> dict[str, int]:
+        """Counts all episodes, by specialist."""
+        return dict(self._query("SELECT specialist, count(*) FROM episodes GROUP BY specialist"))
 
     def find(self, generation: int, name: str) -> EpisodeDetail:
         for found in self._read("generation = ? AND name = ? LIMIT 1", str(generation), name):
@@ -186,21 +215,26 @@ class EpisodeIndex:
         joined = "episodes JOIN bodies USING (n) JOIN tasks ON tasks.id = episodes.task"
         query = f"SELECT body, origin, tasks.task, {_COLUMNS} FROM {joined} WHERE {test}"
         for body, origin, task, *row in self._query(query, *values):
-            episode, advice, signal = json.loads(body)
+            episode, *notes = json.loads(body)
             read = Episode.model_validate(episode), Task.model_validate_json(task)
-            yield EpisodeDetail(EpisodeRow(*row), *read, origin, advice, signal)
+            yield EpisodeDetail(EpisodeRow(*row), *read, origin, *notes)
 
-    def _counts(self) -> dict[str, Counter[str]]:
-        keys = "specialist", "outcome", "altered", "cause", "what", "generation"
-        counts: dict[str, Counter[str]] = {key: Counter() for key in keys}
-        columns = ", ".join(keys)
-        for *values, count in self._query(
-            f"SELECT {columns}, count(*) FROM episodes GROUP BY {columns}"
-        ):
-            for key, value in zip(keys, values, strict=True):
-                counts[key][str(value)] += count
-        counts["outcome"]["altered"] = counts.pop("altered")["1"]
-        return counts
+    def _counts(self, wanted: EpisodeFilter) -> tuple[int, dict[str, Counter[str]]]:
+        """Counts the episodes that fit, and those of each menu's values, in one pass."""
+        chosen = {menu: value for menu in _MENUS if (value := getattr(wanted, menu))}
+        where, values = _where(replace(wanted, **dict.fromkeys(_MENUS, "")))
+        columns = "specialist, outcome, altered, cause, generation"
+        query = f"SELECT {columns}, count(*) FROM episodes {where} GROUP BY {columns}"
+        total, counts = 0, {menu: Counter[str]() for menu in _MENUS}
+        for specialist, outcome, altered, cause, generation, count in self._query(query, *values):
+            own = [specialist], [outcome] + ["altered"] * altered, [cause], [str(generation)]
+            under = dict(zip(_MENUS, own, strict=True))
+            unfit = {menu for menu, value in chosen.items() if value not in under[menu]}
+            total += 0 if unfit else count
+            for menu in (menu for menu in _MENUS if unfit <= {menu}):
+                for value in under[menu]:
+                    counts[menu][value] += count
+        return total, counts
 
     def close(self) -> None:
         self._closing.set()
@@ -268,20 +302,28 @@ def _where(wanted: EpisodeFilter) -> tuple[str, list[str]]:
         if (column, value) == ("outcome", "altered"):
             tests.append("altered")
         elif value and column == "text":
-            tests.append("lower(input || ' ' || answer) GLOB ?")
-            values.append(f"*{''.join(map(_either_case, value[: 2 * SHOWN + 2]))}*")
+            for term in _terms(value):
+                # The + keeps SQLite from looking up each episode of thousands of tasks.
+                tests.append(
+                    "(+episodes.task IN (SELECT id FROM task_words WHERE instr(words, ?))"
+                    " OR +n IN (SELECT n FROM episode_words WHERE instr(words, ?)))"
+                )
+                values += [term, term]
         elif value:
             tests.append(f"{column} = ?")
             values.append(value)
     return f"WHERE {' AND '.join(tests)}", values
 
 
-def _either_case(letter: str) -> str:
-    """Returns a GLOB pattern for a letter in either case. SQLite's `lower` knows only ASCII."""
-    if letter.isascii():
-        return f"[{letter}]" if letter in "*?[" else letter.lower()
-    cases = {case for case in (letter, letter.lower(), letter.upper()) if len(case) == 1}
-    return f"[{''.join(cases)}]" if len(cases) > 1 else letter
+def _terms(text: str) -> list[str]:
+    found = (_searchable([quoted or word]) for quoted, word in _TERM.findall(text))
+    terms = list(dict.fromkeys(filter(None, found)))
+    return terms if len(terms) <= _MOST_TERMS else [_searchable([text])]
+
+
+def _searchable(texts: Iterable[str]) -> str:
+    """Folds case and spacing, with a line for each text. SQLite's `lower` knows only ASCII."""
+    return "\n".join(" ".join(text.casefold().split()) for text in texts)
 
 
 def diff_spans(task: Task, answer: Message, rules: DamageRules) -> list[DiffSpan]:
@@ -329,7 +371,11 @@ def index_parts(store: Store) -> list[IndexPart]:
 
 
 def _index_practice(store: Store, sql: sqlite3.Connection) -> None:
-    _put(sql, "REPLACE", ((task, "given") for task in with_replays(load_set(store, "practice"))))
+    given = [task for part in as_given(store, "practice") for task in part]
+    # Where several have one id, those that still stand come last, and so are kept.
+    gone = set(map(Task.digest, withdrawn(store, "practice")))
+    given.sort(key=lambda task: not gone or task.digest() not in gone)
+    _put(sql, "REPLACE", ((task, "given") for task in with_replays(given)))
 
 
 def _index_synthetic(store: Store, result: str, sql: sqlite3.Connection) -> None:
@@ -339,11 +385,11 @@ def _index_synthetic(store: Store, result: str, sql: sqlite3.Connection) -> None
 
 def _put(sql: sqlite3.Connection, clash: str, tasks: Iterable[tuple[Task, str]]) -> None:
     """Stores tasks without their tools, which many tasks share and no page shows."""
-    rows = (
-        (t.id, origin, t.model_dump_json(exclude_defaults=True, exclude={"request": {"tools"}}))
-        for t, origin in tasks
-    )
-    sql.executemany(f"INSERT OR {clash} INTO tasks VALUES (?, ?, ?)", rows)
+    for task, origin in tasks:
+        kept = task.model_dump_json(exclude_defaults=True, exclude={"request": {"tools"}})
+        words = _searchable(map(in_words, task.request.texts()))
+        sql.execute(f"INSERT OR {clash} INTO tasks VALUES (?, ?, ?)", (task.id, origin, kept))
+        sql.execute("INSERT OR IGNORE INTO task_words VALUES (?, ?)", (task.id, words))
 
 
 def _index_episodes(
@@ -365,22 +411,26 @@ def _index_episodes(
     else:
         attempts = store.get_record(result, Attempted).attempts
         audited = store.get_record(audit, Audited) if audit else Audited()
-    sql.execute("DELETE FROM bodies WHERE n IN (SELECT n FROM episodes WHERE part = ?)", (part,))
-    sql.execute("DELETE FROM episodes WHERE part = ?", (part,))
-    for row, body in _rows(sql, attempts, audited, contract_in_force(store).damage):
+    for table in ("bodies", "episode_words", "episodes"):
+        sql.execute(
+            f"DELETE FROM {table} WHERE n IN (SELECT n FROM episodes WHERE part = ?)", (part,)
+        )
+    for row, body, words in _rows(sql, attempts, audited, contract_in_force(store).damage):
         placeholders = ", ".join("?" * (len(row) + 2))
         made = sql.execute(
             f"INSERT INTO episodes VALUES (NULL, {placeholders})", (part, generation, *row)
         )
         sql.execute("INSERT INTO bodies VALUES (?, ?)", (made.lastrowid, body))
+        sql.execute("INSERT INTO episode_words VALUES (?, ?)", (made.lastrowid, words))
 
 
 def _rows(
     sql: sqlite3.Connection, attempts: Iterable[Attempt], audited: Audited, rules: DamageRules
-) -> Iterator[tuple[tuple[object, ...], bytes]]:
+) -> Iterator[tuple[tuple[object, ...], bytes, str]]:
     flags = {flag.episode: flag.reason for flag in audited.flags}
     clusters = {task: cluster for cluster in audited.clusters for task in cluster.tasks}
-    tries: dict[str, int] = {}
+    evidence = {t: why for each in audited.clusters for t, why in each.evidence_by_task().items()}
+    tries = Counter[str]()
 
     @cache
     def task_of(name: str) -> Task | None:
@@ -391,13 +441,14 @@ def _rows(
         episode, name = attempt.episode, attempt.episode.digest()
         if (task := task_of(attempt.task)) is None:
             continue  # It was erased.
-        tries[attempt.task] = tries.get(attempt.task, 0) + 1
+        tries[attempt.task] += not attempt.teacher
+        number = 0 if attempt.teacher else tries[attempt.task]
         outcome = "unscored" if attempt.score is None else "failed"
         if attempt.is_learnable and name in flags:
             outcome = "flagged"
         elif attempt.passed:
             outcome = "passed"
-        cluster = clusters.get(attempt.task) if outcome == "failed" else None
+        cluster = clusters.get(attempt.task) if number == 1 else None
         row = (
             name,
             episode.specialist,
@@ -406,13 +457,23 @@ def _rows(
             cluster.cause if cluster else "",
             cluster.what if cluster else "",
             attempt.task,
-            0 if attempt.teacher else tries[attempt.task],  # The teacher's is no try of the pair's.
+            number,
             attempt.score,
             in_words(task.request.user_text())[:SHOWN],
-            in_words(episode.answer.text())[:SHOWN],
+            in_words(episode.answer.text() or _calls_of(episode))[:SHOWN],
+            evidence.get(attempt.task, "") if cluster else "",
+            len(episode.steps),
         )
-        advice = cluster.mend if cluster else flags[name] if outcome == "flagged" else ""
-        yield row, canonical([without_token_ids(episode).to_json(), advice, attempt.signal])
+        flag = flags[name] if outcome == "flagged" else ""
+        notes = cluster.mend if cluster else "", flag, attempt.signal
+        said = dict.fromkeys(each.text() for each in (*episode.transcript, episode.answer))
+        body = canonical([without_token_ids(episode).to_json(), *notes])
+        yield row, body, _searchable(map(in_words, said))
+
+
+def _calls_of(episode: Episode) -> str:
+    """Returns what an episode did, for one that ended with no answer."""
+    return assistant(calls=episode.calls).text()
 
 
 _COLUMNS = ", ".join(f"episodes.{name}" for name in EpisodeRow._fields)

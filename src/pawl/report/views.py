@@ -28,6 +28,7 @@ from pawl.project.lineage import Audit
 from pawl.project.models import Models
 from pawl.project.runtime import Runtime
 from pawl.report.episode_index import DiffSpan, EpisodeIndex, diff_spans
+from pawl.report.references import References
 from pawl.report.timeline import (
     AuditLogEntry,
     GenerationPoint,
@@ -312,6 +313,7 @@ class Views:
         self._store = open_store(path)
         self._pairs = Pairs(self._store)
         self.index = EpisodeIndex(self._store)
+        self.references = References(self._store)
         self._held = lru_cache(maxsize=2)(self._load)
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ from pawl.agent.scheduler import run_one
 from pawl.agent.tools.toolbox import ToolPolicy
 from pawl.app.rollout import AppRollout
 from pawl.app.session import AppSession
+from pawl.core.episodes import Step
 from pawl.core.messages import Request
 from pawl.project.results import Answer
 from pawl.project.runtime import Runtime
@@ -41,6 +42,10 @@ class AppChat:
             ending=session.ending,
             events=tuple(session.events[seen:]),
         )
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(self._session.steps)
 
     def close(self) -> None:
         self._session.close()

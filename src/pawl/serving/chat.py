@@ -11,7 +11,7 @@ from pawl.agent.scheduler import Work, run_one
 from pawl.agent.session import Mixture, Session
 from pawl.agent.templates import missing_variables
 from pawl.agent.tools.toolbox import ToolPolicy
-from pawl.core.episodes import Event
+from pawl.core.episodes import Event, Step
 from pawl.core.errors import InputError
 from pawl.core.messages import Message, Request, user, valid_text
 from pawl.core.users import MemorySnapshot
@@ -114,6 +114,11 @@ class Chat:
             ending=session.loop.ending,
             events=made,
         )
+
+    @property
+    def app_steps(self) -> tuple[Step, ...]:
+        """The replies of the model that an application has had. Other pairs have none."""
+        return self._app.steps if self._app else ()
 
     def close(self) -> None:
         """Ends the conversation, and closes its scenario or application."""

@@ -1,5 +1,5 @@
 // Every page works without this. It adds the theme, live updates, and faults shown in place.
-import { parsed, post, root } from "./common.js";
+import { fetchPage, parsed, post, request, root } from "./common.js";
 
 const THEMES = ["auto", "light", "dark"];
 const page = document.documentElement;
@@ -35,24 +35,56 @@ document.addEventListener("submit", async (event) => {
   form.ariaBusy = null;
 });
 
+// An answer in words that is corrected to a call should not keep its wrong words unnoticed.
+document.addEventListener("input", ({ target }) => {
+  const words = target.name === "calls" && !target.defaultValue && target.form.elements.words;
+  if (words && !target.dataset.begun && words.value === words.defaultValue) words.value = "";
+  if (words) target.dataset.begun = "yes";
+});
+
+let latestChoice;
+
+// A menu takes effect at once, so that no button acts on what it showed before.
+document.addEventListener("change", async ({ target }) => {
+  if (!target.matches("select") || target.form?.method !== "get") return;
+  const url = (latestChoice = new URL(target.form.action));
+  url.search = new URLSearchParams(new FormData(target.form));
+  for (const button of document.querySelectorAll("main form[method=post] button")) button.disabled = true;
+  const fresh = await fetchPage(url).catch(() => null);
+  if (url !== latestChoice) return;
+  if (!fresh) return location.assign(url); // That page says what is wrong.
+  const focused = document.activeElement.name;
+  for (const box of document.querySelectorAll("main input[type=search]")) {
+    fresh.querySelector(`main [name="${box.name}"]`)?.setAttribute("value", box.value);
+  }
+  history.replaceState(null, "", url);
+  document.title = fresh.title;
+  document.querySelector("main").replaceWith(fresh.querySelector("main"));
+  if (focused) document.querySelector(`main [name="${focused}"]:not([type=hidden])`)?.focus();
+});
+
 async function follow() {
   const main = document.querySelector("main");
   if (!main.dataset.stamp || document.hidden) return;
-  const pulse = await (await fetch(`${root}/pulse`)).json();
+  const pulse = await (await request(`${root}/pulse`)).json();
   document.getElementById("under-way")?.replaceWith(parsed(pulse.html).body.firstElementChild);
   const inUse = main.querySelector(":is(input, select, textarea):focus");
   if (pulse.stamp === main.dataset.stamp || inUse) return;
   const focused = main.querySelector("a:focus")?.getAttribute("href");
   const open = [...main.querySelectorAll("details")].map((each) => each.open);
-  const fresh = parsed(await (await fetch(location)).text()).querySelector("main");
+  const fresh = (await fetchPage(location)).querySelector("main");
   fresh.querySelectorAll("details").forEach((each, at) => (each.open = open[at] ?? false));
   main.replaceWith(fresh);
   if (focused) fresh.querySelector(`a[href="${CSS.escape(focused)}"]`)?.focus();
 }
 
 (async function keepFollowing() {
-  for (;;) {
+  const lost = document.getElementById("lost");
+  // Each request with a revoked key would have the browser ask for another.
+  for (let fault = null; fault?.status !== 401; ) {
     await new Promise((resolve) => setTimeout(resolve, 1500));
-    document.getElementById("lost").hidden = await follow().then(() => true, () => false);
+    fault = await follow().then(() => null, (error) => error);
+    const said = fault ? `This page is no longer live. ${fault.message}` : "";
+    if (lost.textContent !== said) [lost.textContent, lost.hidden] = [said, !fault];
   }
 })();
