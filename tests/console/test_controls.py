@@ -13,7 +13,8 @@ from tests.serving.stage import make_live, pair_with
 
 # What reaches past the window, or is hidden by a box that scrolls or clips sideways.
 CUT_OFF = """() => [...document.querySelectorAll("html, body *")]
-  .filter((each) => each.checkVisibility() && !each.closest(".unseen, .skip, thead, .examples, svg"))
+  .filter((each) => each.checkVisibility())
+  .filter((each) => !each.closest(".unseen, .skip, .examples, svg"))
   .filter((each) => each.scrollWidth > each.clientWidth + 1 && each.clientWidth)
   .filter((each) => each.matches("html") || getComputedStyle(each).overflowX !== "visible")
   .map((each) => `${each.tagName}.${each.className} ${each.firstElementChild?.className}`)"""

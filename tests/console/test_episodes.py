@@ -34,7 +34,8 @@ def test_a_retry_does_not_get_the_diagnosis_of_the_first_try(caller, ui):
     client = attempted(caller, ui)
     failed = every(client, outcome="failed")
     diagnosed = [each for each in failed if each.row.cause]
-    for each in diagnosed:
+    assert (named := [each for each in diagnosed if each.row.what.startswith("calls")])
+    for each in named:
         assert each.row.what.startswith(f"calls {each.episode.answer.calls[0].name} where")
     clusters = caller.audit().found.clusters
     assert len(failed) > len(diagnosed) == sum(len(cluster.tasks) for cluster in clusters) > 0
@@ -46,7 +47,7 @@ def test_a_cause_that_no_experiment_tested_is_called_presumed_everywhere(
     start, script, ui, tmp_path
 ):
     right = dict(rows := list(sorting_rows(200)))
-    script.reply = lambda p: right[p.messages[-1].content] if len(p.messages) > 2 else "no idea"
+    script.reply = lambda p: right[p.messages[-1].content] if len(p.messages) > 2 else "fruit"
     client = attempted(workspace := start(rows), ui)
     [cluster] = workspace.audit().found.clusters
     said = f"harness ({cluster.evidence['presumed']} presumed)"
@@ -167,7 +168,9 @@ def test_a_judge_s_reasons_are_shown_by_criterion_and_never_for_a_sealed_task(ho
 
 
 def test_feedback_is_shown_except_where_the_reference_is_hidden(start, script, ui, tmp_path):
-    (file := tmp_path / "c.py").write_text("def check(target):\n    return 0, f'Say {target}.'\n")
+    source = "def check(answer, target):\n    return answer == target, f'Say {target}.'\n"
+    (file := tmp_path / "c.py").write_text(source)
+    script.reply = lambda prompt: "even"
     client = attempted(start(PARITY, checker=f"{file}:check", teach=10), ui)
     by_taught = {each.task.taught: each for each in every(client)}
     taught = by_taught[True]

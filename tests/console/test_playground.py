@@ -26,6 +26,11 @@ def stored(workspace):
         return [row.feedback for row in recorder.traffic.where("feedback IS NOT NULL")]
 
 
+def last_two(script):
+    """The last two prompts, without those that warm a pair up."""
+    return [each for each in script.asked if not each.messages[-1].content.endswith("Hello")][-2:]
+
+
 def test_words_are_corrected_to_a_call_and_the_buttons_show_what_is_stored(caller, ui, page):
     page.goto(f"{ui(caller).base_url}/playground")
     say(page, "Some jazz")
@@ -77,11 +82,12 @@ def test_both_pairs_always_have_the_same_history(parity, script, ui, page):
     make_live(parity, pair_with(parity, prompt="Second.", constraint=Constraint()))
 
     def reply(prompt):
-        fails = prompt.messages[0].content == "Second." and prompt.messages[-1].content == "two"
+        said = " ".join(message.content for message in prompt.messages)
+        fails = "Second." in said and said.endswith("two")
         return Step(text="", finish="context") if fails else "even"
 
     def heard():
-        return [[m.content for m in p.messages if m.role == "user"] for p in script.asked[-2:]]
+        return [[m.content for m in p.messages if m.role == "user"] for p in last_two(script)]
 
     script.reply = reply
     page.goto(f"{ui(parity).base_url}/playground?before=g0&after=live")
@@ -109,14 +115,14 @@ def test_a_template_gets_its_variables(templated, script, ui, page):
     page.get_by_label("Tier").fill("gold")
     say(page, "When?")
     expect(page.locator(".reply")).to_have_count(2)
-    assert {prompt.messages[-1].content for prompt in script.asked[-2:]} == {
+    assert {prompt.messages[-1].content for prompt in last_two(script)} == {
         f"Read {HOSTILE}\nAnswer When?",
         f"For gold, read {HOSTILE}: When?",
     }
     click(page, "button", "Start afresh")
     page.locator(".examples button").first.click()
     expect(page.locator(".reply")).to_have_count(2)
-    assert all("leaves at midnight" in prompt.messages[-1].content for prompt in script.asked[-2:])
+    assert all("leaves at midnight" in prompt.messages[-1].content for prompt in last_two(script))
     assert serious(page) == []
 
 

@@ -72,7 +72,7 @@ def game(script, empty_model, notes, tmp_path):
     (file := tmp_path / "game.py").write_text(GAME)
     script.reply = lambda prompt: Step(
         text=calling("act", action="walk"),
-        thinking=f"I have walked {sum(m.role == 'tool' for m in prompt.messages)} paces.",
+        thinking=f"I have walked {sum('are left' in m.content for m in prompt.messages)} paces.",
     )
     options = {"env": f"{file}:Walk", "draw": 40, "base": empty_model, "progress": notes}
     with Workspace.init(tmp_path / "game", **options) as workspace:

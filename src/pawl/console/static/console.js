@@ -42,6 +42,17 @@ document.addEventListener("input", ({ target }) => {
   if (words) target.dataset.begun = "yes";
 });
 
+/** On a phone a wide table's rows are stacked, and each cell then needs its column's name. */
+function labelCells(main) {
+  for (const table of main.querySelectorAll(".scroll > table:not(.clauses)")) {
+    const names = [...table.querySelectorAll("thead th")].map((each) => each.textContent);
+    for (const cell of table.querySelectorAll("tbody > tr > *")) cell.dataset.label = names[cell.cellIndex];
+    table.classList.add("stacks");
+  }
+  return main;
+}
+labelCells(document);
+
 let latestChoice;
 
 // A menu takes effect at once, so that no button acts on what it showed before.
@@ -59,7 +70,7 @@ document.addEventListener("change", async ({ target }) => {
   }
   history.replaceState(null, "", url);
   document.title = fresh.title;
-  document.querySelector("main").replaceWith(fresh.querySelector("main"));
+  document.querySelector("main").replaceWith(labelCells(fresh.querySelector("main")));
   if (focused) document.querySelector(`main [name="${focused}"]:not([type=hidden])`)?.focus();
 });
 
@@ -74,7 +85,7 @@ async function follow() {
   const open = [...main.querySelectorAll("details")].map((each) => each.open);
   const fresh = (await fetchPage(location)).querySelector("main");
   fresh.querySelectorAll("details").forEach((each, at) => (each.open = open[at] ?? false));
-  main.replaceWith(fresh);
+  main.replaceWith(labelCells(fresh));
   if (focused) fresh.querySelector(`a[href="${CSS.escape(focused)}"]`)?.focus();
 }
 
