@@ -10,7 +10,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Protocol
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
@@ -30,8 +30,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SHAPES = {"released": "o", "unproven": "D", "refused": "X", "unoffered": "s"}
-# With more points than this, their figures would overlap, and Tab would take long to pass them.
-_FEW = 14
 _DRAWING = threading.Lock()  # matplotlib's settings are global.
 
 _STATUSES = {
@@ -40,6 +38,20 @@ _STATUSES = {
     "invalid": "refused",
     "pass": "unproven",
 }
+
+
+@dataclass(frozen=True)
+class _CurveLayout:
+    """Sizes the curve. It is drawn for a desk and for a phone, and the style sheet shows one."""
+
+    name: str
+    inches: float
+    few: int
+    """With more points than this, their figures would overlap, and Tab would be slow to pass."""
+    ticks: int
+
+
+_WIDE, _NARROW = _CurveLayout("curve", 14.4, 14, 21), _CurveLayout("narrow", 4.6, 6, 7)
 
 
 class Links(Protocol):
@@ -136,21 +148,25 @@ def chart(overview: Overview, links: Links) -> Markup:
         href = links.verdict(point.verdict) if point.verdict else ""
         markers.append(ChartMarker(point, status, label, href or f"#g{point.generation}"))
     rollbacks = {entry.generation for entry in overview.audit_log if entry.what == "rollback"}
-    return _draw_curve(tuple(markers), tuple(sorted(rollbacks)))
+    drawn = partial(_draw_curve, tuple(markers), tuple(sorted(rollbacks)))
+    return drawn(_WIDE) + drawn(_NARROW)
 
 
 @lru_cache(maxsize=4)
-def _draw_curve(markers: tuple[ChartMarker, ...], rollbacks: tuple[int, ...]) -> Markup:
+def _draw_curve(
+    markers: tuple[ChartMarker, ...], rollbacks: tuple[int, ...], layout: _CurveLayout
+) -> Markup:
     """Draws the curve. `rollbacks` has the generation after which each rollback came."""
     import matplotlib
     from matplotlib.figure import Figure
 
     with _DRAWING, matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "pawl"}):
-        figure = Figure(figsize=(14.4, 4.3))
-        scores = figure.add_axes((0.042, 0.27, 0.95, 0.69))
-        costs = figure.add_axes((0.042, 0.075, 0.95, 0.11), sharex=scores)
-        _scores(scores, markers)
-        _costs(costs, [marker.point for marker in markers])
+        figure = Figure(figsize=(layout.inches, 4.3))
+        left, width = 0.64 / layout.inches, 1 - 0.76 / layout.inches
+        scores = figure.add_axes((left, 0.27, width, 0.69))
+        costs = figure.add_axes((left, 0.075, width, 0.11), sharex=scores)
+        _scores(scores, markers, few=len(markers) <= layout.few)
+        _costs(costs, [marker.point for marker in markers], layout.ticks)
         for at in rollbacks:
             scores.axvline(at + 0.3, gid=f"rollback {at}", clip_on=False)
         figure.patch.set_visible(False)
@@ -159,13 +175,13 @@ def _draw_curve(markers: tuple[ChartMarker, ...], rollbacks: tuple[int, ...]) ->
             axes.spines[:].set_visible(False)
             axes.tick_params(length=0, pad=7)
         figure.savefig(drawn := io.BytesIO(), format="svg")
-    return _themed(ElementTree.fromstring(drawn.getvalue()), markers)
+    return _themed(ElementTree.fromstring(drawn.getvalue()), markers, layout)
 
 
-def _scores(axes: "Axes", markers: Sequence[ChartMarker]) -> None:
+def _scores(axes: "Axes", markers: Sequence[ChartMarker], *, few: bool) -> None:
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-    few, line, bounds = len(markers) <= _FEW, [], []
+    line, bounds = [], []
     scored = [(m, m.point.generation, s) for m in markers if (s := m.point.score)]
     alone = [(m.point.generation, s) for m in markers if (s := m.point.harness_only)]
     # Beside the pair's own point, since the two may be one and the same.
@@ -212,12 +228,12 @@ def _scores(axes: "Axes", markers: Sequence[ChartMarker]) -> None:
     axes.set_axisbelow(True)
 
 
-def _costs(axes: "Axes", points: Sequence[GenerationPoint]) -> None:
+def _costs(axes: "Axes", points: Sequence[GenerationPoint], ticks: int) -> None:
     numbers, seconds = [p.generation for p in points], [p.seconds for p in points]
     width = min(0.6, 0.022 * len(points))
     for bar in axes.bar(numbers, seconds, width):
         bar.set_gid("cost")
-    step = next(n for n in (1, 2, 5, 10, 20, 50, 100, len(points)) if len(points) <= 21 * n)
+    step = next(n for n in (1, 2, 5, 10, 20, 50, 100, len(points)) if len(points) <= ticks * n)
     axes.set_xticks(numbers[::step], [f"g{number}" for number in numbers[::step]])
     axes.set_xlim(-0.35 - 0.005 * len(points), numbers[-1] + 0.45 + 0.005 * len(points))
     longest = max(1.0, *seconds)
@@ -227,7 +243,7 @@ def _costs(axes: "Axes", points: Sequence[GenerationPoint]) -> None:
     axes.set_axisbelow(True)
 
 
-def _themed(svg: Element, markers: Sequence[ChartMarker]) -> Markup:
+def _themed(svg: Element, markers: Sequence[ChartMarker], layout: _CurveLayout) -> Markup:
     """Replaces every style with a class, since the content security policy forbids styles."""
     for element in svg.iter():
         element.tag = element.tag.rpartition("}")[2]
@@ -246,11 +262,11 @@ def _themed(svg: Element, markers: Sequence[ChartMarker]) -> Markup:
             "a",
             {"class": kind, "href": marker.href, "aria-label": marker.label},
         )
-        if len(markers) > _FEW:
+        if len(markers) > layout.few:
             group.set("tabindex", "-1")
         SubElement(group, "title").text = marker.label
-        radius = str(min(14, 450 // len(markers)))
+        radius = str(min(14, int(31 * layout.inches) // len(markers)))
         SubElement(group, "circle", {"class": "hit"}, cx=place["x"], cy=place["y"], r=radius)
     named = {"role": "group", "aria-label": "The score and the time of each generation"}
-    svg.attrib = {"viewBox": svg.attrib["viewBox"], "class": "curve"} | named
+    svg.attrib = {"viewBox": svg.attrib["viewBox"], "class": layout.name} | named
     return Markup(ElementTree.tostring(svg, "unicode"))
