@@ -34,7 +34,8 @@ def test_a_retry_does_not_get_the_diagnosis_of_the_first_try(caller, ui):
     client = attempted(caller, ui)
     failed = every(client, outcome="failed")
     diagnosed = [each for each in failed if each.row.cause]
-    assert (named := [each for each in diagnosed if each.row.what.startswith("calls")])
+    named = [each for each in diagnosed if each.row.what.startswith("calls")]
+    assert named
     for each in named:
         assert each.row.what.startswith(f"calls {each.episode.answer.calls[0].name} where")
     clusters = caller.audit().found.clusters

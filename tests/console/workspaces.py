@@ -36,7 +36,7 @@ def calling(name, **arguments):
 
 @pytest.fixture
 def caller(start, script, tmp_path):
-    """Its first try at a task calls one wrong tool, and each retry calls the other."""
+    """Its first try at a task calls one wrong tool, and its second the other."""
 
     def row(n):
         right = assistant(calls=(Call(name=TOOLS[n % 3], arguments={"item": f"s{n}"}),))
@@ -45,11 +45,11 @@ def caller(start, script, tmp_path):
     def reply(prompt):
         if not (number := prompt.messages[-1].content.rpartition(" s")[2]).isdigit():
             return "I cannot help."
-        return calling(TOOLS[(int(number) + 1 + bool(prompt.avoid)) % 3], item=f"s{number}")
+        return calling(TOOLS[(int(number) + 1 + len(prompt.avoid)) % 3], item=f"s{number}")
 
     (data := tmp_path / "calls.json").write_text(json.dumps(list(map(row, range(150)))))
     script.reply = reply
-    return start(data, name="caller")
+    return start(data, name="caller", teach=30)
 
 
 @pytest.fixture

@@ -143,7 +143,9 @@ class RequestGuard:
         if path == "/health":
             return Caller(rights=())
         message = "This key is unknown or revoked." if secret else "Send a key as a Bearer token."
-        ask = {"WWW-Authenticate": "Bearer"} if path.startswith("/v1/") else _ASK_A_BROWSER
+        # A page's script says what is wrong itself, and would be held up by the browser's prompt.
+        is_script = path.startswith("/v1/") or headers.get("accept") == "application/json"
+        ask = {"WWW-Authenticate": "Bearer"} if is_script else _ASK_A_BROWSER
         raise ApiError(401, message, code="invalid_api_key", headers=ask)
 
     def _check_rate(self, caller: Caller) -> None:

@@ -11,14 +11,14 @@ export function element(tag, className, text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: text });
 }
 
-/** Resolves to the response, or throws the words to show, with the `status` if there is one. */
+/** Resolves to the response, or throws the words to show. */
 export async function request(url, options = {}) {
   const headers = { Accept: "application/json", ...options.headers };
   const response = await fetch(url, { ...options, headers }).catch(() => Promise.reject(new Error(LOST)));
   if (response.ok) return response;
   const [said, { status }] = [await response.json().catch(() => ({})), response];
   const why = said.fault ?? said.error?.message ?? `The console answered ${status}.`;
-  throw Object.assign(new Error(status === 401 ? NO_KEY : why), { status });
+  throw new Error(status === 401 ? NO_KEY : why);
 }
 
 export function post(url, body, headers = {}) {

@@ -91,10 +91,9 @@ async function follow() {
 
 (async function keepFollowing() {
   const lost = document.getElementById("lost");
-  // Each request with a revoked key would have the browser ask for another.
-  for (let fault = null; fault?.status !== 401; ) {
+  for (;;) {
     await new Promise((resolve) => setTimeout(resolve, 1500));
-    fault = await follow().then(() => null, (error) => error);
+    const fault = await follow().then(() => null, (error) => error);
     const said = fault ? `This page is no longer live. ${fault.message}` : "";
     if (lost.textContent !== said) [lost.textContent, lost.hidden] = [said, !fault];
   }
