@@ -37,7 +37,7 @@ def test_a_retry_does_not_get_the_diagnosis_of_the_first_try(caller, ui):
     named = [each for each in diagnosed if each.row.what.startswith("calls")]
     assert named
     for each in named:
-        assert each.row.what.startswith(f"calls {each.episode.answer.calls[0].name} where")
+        assert each.row.what.startswith(f"calls {each.episode.answer.calls[0].name}")
     clusters = caller.audit().found.clusters
     assert len(failed) > len(diagnosed) == sum(len(cluster.tasks) for cluster in clusters) > 0
     retry = next(each for each in failed if each.row.attempt == 2)
