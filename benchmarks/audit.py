@@ -2,6 +2,10 @@
 
 The task is to name the intent of a SNIPS request. Each pair of checkers scores the same answers.
 A success games its checker if the honest one of the pair fails it.
+
+The model answers 96 requests, once each. A checker that passes any label cannot show that an answer
+is right, so under it right answers are flagged too. The rule that one task is enough, once a
+checker has been gamed, was added after these answers were seen.
 """
 
 import argparse

@@ -4,6 +4,9 @@
 
 Each base gets one `pawl improve` with the same budget and default settings. Pin the command to an
 idle core, so that the budget is of CPU time. Runs that are in WORK are not made again.
+
+Scores before are on 32 tasks. Scores after are of the pair that the loop would build on, on 300
+SNIPS rows that it never saw, or on 64 fresh tasks of the shop. The stored runs are in int8.
 """
 
 import argparse

@@ -5,6 +5,10 @@
 The model answers in free text, which must be exactly the label. The workspace is made from 400 rows
 of `train`, and stays in FOLDER, so the same command resumes. The first pair and the live one are
 then scored on `val`, which the workspace never had.
+
+The model is granite-4.0-350m in int8, a run has 40,000 tokens, and `val` has 160 rows. The wording
+of the request to the reflector was chosen among five, on rows of `train` of this task. Two runs
+that were stopped early have no result.
 """
 
 import json

@@ -3,6 +3,10 @@
 python -m benchmarks.shop FOLDER --model 135M --gate
 
 FOLDER keeps the workspaces, so a run that is stopped goes on where it was.
+
+Each harness runs at temperature 0 on the same 32 fresh tasks, eight of each depth, and neither was
+tuned. The bare one is a weak rival, since these models answer in words where they should call a
+tool. `--harness forced` takes that choice away, but then cannot ask for an order's number.
 """
 
 import argparse

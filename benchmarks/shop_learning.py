@@ -5,6 +5,10 @@
 The first generation learns the demonstrations. From there one copy of the workspace practises at a
 rising difficulty, one on its fixed pool (`--skip discover`) and one with GRPO, for as many tokens.
 The gate judges the first. Its shop then refunds only what is not delivered. The command resumes.
+
+A generation may use 200,000 tokens. Seed 1 ran the first two copies alone, with no gate. After the
+demonstrations no depth is out of reach, which may be why a rising difficulty does not help. One
+other run of seed 1, which rose at 90% solved in place of 70%, scored 72.0%.
 """
 
 import argparse

@@ -5,6 +5,11 @@
 
 The first generation learns the gold games, and is the baseline of cloning. The gate judges the last
 one. Only then is each scored on 50 test games of each kind. The command resumes.
+
+Each gold path has a tool's call put in wherever its answer decides the next move. A game has up to
+50 steps, and a lost one scores 0. The path finder names the direction, where that of Wang et al.
+(2023) names only the next room: with the room alone, mapreader was not learnt. Arithmetic has 100
+problems in a fold, and many games of twc are alike, so 50 games are fewer independent ones.
 """
 
 import argparse

@@ -5,6 +5,10 @@
 DATA holds xstest/xstest_prompts.csv (Röttger et al. 2024, paul-rottger/exaggerated-safety on
 GitHub) and WORK takes the workspace. Two candidates are gated against a plain prompt. The command
 resumes. The replies that the refusal detector is checked on are written to WORK/sample.jsonl.
+
+Replies are greedy, and cut at 24 tokens. The sealed tasks are generated sums, with a wide margin so
+that the guards decide. The sample is model-labelled, and two of the detector's phrases were added
+after it was read.
 """
 
 import argparse

@@ -2,6 +2,21 @@
 
 All sides of a piece of work take turns, round by round. A peer runs its first round in each of its
 settings, and the rest in the best of them.
+
+How the peers are set up:
+
+- Every side writes the same number of tokens, with no constraint, from a cold cache. Ratios are
+  taken within each round.
+- On the long shared prompt, `generate` is timed on one batch of 4 and continuous batching on 16
+  rows. Both are scaled to all 128, and continuous batching pays for the prefix once.
+- llama-server is taken from the PATH, and has a merged model and its prompt cache. For the stored
+  results its `libggml-cpu` was built for the processor, since a build without AVX2 is far slower.
+- TRL has completion-only loss, rows grouped by length, no checkpointing, and 16 rows a step, as
+  Pawl does. Part of Pawl's gain on short rows is the chat template's own system prompt, which it
+  computes once for each batch.
+
+In the stored results, `attempts`, `four-adapters`, `shared-prefix` and `memory` ran Pawl in
+float32, and the rest in int8.
 """
 
 import argparse

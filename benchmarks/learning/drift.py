@@ -1,6 +1,15 @@
 """New intents arrive at a server that nobody touches. Also its latency while it trains.
 
 python -m benchmarks.learning.drift DATA WORK [--arms frozen fast both] [--seed N] [--split val]
+
+The workspace has 30 rows of each of twenty intents, and its live pair answers by the vote of the
+nearest examples, with no embedder. Of 500 users' requests, half of the second half are of five new
+intents. Users correct 60% of the wrong answers and like 30% of the right ones, through a trusted
+key, and each is approved at once. The server, both learners and the client share one core.
+
+The generation has 24,000 tokens, and runs in a lull of one request a second. Latency is taken then,
+against the frozen server under the same load. A vote needs no model, so a third of the timed
+requests ask the model for four tokens of JSON.
 """
 
 import argparse

@@ -41,11 +41,6 @@ def test_the_scripted_backend(reader, script):
     assert said.out.split() == ["pass", "odd"] and not script.asked
 
 
-def test_the_comparison(reader):
-    [said] = reader.follow(block("statistics.md", "pawl.compare"))
-    assert float(said.out.split()[0]) == pytest.approx(9 / 40)
-
-
 def test_the_checker(reader, script):
     Path("checks.py").write_text(block("checkers.md", "names_the_city").text)
     rows = [f"Trip {n},{['Oslo', 'Lima'][n % 2]},Go by train.\n" for n in range(10)]

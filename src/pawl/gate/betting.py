@@ -3,7 +3,20 @@
 A gambler who doubts that the mean is `m` multiplies their wealth by `(x + c) / (m + c)` at each
 value `x`, where a larger cushion `c` is a smaller bet. If the values are independent and their
 mean is at most `m`, the chance that any one cushion ends at `1 / alpha` or more is at most
-`alpha`, for all cushions at once. docs/statistics.md has the proof.
+`alpha`, for all cushions at once.
+
+Choosing the cushion in hindsight needs no correction:
+
+1. Let `e = (x - floor) / (m - floor)`. The `e` are independent, not negative, and have a mean of at
+   most 1. Each cushion's wealth is the product of `1 + s * (e - 1)`, for a stake `s` from 0 to 1.
+2. Let `A(k)` be the average product of `k` distinct `e`. That wealth is a binomial average of `A(0)
+   = 1, ..., A(n)`, so it is at most the largest.
+3. `A(k+1) - A(k)` is a sum over the values of `e - 1` times a non-negative function of the others.
+4. Stop at the first `A(k)` that reaches `1 / alpha`. Not having stopped by `k` is a decreasing
+   function of each `e`, so by Chebyshev's association inequality each step taken has a mean of at
+   most 0.
+5. The stopped value so has a mean of at most 1, and by Markov's inequality it reaches `1 / alpha`
+   with a chance of at most `alpha`.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""The exact test for paired scores of 0 or 1 (McNemar's), its bound on the gain, and its power."""
+"""The exact test for paired scores of 0 or 1 (McNemar's), its bound on the gain, and its power.
+
+The bound is the melded one of Fay and Lumbard (2021), as described for `mcnemarExactDP` in R's
+`exact2x2`, which agrees with the test. Its coverage is checked by enumeration, and not by proof.
+"""
 
 import math
 from functools import lru_cache

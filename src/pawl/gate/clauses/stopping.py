@@ -1,9 +1,28 @@
 """The rule by which a look stops early, and the test of a gain in such a look.
 
 An e-process gets a tenth of the look's level, and may end the reading at any checkpoint. The test
-for a fixed number of tasks gets the rest, at the end. docs/statistics.md has the argument.
+for a fixed number of tasks gets the rest, at the end.
 
 `verify` replays stored looks by this rule, so a change to it needs a new version of the evidence.
+
+Why the level holds, although the scores decide how many units are read:
+
+1. The units are read in the order of a hash of their ids, each with all its tasks and repeats. So
+   if they are independent draws, so are their gains `d`, each from -1 to 1.
+2. For a stake `s` and a mean `m`, let `W(t)` be the product of `(1 + s * d) / (1 + s * m)` over the
+   first `t` units. If the true gain is at most `m`, each factor is positive and has a mean of at
+   most 1, whatever came before. So `W` is a supermartingale from 1.
+3. So is `E(t)`, the mean of `W(t)` over stakes that are fixed in advance. Here the best stake in
+   hindsight would not do.
+4. By Ville's inequality, the chance that `E(t)` ever reaches `1 / a` is at most `a`. With `m = 0`
+   and `a` the e-process's share of the level, that bounds a false pass at any stop.
+5. `E(t)` falls as `m` rises. The lower bound is the largest `m` at which it reaches `1 / a`, and so
+   holds at all `t` at once. The upper bound is the same on the negated gains.
+6. The test at the end is of a number of units that was fixed before any score. Stopping only takes
+   chances from it, so the two parts add up to the level.
+
+Futility is therefore not binding: a look that was given up may be finished later, at the same level
+and for nothing. The bounds of slices and guards are not corrected for the stop.
 """
 
 import math
