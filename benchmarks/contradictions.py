@@ -2,9 +2,9 @@
 
     python -m benchmarks.contradictions DATA WORK [--part tuning] [--models NAME ...]
 
-DATA holds `e2e/` (see docs/results.md), and WORK keeps the models' outputs, so the command resumes.
-The cases are those of contradiction_cases.txt, and pairs of E2E's references. Two references to one
-set of facts agree. A reference to the same facts but for one value contradicts.
+DATA holds `e2e/` (see benchmarks/__init__.py), and WORK keeps the models' outputs, so the command
+resumes. The cases are those of contradiction_cases.txt, and pairs of E2E's references. Two
+references to one set of facts agree. A reference to the same facts but for one value contradicts.
 
 The written cases are model-written and model-labelled. The default model and the thresholds were
 chosen on `--part tuning`, and the held-out part was scored once.

@@ -2,7 +2,8 @@
 
     python -m benchmarks.detectors DATA
 
-DATA holds the data sets (see docs/results.md). The faults that are to be found are generated.
+DATA holds the data sets (see benchmarks/__init__.py). The faults that are to be found are
+generated.
 """
 
 import argparse

@@ -2,8 +2,8 @@
 
     python -m benchmarks.main_job DATA WORK [banking77 snips e2e]
 
-DATA holds the data sets (see docs/results.md) and WORK takes the workspaces. A step that is done
-is not done again, so the command resumes. Results go to benchmarks/results/.
+DATA holds the data sets (see benchmarks/__init__.py) and WORK takes the workspaces. A step that is
+done is not done again, so the command resumes. Results go to benchmarks/results/.
 """
 
 import argparse

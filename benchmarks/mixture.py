@@ -2,10 +2,10 @@
 
     python -m benchmarks.mixture DATA WORK [--size N] [--only recipe]
 
-DATA holds the data sets (see docs/recipe.md). WORK/app is the workspace that the recipe builds,
-and WORK/measured a copy that takes the rival adapter and the held-out episodes. `--size`
-multiplies the rows, the minutes and the held-out tasks. The command resumes, and saves its
-result after each step.
+DATA holds the data sets (see benchmarks/__init__.py). WORK/app is the workspace that the recipe
+builds, and WORK/measured a copy that takes the rival adapter and the held-out episodes. `--size`
+multiplies the rows, the minutes and the held-out tasks. The command resumes, and saves its result
+after each step.
 """
 
 import argparse

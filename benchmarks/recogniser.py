@@ -5,10 +5,10 @@
 
 The sentences are the templates of Microsoft's presidio-evaluator (MIT). They are filled with the
 invented people of 24 nationalities that it ships from the Fake Name Generator (CC BY-SA 3.0), and
-with Faker's numbers. Templates and people are both halved: `tune` is for working on the
-recogniser, and `test` is scored once. A value is recalled only if every word and number of it is
-replaced, apart from single letters and words such as "Street". DATA holds Banking77 (see
-docs/results.md), whose questions show what the recogniser costs ordinary text.
+with Faker's numbers. Templates and people are both halved: `tune` is for working on the recogniser,
+and `test` is scored once. A value is recalled only if every word and number of it is replaced,
+apart from single letters and words such as "Street". DATA holds Banking77 (see
+benchmarks/__init__.py), whose questions show what the recogniser costs ordinary text.
 """
 
 import argparse

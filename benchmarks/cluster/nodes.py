@@ -2,7 +2,7 @@
 
     python -m benchmarks.cluster.nodes DATA WORK [generation agreement gradient]
 
-DATA holds Banking77 (see docs/results.md). WORK keeps the workspace and each part's result.
+DATA holds Banking77 (see benchmarks/__init__.py). WORK keeps the workspace and each part's result.
 """
 
 import csv
