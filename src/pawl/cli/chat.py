@@ -175,7 +175,7 @@ def _describe_event(event: "Event") -> str:
         return f"request: {event.request.messages[-1].text()}"
     if event.call is not None:
         outcome = "" if event.outcome == "ok" else f" ({event.outcome})"
-        return f"{event.call.name}{outcome} -> {event.text}"
+        return f"{event.call.name}{outcome} -> {event.text or '(no result)'}"
     if event.kind == "user":
         return ""
     named = event.kind in ("state", "skill", "variable", "saved")

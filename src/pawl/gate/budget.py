@@ -152,15 +152,16 @@ def power_of(batches: Sequence[Batch], charged: Sequence[Charge], contract: Cont
         text = f"{cause}. {add} A person can still release with `pawl release --override`."
     else:
         text = (
-            f"The gate's next run can prove a gain of {100 * gain:.0f} points, on "
-            f"{look.units:,} sealed tasks at an alpha of {look.alpha:.2g}."
+            f"The gate's next run can prove a gain of about {100 * gain:.0f} percentage points or "
+            f"more, on {look.units:,} sealed tasks at an alpha of {look.alpha:.2g}."
         )
         if gain > _LARGE:
-            text += f" To prove smaller gains, bring more: {add}"
+            text += f" Smaller gains need more tasks: {add}"
             whole = smallest_gain(look.units, look.alpha / look.spend)
             if whole is not None and round(100 * whole) < round(100 * gain):
                 text += (
-                    f" With spend = 1 in the contract, a single run can prove {100 * whole:.0f}."
+                    " If you will run the gate only once, spend = 1 in contract.toml lowers that "
+                    f"to {100 * whole:.0f} points."
                 )
     if scored := sum(isinstance(entry.event, ExposureEvent) for entry in charged):
         text += f" Runs of `pawl eval` on sealed tasks that spent from their budget: {scored:,}."

@@ -474,8 +474,9 @@ def _futility(on_dev: Evidence, units: int, alpha: float, doubt: float, contract
         least = max(noise, -math.log(alpha) / units) - (margin_for(rival, on_dev, contract) or 0)
         if (most := scores.test(paired, doubt).high) < least:
             return (
-                f"Dev shows that it cannot pass {name}: its gain there is at most "
-                f"{scores.points(most)}, and the sealed tasks cannot prove a gain under "
-                f"{scores.points(least)}. No sealed task was run; --anyway runs them."
+                f"Dev shows that it cannot pass {name}: it would have to gain about "
+                f"{scores.points(least)} to pass on this many sealed tasks, and its dev scores "
+                f"allow {scores.points(most)} at best. So no sealed task was run. To run them, "
+                "give --anyway to `pawl gate` or `pawl release`."
             )
     return ""

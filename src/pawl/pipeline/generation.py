@@ -295,6 +295,11 @@ def _tell_outcome(
     elif last.pair != live:
         waits = f" `pawl approve {short(last.pair)}` releases it." * releases.is_earned(last)
         note(f"Not released. The live pair stays.{waits}")
+        if last.verdict == "inconclusive" and not waits:
+            note(
+                f"`pawl diff live {short(last.pair)}` shows the change. To accept it without "
+                f"proof, run `pawl release {short(last.pair)} --override REASON`."
+            )
     elif last.pair == offer.trained:
         note(f"Released {short(last.pair)}, with new weights.")
     else:
