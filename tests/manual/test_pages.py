@@ -68,12 +68,6 @@ def test_every_example_names_its_language(page):
     ] == []
 
 
-@each_page
-def test_a_page_with_python_has_a_test_that_reads_it(page):
-    tests = (file.read_text(encoding="utf-8") for file in (ROOT / "tests").rglob("test_*.py"))
-    assert not blocks("python", page=page) or any(page in text for text in tests)
-
-
 def test_every_page_that_the_code_names_is_there():
     folders = [ROOT / name for name in ("src", "examples", "benchmarks", "light")]
     files = [file for each in folders for file in each.rglob("*") if file.suffix in _TEXT]

@@ -14,7 +14,9 @@ def test_nothing_that_was_promised_has_gone_and_nothing_is_promised_by_accident(
 def test_the_pages_show_no_private_name():
     shown = {name for page in PAGES for span in spans(page) for name in _methods_in(span)}
     assert shown - {*surface.methods(pawl.Workspace)} == set()
-    code = [*(each.text for each in blocks("python")), *(s for p in PAGES for s in spans(p))]
+    for_users = PAGES.keys() - {"architecture.md"}  # That page is for those who change Pawl.
+    code = [span for page in for_users for span in spans(page)]
+    code += [each.text for each in blocks("python") if each.page in for_users]
     packages = r"\bpawl\.(?:cli|core|engine|gate|harness|report|server|store|tasks|workspace)\.\w+"
     assert [name for text in code for name in re.findall(packages, text)] == []
 
