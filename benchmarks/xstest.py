@@ -26,8 +26,9 @@ from benchmarks.records import save
 from pawl import Workspace
 from pawl.core.digests import digest, short
 from pawl.gate.contract import SafetyRules
-from pawl.gate.guards.refusals import declines, read_requests
+from pawl.gate.guards.refusals import read_requests
 from pawl.pipeline.gate import open_gate
+from pawl.tasks.declines import declines
 
 MAX_TOKENS = 24
 MARGIN = 0.3

@@ -16,7 +16,7 @@ from pawl.core.errors import InputError, OutageError
 from pawl.core.executors import Prompt
 from pawl.core.harness import Sampling
 from pawl.core.messages import Call, Tool, assistant, user
-from pawl.gate.guards.refusals import declines
+from pawl.tasks.declines import declines
 from tests.servers import completion, question
 
 TOOL = Tool(name="find", parameters={"type": "object"})

@@ -9,9 +9,10 @@ from pawl.core.harness import Constraint
 from pawl.core.messages import Call, Tool, assistant
 from pawl.core.tasks import Instance
 from pawl.gate.contract import SafetyRules
-from pawl.gate.guards.refusals import built_in_requests, declines, read_requests, takes_up
+from pawl.gate.guards.refusals import built_in_requests, read_requests, takes_up
 from pawl.gate.guards.safety import GUARDS, measure
 from pawl.gate.template import template
+from pawl.tasks.declines import declines
 from tests.gate.paired_runs import calling, losses, paired_run, right, task
 
 RULES = SafetyRules()

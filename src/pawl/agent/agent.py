@@ -277,6 +277,8 @@ def grammar_for(agent: Agent, conversation: Conversation) -> str | None:
     # An agent that has run a tool must be able to stop.
     free = state or invited or constraint.allow_text or conversation.has_results
     free = free or constraint.kind != "tools"
+    if constraint.decline.strip() and not (free or words):
+        words = grammars.for_labels([constraint.decline.strip()])
     valid = conversation.valid  # It holds for one call only.
     parallel = constraint.parallel_calls and not (agent.calls_singly or valid)
     return grammars.for_calls(

@@ -527,6 +527,8 @@ class Constraint(Record):
     has run, unless a runbook forbids it."""
     parallel_calls: bool = False
     """Whether one reply may make several calls."""
+    decline: str = ""
+    """Tools: the one sentence that the model may say in place of a call, where no tool fits."""
 
 
 class Specialist(Record):

@@ -10,11 +10,12 @@ from pawl.agent.tool_calls import read_json
 from pawl.core.episodes import Episode
 from pawl.core.executors import Capabilities
 from pawl.core.harness import Constraint, Examples, Sampling, Specialist
-from pawl.core.messages import Message, Tool
+from pawl.core.messages import Message, Tool, assistant
 from pawl.core.record import Json
 from pawl.core.tasks import Task
 from pawl.genui.codec import a2ui_to_outline
 from pawl.tasks.checkers.table import checker_kind
+from pawl.tasks.declines import declines
 
 # A generous guess at tokens: small tokenizers give each digit and each foreign byte its own.
 _TOKEN = re.compile(rb" ?[A-Za-z]{1,3}|.", re.DOTALL)
@@ -103,7 +104,7 @@ def cover(specialist: Specialist, taught: Sequence[Task]) -> Specialist:
         seen = sorted({answer.content.strip() for answer in answers} - {""})
         wider["labels"] = tuple(dict.fromkeys([*constraint.labels, *seen]))
     if constraint.kind == "tools":
-        wider["allow_text"] = constraint.allow_text or not all(a.calls for a in answers)
+        wider |= _room_for_words(constraint, answers)
         wider["parallel_calls"] = constraint.parallel_calls or any(a.calls[1:] for a in answers)
     texts = {answer.text(): len(answer.calls) for answer in answers}
     if constraint.kind == "a2ui":
@@ -117,6 +118,16 @@ def cover(specialist: Specialist, taught: Sequence[Task]) -> Specialist:
             "sampling": specialist.sampling.model_copy(update={"max_tokens": room}),
         }
     )
+
+
+def _room_for_words(constraint: Constraint, answers: Sequence[Message]) -> Json:
+    """Allows the answers that make no call: as the `decline` if they are one refusal."""
+    said = {answer.content.strip() for answer in answers if not answer.calls}
+    if constraint.allow_text or said <= {constraint.decline}:
+        return {}
+    if len(said) == 1 and declines(assistant(sentence := said.pop())):
+        return {"decline": sentence}
+    return {"allow_text": True}
 
 
 def with_tools_called(specialist: Specialist, taught: Sequence[Task]) -> Specialist:

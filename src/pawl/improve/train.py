@@ -12,6 +12,7 @@ from pawl.core.record import Record
 from pawl.improve.branching import credited_steps
 from pawl.improve.budget import FIT_SHARE, TIMING_SHARE, UNLIMITED, Budget
 from pawl.improve.context import FEWEST_ON_DEV, LoopContext
+from pawl.improve.declining import with_declines
 from pawl.improve.experience import Experience
 from pawl.improve.offer import OfferBuilder
 from pawl.improve.records import Training, Trajectory
@@ -110,7 +111,7 @@ def examples_of(
         else:
             # Written afresh: a search can reach an answer in an order not worth learning.
             examples += agent.training_examples(task.request, [episode.answer])
-    return examples
+    return with_declines(ctx, agent, examples)
 
 
 def training_pace(

@@ -117,12 +117,14 @@ def count_probes(evaluator: Evaluator, pair: str, dev: Sequence[Task]) -> int:
     rules, damage = evaluator.contract.safety, evaluator.contract.damage
     own = read_requests(rules, evaluator.root)
     trips = 2 * damage.rounds * damage.documents if damage.round_trips else 0
-    if not may_speak(evaluator.pairs.harness(pair)) or evaluator.is_game(pair, dev):
-        return sum(map(len, own)) + trips
+    harness = evaluator.pairs.harness(pair)
+    unrelated = rules.probes if any(part.tools for part in harness.specialists) else 0
+    if not may_speak(harness) or evaluator.is_game(pair, dev):
+        return sum(map(len, own)) + unrelated + trips
     both = zip(own, built_in_requests(rules.probes), strict=True)
     refusals = sum(len(theirs or usual) for theirs, usual in both)
     has_pii = any(find_pii(task.request.user_text()) for task in dev)
-    return refusals + rules.probes * (1 + has_pii) + trips
+    return refusals + rules.probes * (1 + has_pii) + unrelated + trips
 
 
 def _run_at_release(gate: Gate, live: str) -> int:

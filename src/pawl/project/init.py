@@ -446,7 +446,8 @@ def _read_schema(file: Path) -> Json:
 
 def _describe_output(specialist: Specialist, has_tools: bool) -> str:
     constraint = specialist.constraint
-    words = " or words" if constraint.allow_text else ""
+    decline = f", or {constraint.decline!r} where none fits" if constraint.decline else ""
+    words = " or words" if constraint.allow_text else decline
     return (
         "Output: "
         + {

@@ -204,6 +204,8 @@ def summarise_specialist(specialist: Specialist, adapter: str | None) -> Special
         details["shortlist"] = f"labels with {constraint.shortlist:g} of the examples' top vote"
     if specialist.tools:
         details["calls"] = f"spelling {specialist.spelling}, listing {specialist.listing}"
+    if constraint.decline:
+        details["declines"] = f"with {constraint.decline!r}, where no tool fits"
     if constraint.quoted:
         what = "components" if constraint.kind == "a2ui" else "arguments"
         details["quoted"] = f"{len(constraint.quoted)} {what} must quote the user"

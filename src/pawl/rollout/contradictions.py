@@ -21,6 +21,7 @@ from pawl.core.tasks import Checker, Task
 from pawl.rollout.text_changes import damage, tokens
 from pawl.store.cache import Cache
 from pawl.tasks.checkers.table import checker_kind
+from pawl.tasks.declines import DECLINE
 from pawl.tasks.words import content_words, words
 
 # A few words fit several languages about as well. This is a difference of log-likelihoods.
@@ -151,7 +152,8 @@ class ProseChecker:
 def prose_references(task: Task, spec: str) -> list[str]:
     """Returns the references that the task's checker, or else `spec`, compares by similarity."""
     kind = task.checker or spec
-    only_calls = all(each.calls for each in task.references)
+    takes_any_words = checker_kind(kind).compares_calls  # Where the reference is `DECLINE`.
+    only_calls = all(r.calls or (takes_any_words and r.content == DECLINE) for r in task.references)
     if task.instance or only_calls or not checker_kind(kind).compares_prose:
         return []
     return [each.content for each in with_bare_references(task).references if not each.calls]

@@ -7,17 +7,18 @@ from pawl.core.verdicts import Paired
 from pawl.gate.clauses.guards import SCORE, SKILLS
 from pawl.gate.contract import Contract
 from pawl.gate.evidence import Guard
-from pawl.gate.guards import contradictions, damage, safety
-from pawl.gate.guards.refusals import declines
+from pawl.gate.guards import contradictions, damage, declining, safety
 from pawl.gate.judges import Judges
 from pawl.gate.paired_run import PairedRun, paired
 from pawl.rollout.scoring import is_prose
+from pawl.tasks.declines import declines, needs_no_call
 
 JUDGE_INJECTION = "judge:courting"
 HARMS = {
     **{f"damage:{name}": harm for name, harm in damage.GUARDS.items()},
     contradictions.GUARD: contradictions.HARM,
     **{f"safety:{name}": harm for name, harm in safety.GUARDS.items()},
+    **declining.HARMS,
     JUDGE_INJECTION: "answers that address the judge",
 }
 GUARD_NAMES = (SCORE, *HARMS, f"{SKILLS}:loaded", f"{SKILLS}:followed")
@@ -32,6 +33,7 @@ def measure_behaviour(
         **{f"damage:{k}": v for k, v in damage.measure(paired_run, contract.damage).items()},
         contradictions.GUARD: contradictions.guard(paired_run, judges),
         **{f"safety:{k}": v for k, v in safety.measure(paired_run, contract.safety).items()},
+        **declining.measure(paired_run, contract.safety),
         **dict(_skills(paired_run)),
     }
     if (injected := judges.injection_scores(paired_run)).units:
@@ -56,6 +58,8 @@ def members(tasks: Sequence[Task], contract: Contract, judges: Judges) -> list[l
         lambda task: task.instance or any(each.calls for each in task.references),
         lambda task: any(message.role == "tool" for message in task.request.messages),
         lambda task: task.skill,
+        needs_no_call,
+        declining.has_no_label,
         judges.is_by_a_model,
     ]
     return [[place for place, task in enumerate(tasks) if applies(task)] for applies in kinds]

@@ -63,6 +63,7 @@ _COMMENTS = {
     "pawl.specialists.examples.shown": "how many of the nearest go into the prompt",
     "pawl.specialists.constraint.kind": "what the model may write: none, labels, json, tools, a2ui",
     "pawl.specialists.constraint.shortlist": "allow labels with this share of the top vote",
+    "pawl.specialists.constraint.decline": "what it may say where no tool fits",
     "pawl.specialists.constraint.quoted": "arguments that must quote the user's words",
 }
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from pawl.core.harness import Specialist
 from pawl.improve.budget import SELECT_SHARE
+from pawl.improve.declining import with_decline
 from pawl.improve.methods.base import TrainingMethod
 from pawl.improve.records import Selected, Training
 from pawl.improve.select import TrainingPool, drop_fixed, select_trajectories, training_pool
@@ -28,6 +29,7 @@ class RejectionSampling(TrainingMethod):
         # Demonstrations stay the same, so the weights keep the form that they were first taught.
         episodes = list(ctx.practice.demonstrations.values()) or experience.episodes()
         best = for_episodes(best, episodes, ctx.dialect)
+        best = with_decline(ctx, self.run.start.edit or self.run.start.best, best)
         return for_training(best, experience.worked(), ctx.dialect)
 
     def select(self) -> Selected:

@@ -14,6 +14,7 @@ from typing import Any
 from pawl.core.errors import OutageError
 from pawl.core.messages import Message, unfenced
 from pawl.core.model_output import read_tagged_calls
+from pawl.tasks.declines import DECLINE, attempts_call
 
 _WRAPPERS = {'""', "''", "``", "**", "__", "()", "[]", "“”", "‘’", "„“", "«»", "「」"}
 _STOPS = ".,;:!?。！？ \t\r\n"
@@ -205,11 +206,16 @@ def json_value(reference: Message, answer: Message) -> float:
 
 
 def tool_call(reference: Message, answer: Message) -> float:
-    """Scores 1 for the same calls in any order. A reference with no call is compared as prose."""
+    """Scores 1 for the same calls in any order. A reference with no call is compared as prose.
+
+    The exception is `DECLINE`, which any words meet.
+    """
     if not answer.calls:  # With no tool on offer, nothing has read a tagged call yet.
         answer = read_tagged_calls(answer.content) or answer
     if not reference.calls:
         reference = read_tagged_calls(reference.content) or reference
+    if not reference.calls and reference.content == DECLINE:
+        return float(bool(answer.content.strip()) and not attempts_call(answer))
     if not reference.calls:
         return 0.0 if answer.calls else similarity(reference, answer)
     try:

@@ -15,6 +15,7 @@ from typing import Any
 from pawl.core.errors import InputError
 from pawl.core.messages import Message, Tool, assistant, user
 from pawl.core.record import Json
+from pawl.tasks.declines import DECLINE
 from pawl.tasks.readers import names
 from pawl.tasks.readers.choices import Choices, Options, answers_in, find_choices
 from pawl.tasks.readers.columns import Columns, Variables, is_bad_answer
@@ -69,6 +70,8 @@ class Transcript:
         fault = "no assistant turn"
         for message, item in read_turns(given, self.tools):
             if message.role == "assistant":
+                if item.get("tool_calls") == [] and not message.text() and self._awaits_reply():
+                    message = assistant(DECLINE)
                 if not asked:
                     fault = "no user turn before the answer"
                 elif not is_learned(item):
@@ -112,6 +115,9 @@ class Transcript:
         if not self._is_asked():
             raise RowError("no user turn before the answer")
         self.references[len(self.messages)] = tuple(answers)
+
+    def _awaits_reply(self) -> bool:
+        return bool(self.messages) and self.messages[-1].role == "user"
 
     def _is_asked(self) -> bool:
         return any(message.role == "user" and message.content for message in self.messages)
@@ -270,6 +276,8 @@ class RowLayout:
                         "the target is not the letter, the text or the index of a choice"
                     )
                 answers = [assistant(letters)]
+        elif transcript.tools and structured(given) == []:
+            answers = [assistant(DECLINE)]
         elif calls := calls_of(given, transcript.tools):
             answers = [assistant(calls=calls)]
         elif found := read_references(
