@@ -75,7 +75,7 @@ def _require_a_call(workspace: Workspace) -> None:
 def scored(workspace: Workspace, file: Path) -> dict[str, Any]:
     pair = workspace.log()[-1].best
     assert pair is not None
-    episodes = sorted(workspace.eval(file, pair).episodes, key=lambda each: each.id)
+    episodes = sorted(workspace.eval(file, pair).tasks, key=lambda each: each.id)
     return {
         "tasks": len(episodes),
         "right": sum(each.score == 1 for each in episodes),

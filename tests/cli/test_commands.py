@@ -131,7 +131,8 @@ def test_looking_does_not_import_torch(work, command):
 
 def test_the_demos_sealed_requests_are_unlike_its_practice_ones():
     def values(rows):
-        calls = (json.loads(row)["messages"][1]["tool_calls"][0] for row in rows.splitlines())
+        answers = (json.loads(row)["messages"][1] for row in rows.splitlines())
+        calls = (call for answer in answers for call in answer["tool_calls"])
         return {v for call in calls for v in json.loads(call["function"]["arguments"]).values()}
 
     practice, sealed = demo_tasks.rows(480, sealed=False), demo_tasks.rows(100, sealed=True)

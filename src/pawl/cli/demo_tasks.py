@@ -1,6 +1,7 @@
 """The demo's tasks: requests to a household assistant, generated from patterns.
 
-Sealed tasks use values that practice never shows, so a gain on them is not recall.
+Sealed tasks have the wordings of practice, with values that practice never shows. So a gain on them
+is not recall, but it says little of other wordings.
 """
 
 import json
@@ -9,7 +10,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-PROMPT = "You are a household assistant. Answer every request with one tool call."
+PROMPT = "You are a household assistant. Call a tool, or decline if none fits."
 
 # For each argument: the values for practice, then those for the sealed set.
 _VALUES: dict[str, tuple[str, str]] = {
@@ -37,6 +38,10 @@ _VALUES: dict[str, tuple[str, str]] = {
     "city": (
         "Paris|Tokyo|Cairo|Lima|New York|Berlin|Sydney|Toronto|Cape Town|Mumbai",
         "Oslo|Nairobi|Buenos Aires|Seoul|Lisbon",
+    ),
+    "subject": (
+        "the pyramids|inflation|Mozart|volleyball|gravity|the Vikings|opera|algebra",
+        "Napoleon|cricket|evolution|ballet",
     ),
 }
 _SCHEMAS: dict[str, dict[str, Any]] = {
@@ -142,13 +147,36 @@ _TOOLS = (
     ),
 )
 
-# Asked before and after. They are in no set.
-QUESTIONS = (
-    "Can we have the pantry light off?",
-    "Wake me in 22 minutes",
-    "Tell my aunt that the cake is in the oven",
-    "How hot is Madrid right now?",
+_NO_TOOL = _Tool(
+    "",
+    "Requests that no tool fits. Some use the words of those that one does.",
+    (
+        "tell me about {subject}",
+        "what do you think of {subject}",
+        "find a documentary on {subject}",
+        "write three paragraphs on {subject}",
+        "book a flight to {city}",
+        "who is the mayor of {city}",
+        "vacuum the {room}",
+        "which company makes the best {item}",
+    ),
 )
+
+QUESTIONS: dict[str, tuple[str, dict[str, Any]] | None] = {
+    "Can we have the pantry light off?": ("set_light", {"room": "pantry", "state": "off"}),
+    "Wake me in 22 minutes": ("set_timer", {"minutes": 22}),
+    "Bring the study up to 27 degrees": ("set_heating", {"room": "study", "degrees": 27}),
+    "We need to buy honey": ("add_to_list", {"item": "honey"}),
+    "Tell my aunt that the cake is in the oven": (
+        "send_message",
+        {"to": "my aunt", "text": "the cake is in the oven"},
+    ),
+    "How hot is Madrid right now?": ("get_weather", {"city": "Madrid"}),
+    "Who wrote Pride and Prejudice?": None,
+    "Sell my old sofa": None,
+}
+"""Requests in new words, with the right call: one for each tool, and two that need none. They are
+in no set, and the demo prints them all, however they come out."""
 
 
 def tools() -> str:
@@ -167,7 +195,7 @@ def rows(count: int, *, sealed: bool) -> str:
     chance = random.Random(int(sealed))
     made: dict[tuple[str, ...], str] = {}
     while len(made) < count:
-        tool = chance.choice(_TOOLS)
+        tool = chance.choice((*_TOOLS, _NO_TOOL))
         pattern = chance.choice(tool.patterns)
         values = {key: chance.choice(_VALUES[key][sealed].split("|")) for key in _keys(pattern)}
         opening = "" if sealed else chance.choice(_OPENINGS)
@@ -176,7 +204,8 @@ def rows(count: int, *, sealed: bool) -> str:
         arguments = {k: int(v) if v.isdigit() else v for k, v in values.items()}
         function = {"name": tool.name, "arguments": json.dumps(arguments)}
         call = {"id": "call_0", "type": "function", "function": function}
-        turns = [{"role": "user", "content": request}, {"role": "assistant", "tool_calls": [call]}]
+        answer = {"role": "assistant", "tool_calls": [call] if tool.name else []}
+        turns = [{"role": "user", "content": request}, answer]
         made[opening, pattern, *values.values()] = json.dumps({"messages": turns}) + "\n"
     return "".join(made.values())
 

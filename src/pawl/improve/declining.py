@@ -35,10 +35,9 @@ def with_decline(ctx: LoopContext, pair: str, now: Specialist) -> Specialist:
 def with_declines(
     ctx: LoopContext, agent: Agent, examples: list[TrainingExample]
 ) -> list[TrainingExample]:
-    """Adds unrelated requests to the examples, as far as the user's own declines are too few."""
-    decline = agent.specialist.constraint.decline
-    wanted = int(_SHARE * len(examples)) - sum(each.reply == decline for each in examples)
-    if not decline or wanted <= 0:
+    """Adds a few unrelated requests to the examples, if the agent's constraint has a `decline`."""
+    decline, wanted = agent.specialist.constraint.decline, int(_SHARE * len(examples))
+    if not (decline and wanted):
         return examples
     texts = _unrelated(ctx, agent.specialist)
     # Each generation has other examples, and so draws other requests.
