@@ -528,7 +528,8 @@ class Constraint(Record):
     parallel_calls: bool = False
     """Whether one reply may make several calls."""
     decline: str = ""
-    """Tools: the one sentence that the model may say in place of a call, where no tool fits."""
+    """The one sentence that the model may say in place of a call, where no tool fits. Training
+    teaches it when."""
 
 
 class Specialist(Record):
