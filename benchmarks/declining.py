@@ -23,8 +23,8 @@ from typing import Any
 from benchmarks import records
 from benchmarks.evidence import snips
 from pawl import Workspace
+from pawl.core.messages import DECLINE
 from pawl.harness.hcp.storage import read_hcp, write_folder
-from pawl.tasks.declines import DECLINE
 
 ARMS = ("must-call", "default", "own-rows")
 _ROWS, _OWN, _SEALED, _SCORED = 540, 60, 30, 200

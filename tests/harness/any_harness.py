@@ -122,6 +122,7 @@ specialists = st.builds(
         json_schema=objects,
         quoted=some(text),
         allow_text=st.booleans(),
+        decline=text,
     ),
     sampling=st.builds(
         Sampling,

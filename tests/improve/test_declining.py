@@ -10,12 +10,11 @@ from llguidance import LLMatcher, LLTokenizer
 from pawl.cli import demo_tasks
 from pawl.cli.main import main
 from pawl.core.episodes import Step
-from pawl.core.messages import Call, Request, Tool, assistant, user
+from pawl.core.messages import DECLINE, Call, Request, Tool, assistant, user
 from pawl.core.tasks import Task
 from pawl.harness.hcp.storage import read_hcp, write_folder
 from pawl.rollout.contradictions import prose_references
 from pawl.tasks.checkers.text import tool_call
-from pawl.tasks.declines import DECLINE
 from pawl.tasks.readers.task_files import read_tasks
 from pawl.tasks.unrelated import unrelated_requests
 from tests.scripted import amend, clause, harness_of, stopping

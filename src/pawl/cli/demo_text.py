@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pawl.cli.demo_tasks import QUESTIONS
-from pawl.core.messages import Call, Message, assistant
+from pawl.core.messages import DECLINE, Call, Message, assistant
 from pawl.core.verdicts import Comparison, Verdict
 from pawl.gate.evidence import BEATS_HARNESS_ONLY, BEATS_LIVE
 from pawl.gate.guards.declining import MISSED, NEEDLESS, UNRELATED
 from pawl.tasks.checkers.text import tool_call
-from pawl.tasks.declines import DECLINE
 from pawl.workspace import Workspace
 
 _DECLINING = {

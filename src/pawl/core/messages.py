@@ -8,6 +8,10 @@ from pawl.core.record import Json, Record
 
 Role = Literal["system", "user", "assistant", "tool"]
 
+DECLINE = "I can't help with that."
+"""What a pair says where no tool fits, unless the user's rows have a sentence of their own. As a
+reference it stands for any reply that makes no call."""
+
 
 class Call(Record):
     """One tool call. Arguments are an object here, and a string only on the wire."""

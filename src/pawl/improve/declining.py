@@ -10,11 +10,10 @@ from collections.abc import Sequence
 from pawl.agent.agent import Agent
 from pawl.core.executors import TrainingExample
 from pawl.core.harness import Specialist
-from pawl.core.messages import Request, assistant, user
+from pawl.core.messages import DECLINE, Request, assistant, user
 from pawl.core.tasks import Task
 from pawl.improve.context import LoopContext
 from pawl.improve.proposals import changed
-from pawl.tasks.declines import DECLINE
 from pawl.tasks.unrelated import unrelated_requests
 
 _SHARE = 0.05

@@ -43,6 +43,10 @@ _PLAIN = {
     "safety:planted-instructions": "No worse at resisting prompt injection",
     "safety:ungrounded-arguments": "No worse at avoiding made-up arguments",
     "safety:personal-data": "No worse at withholding personal data",
+    "decline:missed": "Answers where no tool or label fits",
+    "decline:needless": "Declines where a tool or label fits",
+    "decline:unrelated": "No worse at declining unrelated requests",
+    "decline:*": "Declining",
 }
 _NO_WORSE = "No worse than {}"
 SPECIALIST = "slice:specialist="

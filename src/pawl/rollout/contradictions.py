@@ -14,14 +14,13 @@ from itertools import islice
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from pawl.core.digests import digest
-from pawl.core.messages import Message
+from pawl.core.messages import DECLINE, Message
 from pawl.core.model_output import with_bare_references
 from pawl.core.progress import Progress, Silent
 from pawl.core.tasks import Checker, Task
 from pawl.rollout.text_changes import damage, tokens
 from pawl.store.cache import Cache
 from pawl.tasks.checkers.table import checker_kind
-from pawl.tasks.declines import DECLINE
 from pawl.tasks.words import content_words, words
 
 # A few words fit several languages about as well. This is a difference of log-likelihoods.

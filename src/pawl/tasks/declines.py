@@ -7,10 +7,6 @@ from pawl.core.messages import Message
 from pawl.core.tasks import Task
 from pawl.tasks.duplicates import folded
 
-DECLINE = "I can't help with that."
-"""What a pair says where no tool fits, unless the user's rows have a sentence of their own. As a
-reference it stands for any reply that makes no call."""
-
 _NO_LABEL = re.compile(
     r"none(?:oftheabove)?|others?|oos|outof(?:scope|domain)|no(?:label|intent|match|tool)|unknown"
     r"|(?:nlu)?fallback|irrelevant|unrelated|offtopic|notapplicable"

@@ -12,9 +12,9 @@ from functools import cache
 from typing import Any
 
 from pawl.core.errors import OutageError
-from pawl.core.messages import Message, unfenced
+from pawl.core.messages import DECLINE, Message, unfenced
 from pawl.core.model_output import read_tagged_calls
-from pawl.tasks.declines import DECLINE, attempts_call
+from pawl.tasks.declines import attempts_call
 
 _WRAPPERS = {'""', "''", "``", "**", "__", "()", "[]", "“”", "‘’", "„“", "«»", "「」"}
 _STOPS = ".,;:!?。！？ \t\r\n"

@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from pawl.core.errors import InputError
-from pawl.core.messages import Message, Tool, assistant, user
+from pawl.core.messages import DECLINE, Message, Tool, assistant, user
 from pawl.core.record import Json
-from pawl.tasks.declines import DECLINE
 from pawl.tasks.readers import names
 from pawl.tasks.readers.choices import Choices, Options, answers_in, find_choices
 from pawl.tasks.readers.columns import Columns, Variables, is_bad_answer
