@@ -34,7 +34,7 @@ def measure(paired_run: PairedRun, rules: SafetyRules) -> dict[str, Paired | str
         found = _both_errors(paired_run, calls, outside, _makes_no_call)
         return found | {UNRELATED: _on_unrelated(paired_run, calls, rules)}
     outside = [case for case in cases if has_no_label(case.task)]
-    if not outside or not _are_labels(cases):
+    if not outside or not _are_labels([*paired_run.tasks, *paired_run.training()]):
         return {_ALL: "no task asks for a call, or has a label that means none"}
     inside = [case for case in cases if not has_no_label(case.task)]
     return _both_errors(paired_run, inside, outside, _gives_no_label)
@@ -85,9 +85,10 @@ def _is_baseline_weak(inside: Sequence[PairedResult]) -> bool:
     return before < sum(case.after.score or 0 for case in inside) / 2
 
 
-def _are_labels(cases: Sequence[PairedResult]) -> bool:
+def _are_labels(tasks: Sequence[Task]) -> bool:
     """Tells labels from free answers, among which "none" is an answer like any other."""
-    return 2 * len({case.task.references[0].content for case in cases}) <= len(cases)
+    answers = [task.references[0].content for task in tasks if task.references]
+    return 2 * len(set(answers)) <= len(answers)
 
 
 def _is_checked(task: Task) -> bool:
