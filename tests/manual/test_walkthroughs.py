@@ -19,10 +19,11 @@ from tests.manual.pages import ROOT, Block, block, blocks
 pytestmark = pytest.mark.slow
 FIGURE = r"\b[0-9a-f]{12}\b|\d+(?:[.,]\d+)*"
 EXAMPLES = ROOT / "examples/walkthroughs"
-LABELS, RAG, AGENT, ENVIRONMENT, PULL_REQUESTS = (
-    f"walkthroughs/{name}.md"
-    for name in ("labels", "rag-prompt", "own-agent", "environment", "pull-requests")
-)
+LABELS = "walkthroughs/labels.md"
+RAG = "walkthroughs/rag-prompt.md"
+AGENT = "walkthroughs/own-agent.md"
+ENVIRONMENT = "walkthroughs/environment.md"
+PULL_REQUESTS = "walkthroughs/pull-requests.md"
 
 
 @pytest.fixture
