@@ -304,15 +304,14 @@ def _where(wanted: EpisodeFilter) -> tuple[str, list[str]]:
         elif value and column == "text":
             for term in _terms(value):
                 # The + keeps SQLite from looking up each episode of thousands of tasks.
-                tests.append(
-                    "(+episodes.task IN (SELECT id FROM task_words WHERE instr(words, ?))"
-                    " OR +n IN (SELECT n FROM episode_words WHERE instr(words, ?)))"
-                )
+                in_task = "+task IN (SELECT id FROM task_words WHERE instr(words, ?))"
+                tests.append(f"(instr(episode_words.words, ?) OR {in_task})")
                 values += [term, term]
         elif value:
             tests.append(f"{column} = ?")
             values.append(value)
-    return f"WHERE {' AND '.join(tests)}", values
+    join = "CROSS JOIN episode_words USING (n)" if wanted.text else ""
+    return f"{join} WHERE {' AND '.join(tests)}", values
 
 
 def _terms(text: str) -> list[str]:
