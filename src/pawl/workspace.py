@@ -31,12 +31,12 @@ from pawl.project.project import Project, StrPath
 from pawl.project.results import (
     Answer,
     Evaluation,
+    GenerationRow,
     PairSummary,
     Status,
     ToolSharing,
 )
 from pawl.project.sets import load_set
-from pawl.project.versions import GenerationRow
 from pawl.registry.registry import open_registry
 from pawl.serving.keys import Key, Keys
 from pawl.store.users import Memories, user_store
@@ -273,16 +273,23 @@ class Workspace:
 
     def status(self) -> Status:
         """Says which pair is live, how many tasks there are, and what is waiting."""
+        from pawl.report.status import status
+
         with closing(TrafficStore(self._store.path)) as traffic:
-            return self._project.status(unapproved=traffic.count_unapproved())
+            return status(self._project, traffic.count_unapproved())
 
     def log(self) -> list[GenerationRow]:
         """Returns a row for each generation, from `g0`."""
-        return versions.log(self._store)
+        from pawl.report.generations import log
+        from pawl.report.states import PairStates
+
+        return log(self._store, PairStates(self._store))
 
     def show(self, ref: str = "live") -> PairSummary:
         """Summarises a pair's harness, adapters and verdicts."""
-        return self._project.show(ref)
+        from pawl.report.status import show
+
+        return show(self._project, ref)
 
     def diff(self, before: str = "live", after: str | None = None) -> list[str]:
         """Lists what differs between two pairs, or between one and the files in `harness/`."""
@@ -450,7 +457,7 @@ class Workspace:
         from pawl.ray.runtime import side_by_side_trainer
 
         with self._store.writer("improve"), self._on(ray) as runtime:
-            done = len(versions.log(self._store))
+            done = len(self._store.history.generations()) + 1
             if restart:
                 plans.abandon(self._store, self._progress)
             if not plans.unfinished(self._store):
@@ -458,7 +465,7 @@ class Workspace:
             improve(
                 runtime, self._folder, asked, started, side_by_side=side_by_side_trainer(runtime)
             )
-            return versions.log(self._store)[done:]
+            return self.log()[done:]
 
     def commit(
         self,
@@ -598,21 +605,23 @@ class Workspace:
     def approve(self, ref: str, *, confirm: Callable[[str], bool] | None = None) -> Verdict:
         """Records a person's approval of the change from `live`, and then does as `release`.
 
+        Nothing is recorded if the gate turns the pair down.
         If the gate has judged this change and that verdict is out of date, judging it again
         spends from the sealed tasks' error budget. `confirm` is told so, and must agree.
         """
-        from pawl.gate import approvals
+        from pawl.gate import releases
         from pawl.online import few_shot
-        from pawl.pipeline.gate import judge_and_approve
+        from pawl.pipeline.gate import judge_for_approval
 
         with self._store.writer("approve"), self._on():
             pair, live = self.resolve(ref), self.resolve("live")
-            if few_shot.is_fast(self._store, pair, live):
-                gate = self._gate()
-                approvals.approve(self._store, pair, live)
+            if not few_shot.is_fast(self._store, pair, live):
+                verdict = judge_for_approval(self._runtime, pair, confirm)
+                return self.release(ref) if releases.approve(self._store, verdict) else verdict
+            verdict = few_shot.judge(self._runtime, gate := self._gate(), pair, live)
+            if releases.approve(self._store, verdict):
                 return few_shot.offer(self._runtime, gate, self._folder, pair, live)
-            judge_and_approve(self._runtime, pair, confirm)
-            return self.release(ref)
+            return verdict
 
     def rollback(self, ref: str | None = None) -> str:
         """Makes the release before this one live again, or `ref` if it has ever been live."""

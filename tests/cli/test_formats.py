@@ -39,12 +39,13 @@ def guard(name, outcome="pass", reason="Seen."):
 def test_what_matters_comes_first_and_the_rest_is_brief():
     slices = [guard(f"slice:{n}") for n in range(77)]
     assert as_text(verdict(GAIN, *slices, guard("slice:refunds", "fail"), IDLE)) == [
-        "fail: aaaaaaaaaaaa breaks slice:refunds.",
+        "fail: aaaaaaaaaaaa fails these clauses of the contract: slice:refunds.",
         "  fail  slice:refunds [no proven loss]: Seen.",
         "  pass  beats-live [a proven gain against bbbbbbbbbbbb]: It gains.",
         "  pass  slice:* [no proven loss]: 77 slices hold.",
         "Not applicable: cost.",
-        "Sealed set: 600 tasks at alpha 0.01. Error budget left: 0.04.",
+        "Measured on 600 sealed tasks. The gate accepted a 1% chance of a pass by luck. Later runs "
+        "on these tasks may risk 4% in all.",
     ]
     assert as_text(verdict(GAIN))[0] == "pass: aaaaaaaaaaaa meets the contract. It gains."
 
@@ -52,7 +53,7 @@ def test_what_matters_comes_first_and_the_rest_is_brief():
 def test_a_regression_set_is_labelled_in_every_format():
     given = verdict(GAIN, basis="regression")
     for text in (as_text(given)[-1], as_markdown(given), as_junit(given, inconclusive_blocks=True)):
-        assert "Regression set" in text
+        assert "600 regression tasks" in text
 
 
 def test_names_can_be_searched_for_and_links_are_not_made():

@@ -107,7 +107,7 @@ def test_a_fast_update_that_waits_for_a_person_is_approved_here(script, start, u
     client, pair, live = ui(workspace), update(workspace).pair, workspace.resolve("live")
     [asking] = links(client.get("/"), "/approve/")
     assert "tool weather: added" in words(client.get(asking))
-    assert "For a person" in words(client.get("/verdicts"))
+    assert "Pass if approved" in words(client.get("/verdicts"))
     client.post("/approve", data={"pair": pair, "live": live})
     assert workspace.resolve("live") == pair and "as a fast update" in words(client.get("/"))
 

@@ -67,7 +67,7 @@ def test_a_cheaper_model_that_is_no_worse_is_released_on_one_look(shop):
 @pytest.mark.parametrize(
     ("name", "loses", "usage", "said"),
     [
-        ("small", 4, (10, 5), "the margin is 5.0 points"),
+        ("small", 4, (10, 5), "only 5.0 points are allowed"),
         ("dear", 0, (2, 1), "cost $5.00 against $2.50"),
         ("small", 0, (10, 75), "It must gain"),
         ("alike", 0, (1, 3), "It must gain"),

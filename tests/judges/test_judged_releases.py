@@ -142,7 +142,7 @@ def test_a_refused_task_counts_against_a_narrow_pass(judged, monkeypatch, refuse
     sealed = [task.request.user_text() for task in load_set(work._store, "sealed")]
     monkeypatch.setattr(Product, "_step", step)
     found = offer(work, "new")[1]["beats-live"]
-    assert found.verdict == "inconclusive" and "They could undo that" in found.reason
+    assert found.verdict == "inconclusive" and "would undo the proof" in found.reason
 
 
 def test_the_gate_calibrates_on_the_cases_that_the_contract_names(judged, tmp_path):

@@ -18,13 +18,14 @@ _CHANGES = 40
 
 _HAPPENED = {
     "init": "brought by `pawl init`",
+    "brought": "made by `pawl tasks add`, as the new g0",
     "generation": "made by generation {generation}",
     "commit": "committed by a person",
     "import": "imported from an HCP file",
     "approval": "approved by {person}",
     "release": "released: it passed the gate",
     "override": "released unproven by {person}: {reason}",
-    "rollback": "made live again by a rollback",
+    "rollback": "made live again",
     "rolled back": "rolled back",
 }
 _KINDS = {
@@ -60,7 +61,9 @@ def audit_text(report: Audit, *, everything: bool) -> Iterator[str]:
 def trace_text(trace: Trace) -> Iterator[str]:
     yield f"{short(trace.pair)} is {'live' if trace.live else 'not live'}."
     for each in trace.history:
-        yield f"  {each.time}  {one_line(_HAPPENED[each.what].format_map(each.model_dump()))}"
+        what = _HAPPENED[each.what].format_map(each.model_dump())
+        who = f", by {each.person}" if each.person and each.what.startswith("roll") else ""
+        yield f"  {each.time}  {one_line(what + who)}"
     if trace.before:
         yield from ("", f"Changes from {short(trace.before)}:")
         yield from (f"  {line}" for line in trace.changes[:_CHANGES] or ["None."])

@@ -138,7 +138,11 @@ def approve(context: typer.Context, ref: Ref, as_json: AsJson = False) -> None:
         return sys.stdin.isatty() and typer.confirm(f"{question} Go on?", err=True)
 
     opened = workspace(context)
-    _released(opened, opened.approve(ref, confirm=confirm), as_json)
+    verdict = opened.approve(ref, confirm=confirm)
+    is_held = verdict.verdict != "pass" and verdict.pair != verdict.against
+    if is_held and all(each.pair != verdict.pair for each in opened.status().approvals):
+        progress.note("No approval was recorded, because the gate did not pass this pair.")
+    _released(opened, verdict, as_json)
 
 
 def compare(
@@ -185,12 +189,14 @@ def rollback(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make an earlier release live again."""
-    pair = workspace(context).rollback(ref)
+    """Make an earlier release live again, or restore one that was rolled back."""
+    opened = workspace(context)
+    left, pair = opened.resolve("live"), opened.rollback(ref)
     if as_json:
         say_json({"pair": pair})
     else:
-        say(f"{short(pair)} is live.")
+        undo = f" `pawl rollback {short(left)}` undoes this." if left != pair else ""
+        say(f"{short(pair)} is live.{undo}")
 
 
 def baseline(context: typer.Context, as_json: AsJson = False) -> None:

@@ -1,6 +1,7 @@
 """`pawl status`, `log`, `show`, `diff`, `verify` and `doctor`: they change nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,20 +13,28 @@ from pawl.core.errors import InputError
 from pawl.core.progress import duration
 
 if TYPE_CHECKING:
-    from pawl.project.results import PairSummary
-    from pawl.project.versions import GenerationRow
+    from pawl.project.results import GenerationRow, PairedGain, PairSummary, Status
     from pawl.workspace import Workspace
 
 
 def status(context: typer.Context, as_json: AsJson = False) -> None:
     """Show what is live, and what is waiting."""
+    from pawl.project.folder import open_store
+    from pawl.report.sealed import sealed_status
+    from pawl.report.timeline import PairNames
+
     now = workspace(context).status()
-    if as_json:
-        say_json(now.model_dump())
-        return
+    with closing(open_store(context.obj)) as store:
+        sealed, names = sealed_status(store), PairNames(store)
+        if as_json:
+            say_json(now.model_dump() | {"sealed": sealed.model_dump(exclude={"tasks"})})
+            return
+        live, decisions = names(now.live), list(_decisions(now, names))
+        gains = [("gain", _gain(each, names)) for each in now.gains]
     say_table(
         [
-            ("live", short(now.live)),
+            ("live", short(now.live) + f" ({live})" * (live != short(now.live))),
+            *gains,
             ("base", now.base),
             *([("specialists", ", ".join(now.specialists))] if now.specialists[1:] else []),
             ("tasks", ", ".join(f"{count:,} {name}" for name, count in now.tasks.items())),
@@ -33,8 +42,10 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
             ("generations", str(now.generations)),
         ]
     )
+    say(sealed.text, *decisions)
     if now.waiting:
-        say(f"Not live yet: {', '.join(now.waiting)}. `pawl improve` trains and gates them.")
+        waiting = ", ".join(now.waiting)
+        say(f"Specialists that are not live yet: {waiting}. `pawl improve` trains and gates them.")
     if now.edited:
         say("There are edits. `pawl diff` shows them, and `pawl commit` makes a candidate.")
     if now.interrupted:
@@ -43,6 +54,26 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
         from pawl.core.users import INACTIVE_ADAPTERS
 
         say(INACTIVE_ADAPTERS.format(now.silent))
+
+
+def _gain(gain: "PairedGain", names: Callable[[str], str]) -> str:
+    return (
+        f"{100 * gain.gain:+.1f} points from {names(gain.over)} to {names(gain.pair)}: "
+        f"{gain.after:.1%} against {gain.before:.1%} on the same {gain.n:,} {gain.on} tasks"
+    ) + " (stopped early)" * gain.stopped_early
+
+
+def _decisions(now: "Status", names: Callable[[str], str]) -> Iterator[str]:
+    """Says what a person may want to approve or restore."""
+    for name in map(names, now.awaiting):
+        yield f"{name} has earned a release, and waits for a person: run `pawl approve {name}`."
+    for each in now.approvals:
+        yield (
+            f"{each.person} has approved {names(each.pair)}, which is not live. The approval "
+            "lapses when another pair goes live, or the gate tests this one again."
+        )
+    if undone := list(map(names, now.rolled_back)):
+        yield f"Rolled back: {', '.join(undone)}. `pawl rollback {undone[-1]}` restores that one."
 
 
 def log(context: typer.Context, as_json: AsJson = False) -> None:
@@ -56,24 +87,27 @@ def say_log(rows: Sequence["GenerationRow"], opened: "Workspace", as_json: bool)
         say_json([row.model_dump() for row in rows])
         return
     live = opened.resolve("live")
-    table = [("ref", "pair", "change", "sealed", "verdict", "took", "")]
+    table = [("ref", "pair", "change", "sealed", "gain", "verdict", "took", "now")]
     table += [
         (
             f"g{row.generation}",
             short(row.pair),
             row.change,
             "-" if row.score is None else f"{row.score:.1%}" + "*" * row.stopped_early,
+            f"{100 * row.gain.gain:+.1f}" if row.gain and row.gain.on == "sealed" else "-",
             row.verdict or "-",
             duration(row.seconds) if row.generation else "-",
-            ("live" if row.pair == live else "was live") if row.released else "",
+            row.state or "-",
         )
         for row in rows
     ]
     say_table(table)
+    if any(row.gain and row.gain.on == "sealed" for row in rows):
+        say("A gain is in points, over the pair that was live then, on the same sealed tasks.")
     if any(row.stopped_early for row in rows):
         say("* The gate stopped early, so this score is rough. `pawl show REF` has the bounds.")
-    if all(row.pair != live for row in rows if row.released):
-        say(f"Live is {short(live)}, by `pawl release`.")
+    if all(row.state != "live" for row in rows):
+        say(f"Live is {short(live)}, which is not listed here. `pawl why` explains it.")
 
 
 def show(
@@ -96,6 +130,7 @@ def show(
         return
     rows = [
         ("pair", shown.pair),
+        ("now", shown.state),
         ("base", f"{shown.model} ({shown.base if ':' in shown.base else short(shown.base)})"),
     ]
     if several := len(shown.specialists) > 1:
@@ -113,6 +148,8 @@ def show(
                 f"{'Template' if part.template else 'Prompt'}{f' of {part.name}' * several}:",
                 *(f"  {line}" for line in text.splitlines()),
             )
+    if shown.verdicts:
+        say("", "Its verdicts, as they were given, the oldest first:")
     for verdict in shown.verdicts:
         say("", *as_text(verdict))
 

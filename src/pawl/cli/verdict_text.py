@@ -9,14 +9,18 @@ from pawl.cli import change_text
 from pawl.cli.markdown import inline
 from pawl.cli.terminal import escaped
 from pawl.core.digests import short
-from pawl.core.verdicts import STOPPED_EARLY, WORST_FIRST, Clause, Verdict
+from pawl.core.verdicts import WORST_FIRST, Clause, Verdict, describe_basis
 from pawl.gate.clauses.wins import worded
 from pawl.report.redaction import shareable
 
 if TYPE_CHECKING:
     from pawl.gate.regression import BrokenAnswer
 
-_MEANING = {"fail": "breaks", "inconclusive": "has not proven", "invalid": "cannot be trusted on"}
+_MEANING = {
+    "fail": "fails these clauses of the contract",
+    "inconclusive": "has not yet met these clauses of the contract",
+    "invalid": "cannot be trusted, because of",
+}
 _ASKED = {
     "gain": "a proven gain",
     "margin": "a proven margin",
@@ -40,7 +44,7 @@ def as_text(verdict: Verdict) -> list[str]:
     for clause in clauses:
         asked = f" [{asked}]" if (asked := _asked(clause)) else ""
         lines.append(f"  {clause.verdict:{width}}  {clause.name}{asked}: {clause.reason}")
-    return [_one_line(line) for line in (*lines, *_idle(verdict), _footer(verdict))]
+    return [_one_line(line) for line in (*lines, *_idle(verdict), describe_basis(verdict))]
 
 
 def as_markdown(
@@ -59,7 +63,7 @@ def as_markdown(
     if idle := _idle(verdict):
         folded.append(_markdown(" ".join(idle), _CELL_CHARACTERS * 4))
     foot = ["<details><summary>The other clauses</summary>", *folded, "</details>"] * bool(folded)
-    foot.append(_footer(verdict))
+    foot.append(describe_basis(verdict))
 
     def room() -> int:
         return _COMMENT_CHARACTERS - sum(map(len, head + foot))
@@ -105,7 +109,7 @@ def _headline(verdict: Verdict) -> str:
     names = ", ".join(clause.name for clause in deciding[:_NAMED])
     more = f" and {len(deciding) - _NAMED:,} more" if deciding[_NAMED:] else ""
     subject = f"the measurement of {pair}" if verdict.verdict == "invalid" else pair
-    return f"{subject} {_MEANING[verdict.verdict]} {names or 'the contract'}{more}."
+    return f"{subject} {_MEANING[verdict.verdict]}: {names}{more}."
 
 
 def _tally(verdict: Verdict) -> list[str]:
@@ -151,17 +155,6 @@ def _idle(verdict: Verdict) -> list[str]:
     """Names the clauses that do not apply. `--json` has their reasons."""
     names = [clause.name for clause in verdict.clauses if not clause.applies]
     return [f"Not applicable: {', '.join(names)}."] if names else []
-
-
-def _footer(verdict: Verdict) -> str:
-    tested = f"{verdict.tasks:,} tasks at alpha {verdict.alpha:.2g}"
-    left = "" if verdict.budget_left is None else f" Error budget left: {verdict.budget_left:.2g}."
-    return {
-        "sealed": f"Sealed set: {tested}.{STOPPED_EARLY[verdict.stopped]}{left}",
-        "regression": f"Regression set: {tested}. These tasks are reused, so they prove no gain.",
-        "dev": f"Dev set only: {verdict.tasks:,} tasks. No sealed budget was spent.",
-        "none": "No task was run, and no sealed budget was spent.",
-    }[verdict.basis]
 
 
 def _table(clauses: Sequence[Clause]) -> str:

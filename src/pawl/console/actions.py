@@ -24,25 +24,29 @@ def approve(context: Context, pair: FormField, live: FormField) -> Response:
     with context.workspace() as workspace:
         _require_same_live(context, live)
         verdict = workspace.approve(pair)
-        released = workspace.resolve("live") == verdict.pair
-    return context.redirect(
-        f"/verdicts/{verdict.digest()}", done="released" if released else "held"
-    )
+    states = context.views.states()
+    is_held = states(verdict.pair) == "in a canary" or states.approval_of(verdict.pair)
+    done = "released" if states.live == verdict.pair else "held" if is_held else "not-approved"
+    return context.redirect(f"/verdicts/{verdict.digest()}", done=done)
 
 
 @router.get("/rollback")
 def ask_to_roll_back(context: Context, to: str = "") -> Response:
-    earlier = context.views.releases()[-2::-1]
-    target = context.views.resolve(to) if to else next(iter(earlier), "")
-    return context.page("rollback.html", earlier=earlier, target=target)
+    states = context.views.states()
+    target = context.views.resolve(to) if to else next(iter(states.restorable), "")
+    if target and target not in states.restorable:
+        cause = f"{context.views.names()(target)} is not a former release"
+        raise InputError(cause, mend="Only a pair that was live, and no longer is, can come back.")
+    return context.page("rollback.html", states=states, target=target)
 
 
 @router.post("/rollback")
 def roll_back(context: Context, to: FormField, live: FormField) -> Response:
     with context.workspace() as workspace:
         _require_same_live(context, live)
+        is_undone = workspace.resolve(to) in context.views.states().line.rolled_back
         workspace.rollback(to)
-    return context.redirect("/", done="rolled-back")
+    return context.redirect("/", done="restored" if is_undone else "rolled-back")
 
 
 @router.get("/sealed/open")

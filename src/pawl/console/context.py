@@ -20,6 +20,8 @@ from pawl.workspace import Workspace
 _DONE = {
     "released": "It is released, and live.",
     "held": "Your approval is recorded, but it is not live yet. This is its verdict.",
+    "not-approved": "The gate did not pass it, so no approval was recorded. This is its verdict.",
+    "restored": "Restored. That release is live again.",
     "rolled-back": "Rolled back. The loop will not release that pair again by itself.",
     "corrected": "The reference is corrected. Scores from before it stay as they were given.",
     "undone": "The correction is undone. The task has the reference that it came with.",

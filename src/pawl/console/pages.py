@@ -32,6 +32,7 @@ def generations(context: Context) -> Response:
     return context.page(
         "generations.html",
         overview=overview,
+        states=overview.states,
         statuses=point_statuses(overview),
         chart=drawn,
         **_under_way(context),
@@ -47,16 +48,17 @@ def pulse(context: Context) -> Response:
 
 @router.get("/verdicts")
 def verdicts(context: Context, page: PageNumber = 1) -> Response:
-    return context.page("verdicts.html", given=context.views.verdicts()[::-1], page=page)
+    states = context.views.states()
+    given = list(states.verdicts.values())[::-1]
+    return context.page("verdicts.html", given=given, states=states, page=page)
 
 
 @router.get("/verdicts/{name}")
 def verdict(context: Context, name: str) -> Response:
-    view = context.views.verdict_view(name)
+    states, sealed = context.views.states(), context.views.sealed_status()
+    view = context.views.verdict_view(name, states)
     compared = context.views.compare(view.verdict.against, view.verdict.pair)
-    return context.page(
-        "verdict.html", view=view, compared=compared, sealed=context.views.sealed_status()
-    )
+    return context.page("verdict.html", view=view, compared=compared, sealed=sealed, states=states)
 
 
 @router.get("/pairs")
@@ -88,7 +90,7 @@ def sealed(context: Context, page: PageNumber = 1) -> Response:
     return context.page(
         "sealed.html",
         sealed=views.sealed_status(),
-        looks=[each for each in views.verdicts()[::-1] if each.basis == "sealed"],
+        reads=views.sealed_reads()[::-1],
         opened=list(views.held("sealed").tasks.items())[::-1],
         answered=views.answered("sealed", views.resolve("live")),
         page=page,

@@ -10,13 +10,13 @@ Outcome = Literal["pass", "fail", "inconclusive", "invalid"]
 Basis = Literal["sealed", "regression", "dev", "none"]
 Stop = Literal["", "gain", "futility"]
 """Why a look left sealed tasks unread: its gain was proven, or was out of reach."""
-STOPPED_EARLY: dict[Stop, str] = {
+_STOPPED_EARLY: dict[Stop, str] = {
     "": "",
-    "gain": " It stopped early, with the gain proven, so the scores are rough and may run high.",
-    "futility": " It stopped early, with a gain out of reach, so the scores are rough and may "
-    "run low.",
+    "gain": " The gate stopped early, once the gain was proven, so the scores are rough and may "
+    "run high.",
+    "futility": " The gate stopped early, once a gain was out of reach, so the scores are rough "
+    "and may run low.",
 }
-"""The sentence that follows a verdict's count of tasks, wherever that is shown."""
 WORST_FIRST: tuple[Outcome, ...] = ("invalid", "fail", "inconclusive", "pass")
 
 
@@ -133,6 +133,25 @@ class Verdict(Record):
     stopped: Stop = ""
     """Why the gate stopped early: a `gain` was proven, or was out of reach (`futility`). It is
     empty if the gate did not stop early."""
+
+
+def describe_basis(verdict: Verdict) -> str:
+    """Says which tasks a verdict rests on, in the words that every page and command uses."""
+    risk = f"The gate accepted a {_chance(verdict.alpha)} chance of a pass by luck."
+    if verdict.budget_left is not None:
+        risk += f" Later runs on these tasks may risk {_chance(verdict.budget_left)} in all."
+    return {
+        "sealed": f"Measured on {verdict.tasks:,} sealed tasks.{_STOPPED_EARLY[verdict.stopped]} "
+        f"{risk}",
+        "regression": f"Measured on {verdict.tasks:,} regression tasks, at a significance level of "
+        f"{_chance(verdict.alpha)}. These tasks are reused, so they prove no gain.",
+        "dev": f"Measured on {verdict.tasks:,} dev tasks only. No sealed task was used.",
+        "none": "No task was run, so the sealed tasks' error budget is untouched.",
+    }[verdict.basis]
+
+
+def _chance(alpha: float) -> str:
+    return f"{round(100 * alpha, 4):.3g}%"
 
 
 def overall(clauses: Iterable[Clause]) -> Outcome:

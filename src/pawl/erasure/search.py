@@ -34,6 +34,7 @@ from pawl.store.events import (
     LookEvent,
     ProbesEvent,
     ReleaseEvent,
+    RollbackEvent,
     VerdictEvent,
 )
 from pawl.store.store import Store
@@ -46,6 +47,7 @@ _GATE_EVENTS = (
     LookEvent,
     VerdictEvent,
     ReleaseEvent,
+    RollbackEvent,
     BaselineEvent,
     ProbesEvent,
     BaseEvent,

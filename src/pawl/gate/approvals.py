@@ -6,7 +6,8 @@ from contextvars import ContextVar
 from typing import Literal
 
 from pawl.core.record import Record
-from pawl.store.events import ApprovalEvent
+from pawl.store.events import ApprovalEvent, LookEvent, ReleaseEvent, RollbackEvent
+from pawl.store.history import LedgerEntry
 from pawl.store.store import Store
 
 USER_VARIABLE = "PAWL_USER"
@@ -33,13 +34,31 @@ def sign(store: Store, reason: str = "") -> str:
     return store.put_record(Signature(version=1, name=name, reason=reason))
 
 
-def approve(store: Store, pair: str, live: str) -> None:
-    """Records a person's approval of one change. It lapses when another pair goes live."""
-    if not is_approved(store, pair, live):
-        event = ApprovalEvent(pair=pair, from_=live, person=sign(store))
-        store.history.append(event, blobs=[event.person])
+def record_approval(store: Store, pair: str, live: str) -> None:
+    """Records that a person approves the change from `live` to `pair`."""
+    event = ApprovalEvent(pair=pair, from_=live, person=sign(store))
+    store.history.append(event, blobs=[event.person])
+
+
+def in_force(store: Store) -> list[LedgerEntry[ApprovalEvent]]:
+    """Returns the latest approval of each pair, unless it has lapsed.
+
+    It lapses when `live` moves, and when the gate runs the pair on sealed tasks again, since the
+    person has not seen that result.
+    """
+    found: dict[str, LedgerEntry[ApprovalEvent]] = {}
+    given = {entry.seq: entry for entry in store.history.entries(ApprovalEvent)}
+    kinds = (ApprovalEvent, LookEvent, ReleaseEvent, RollbackEvent)
+    for entry in store.history.entries(*kinds) if given else ():
+        if isinstance(event := entry.event, ApprovalEvent):
+            found[event.pair] = given[entry.seq]
+        elif isinstance(event, LookEvent):
+            found = {pair: each for pair, each in found.items() if pair not in event.executors}
+        else:
+            found.clear()
+    return list(found.values())
 
 
 def is_approved(store: Store, pair: str, live: str) -> bool:
-    """Returns whether a person has approved the change from `live` to `pair`."""
-    return any((e.pair, e.from_) == (pair, live) for e in store.history.events(ApprovalEvent))
+    """Returns whether a person's approval of the change from `live` to `pair` is in force."""
+    return any((e.event.pair, e.event.from_) == (pair, live) for e in in_force(store))

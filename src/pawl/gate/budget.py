@@ -112,7 +112,7 @@ def fewest_tasks(alpha: float, contract: Contract) -> int:
     return max(contract.min_tasks, math.ceil(-math.log2(alpha)))
 
 
-_ADD = "`pawl tasks add FILE` seals a share of new rows, and with --sealed all of them."
+_ADD = "`pawl tasks add FILE --sealed` adds sealed tasks from a file of new rows."
 _DRAW = "`pawl tasks add --draw N` draws more from the environment, and seals a share."
 # Gains above this are rare enough that a user should hear how to prove smaller ones.
 _LARGE = 0.15
@@ -143,17 +143,20 @@ def power_of(batches: Sequence[Batch], charged: Sequence[Charge], contract: Cont
     add = _DRAW if drawn == {True} else _ADD
     if look is None or gain is None:
         fewest, units = fewest_tasks(first, contract), sum(batch.units for batch in batches)
-        cause = "The sealed tasks' error budget is spent"
+        cause = (
+            "These sealed tasks can prove nothing more: the gate has used them so often that "
+            "their error budget is spent"
+        )
         if units < fewest:
             cause = (
-                f"The sealed set is too small to release anything: {units:,} tasks of {fewest:,}, "
-                "where near duplicates count once"
+                f"The sealed set is too small to release anything: it has {units:,} tasks and "
+                f"needs {fewest:,} (near duplicates count as one)"
             )
-        text = f"{cause}. {add} A person can still release with `pawl release --override`."
+        text = f"{cause}. {add} `pawl release REF --override REASON` releases without proof."
     else:
         text = (
             f"The gate's next run can prove a gain of about {100 * gain:.0f} percentage points or "
-            f"more, on {look.units:,} sealed tasks at an alpha of {look.alpha:.2g}."
+            f"more, on {look.units:,} sealed tasks."
         )
         if gain > _LARGE:
             text += f" Smaller gains need more tasks: {add}"
@@ -164,7 +167,7 @@ def power_of(batches: Sequence[Batch], charged: Sequence[Charge], contract: Cont
                     f"to {100 * whole:.0f} points."
                 )
     if scored := sum(isinstance(entry.event, ExposureEvent) for entry in charged):
-        text += f" Runs of `pawl eval` on sealed tasks that spent from their budget: {scored:,}."
+        text += f" Runs of `pawl eval` that have also used their error budget: {scored:,}."
     return Power(
         tasks=sum(len(batch.tasks) for batch in look.fresh) if look else 0,
         fewest=fewest_tasks(look.alpha if look else first, contract),

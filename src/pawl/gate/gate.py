@@ -58,6 +58,8 @@ LOOP = FutilityCheck(tasks=64, doubt=0.2, explains=False)
 PERSON = FutilityCheck(tasks=128, doubt=0.05, explains=True)
 NO_CHECK = FutilityCheck(tasks=0, doubt=0, explains=True)
 
+_NOT_RUN = "No task was run, because another clause of this verdict has to be met first."
+
 
 @dataclass(frozen=True)
 class Gate:
@@ -114,7 +116,7 @@ class Gate:
         facts, leaked = self._facts(question, sealed)
         evidence = self._evidence(question, "none", facts)
         if not self._conditions_hold(evidence):
-            return self._unmeasured(evidence, "Another clause does not hold, so no task was run.")
+            return self._unmeasured(evidence, _NOT_RUN)
         asked = self._question_key(question, facts)
         if stored := self._verdicts.recall(asked, whole=tasks is None):
             self.progress.note("This was asked before, so the stored verdict is given again.")
@@ -140,7 +142,8 @@ class Gate:
         )
         if not eval_set.fresh:
             return self._unmeasured(
-                evidence, "All the sealed tasks have leaked into the candidate."
+                evidence,
+                "Every sealed task appears in its training data or its harness.",
             )
         if reason := self._check_futility(evidence, eval_set, look, futility):
             return self._stop_before_sealed(evidence, reason, futility)
@@ -177,8 +180,7 @@ class Gate:
         facts, leaked = self._facts(question, own)
         evidence = self._evidence(question, "regression", facts)
         if not self._conditions_hold(evidence):
-            reason = "Another clause does not hold, so no task was run."
-            return RegressionResult(self._unmeasured(evidence, reason))
+            return RegressionResult(self._unmeasured(evidence, _NOT_RUN))
         if margin == MEASURED:
             question = self._with_measured_margin(question, fit)
             evidence = self._evidence(question, "regression", facts)
@@ -348,7 +350,7 @@ class Gate:
         eval_set = choose_tasks(look, lambda task: task.id not in leaked, None, 1)
         if not eval_set.fresh:
             return None
-        self.progress.note("Its look stopped early, so the other sealed tasks are read first.")
+        self.progress.note("The gate had stopped early on this pair, so it runs the rest first.")
         evidence = self._evidence(question, "none", facts)
         evidence = self._measured(evidence, eval_set, "sealed", look.alpha, to_the_end=True)
         asked = self._question_key(question, facts)
@@ -356,7 +358,7 @@ class Gate:
         verdict = self._verdicts.finish(stopped, evidence, asked if is_same else "")
         if faults := [clause.reason for clause in verdict.clauses if clause.verdict == "invalid"]:
             raise InputError(
-                f"the look at {short(question.pair)} could not be finished. {' '.join(faults)}",
+                f"the test of {short(question.pair)} could not be finished. {' '.join(faults)}",
                 mend="Nothing was released. Fix that, and run the command again.",
             )
         return verdict if is_same else None
@@ -425,7 +427,7 @@ class Gate:
         if not kept:
             raise InputError("there is no dev task to run it on", mend="Run `pawl tasks add FILE`.")
         if not self._conditions_hold(evidence):
-            return self._unmeasured(evidence, "Another clause does not hold, so no task was run.")
+            return self._unmeasured(evidence, _NOT_RUN)
         eval_set = EvalSet([task for task, _ in kept], [file for _, file in kept], len(kept))
         evidence = self._measured(evidence, eval_set, "dev", evidence.alpha)
         if question.purpose == "canary":

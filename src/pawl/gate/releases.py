@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from pawl.core.verdicts import Verdict
 from pawl.gate.amendments import contract_in_force
-from pawl.gate.approvals import sign
+from pawl.gate.approvals import record_approval, sign
 from pawl.gate.canary import all_canaries, record_canary, running_canary
 from pawl.gate.clauses.decide import is_proven, is_safe
 from pawl.gate.contract import Contract, FastRules
 from pawl.gate.evidence import Evidence, Question
-from pawl.store.events import ReleaseEvent, RollbackEvent
+from pawl.gate.release_line import release_line
+from pawl.store.events import ReleaseEvent
 from pawl.store.store import Store
 
 LAST_PROVEN = "last-proven"
@@ -19,6 +20,18 @@ LAST_PROVEN = "last-proven"
 def is_earned(verdict: Verdict) -> bool:
     """Whether the sealed tasks proved all that was asked. A person may still have to approve."""
     return verdict.basis == "sealed" and is_proven(verdict.clauses)
+
+
+def approve(store: Store, verdict: Verdict) -> bool:
+    """Records a person's approval if the verdict lets the pair go on, and returns whether it did.
+
+    An approval of a pair that the gate turned down would let a later run release it unseen.
+    """
+    may_try = contract_in_force(store).canary.admits == "safe" and verdict.verdict != "fail"
+    if verdict.pair == verdict.against or not (is_proven(verdict.clauses) or may_try):
+        return False
+    record_approval(store, verdict.pair, verdict.against)
+    return True
 
 
 def release(store: Store, verdict: Verdict) -> bool:
@@ -73,9 +86,8 @@ def override(store: Store, verdict: Verdict, reason: str) -> None:
 def is_barred(store: Store, pair: str) -> bool:
     """Returns whether a person or a canary's ratings have rolled this pair back."""
     ended = (c for c in all_canaries(store) if c.state in ("rolled back", "stopped"))
-    turned_back = [event.from_ for event in store.history.events(RollbackEvent)]
-    turned_back += [canary.pair for canary in ended if not canary.is_shadow]
-    return pair in map(store.current, turned_back)  # An erasure may have given it a successor.
+    rated = (store.current(canary.pair) for canary in ended if not canary.is_shadow)
+    return pair in {*release_line(store).undone, *rated}
 
 
 def last_proven(store: Store) -> str:

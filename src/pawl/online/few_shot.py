@@ -92,18 +92,20 @@ def update(runtime: Runtime, folder: HarnessFolder) -> FastUpdate:
 
 
 def offer(runtime: Runtime, gate: Gate, folder: HarnessFolder, pair: str, live: str) -> Verdict:
-    """Gates a fast update, and releases it if it passes.
+    """Gates a fast update, and releases it if it passes."""
+    if gate.release(verdict := judge(runtime, gate, pair, live)):
+        folder.follow_live()
+    return verdict
 
-    Only the specialists that it changes are tested, since the others' ties would hide a loss.
-    """
+
+def judge(runtime: Runtime, gate: Gate, pair: str, live: str) -> Verdict:
+    """Gates a fast update on the specialists that it changes. Others' ties would hide a loss."""
     old, new = (runtime.pairs.harness(each).specialists for each in (live, pair))
     changed = {part.name for part in new if part not in old}
     first = owners.first(runtime.store, runtime.pairs)
     dev = [task for task in checkable(runtime, gate.dev()) if (task.owner or first) in changed]
     fresh, older = ([t for t in dev if is_from_feedback(t) == each] for each in (True, False))
-    if gate.release(verdict := gate.judge_fast(pair, live, older, fresh)):
-        folder.follow_live()
-    return verdict
+    return gate.judge_fast(pair, live, older, fresh)
 
 
 def is_fast(store: Store, pair: str, live: str) -> bool:

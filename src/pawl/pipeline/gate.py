@@ -10,7 +10,7 @@ from pawl.core.errors import InputError
 from pawl.core.progress import Progress
 from pawl.core.tasks import Task
 from pawl.core.verdicts import Basis, Verdict
-from pawl.gate import approvals, releases
+from pawl.gate import releases
 from pawl.gate.evaluator import Evaluator
 from pawl.gate.evidence import BEATS_BASELINE, BEATS_HARNESS_ONLY, BEATS_LIVE
 from pawl.gate.gate import NO_CHECK, PERSON, Gate
@@ -113,8 +113,10 @@ def judge_and_release(
     return verdict
 
 
-def judge_and_approve(runtime: Runtime, pair: str, confirm: Callable[[str], bool] | None) -> None:
-    """Makes sure that a pair has a verdict that is up to date, and records a person's approval.
+def judge_for_approval(
+    runtime: Runtime, pair: str, confirm: Callable[[str], bool] | None
+) -> Verdict:
+    """Returns a verdict on a pair that is up to date, for a person to approve.
 
     If judging it again would spend from the error budget, `confirm` is told so and must agree.
     """
@@ -130,10 +132,9 @@ def judge_and_approve(runtime: Runtime, pair: str, confirm: Callable[[str], bool
             raise InputError(cause, mend=mend)
 
     store, live = runtime.store, runtime.store.history.live()
-    open_gate(runtime).judge(
+    return open_gate(runtime).judge(
         pair, rivals(store, runtime.pairs, pair, live), before_another_look=ask
     )
-    approvals.approve(store, pair, live)
 
 
 def rivals(store: Store, pairs: Pairs, pair: str, baseline: str) -> dict[str, str]:

@@ -48,12 +48,15 @@ def all_journals(store: Store) -> list[Journal]:
 
 def last_audit(store: Store, pair: str | None) -> Audit | None:
     """Returns the latest audit of this pair's attempts, or of any pair's if it is None."""
-    for journal in (each for each in reversed(all_journals(store)) if not each.specialist):
-        audits = {
-            each.specialist: each.recall("audit", Audited) for each in journal.with_specialists()
-        }
-        if found := {n: a for n, a in audits.items() if a and a.tasks and pair in (None, a.pair)}:
-            return Audit(generation=journal.generation, found=merge_audits(found))
+    results: dict[tuple[int, int], dict[str, str]] = {}
+    for event in store.history.events(StageEvent):
+        specialist, _, stage = event.stage.rpartition("/")
+        if stage == "audit":
+            results.setdefault((event.plan, event.generation), {})[specialist] = event.result
+    for (_, generation), names in reversed(results.items()):
+        audits = {name: store.get_record(result, Audited) for name, result in names.items()}
+        if found := {n: a for n, a in audits.items() if a.tasks and pair in (None, a.pair)}:
+            return Audit(generation=generation, found=merge_audits(found))
     return None
 
 

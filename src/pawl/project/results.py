@@ -1,11 +1,95 @@
 """The records that the methods of `Workspace` return."""
 
+from typing import Literal
+
 from pawl.core.episodes import Ending, Event, RouteReason
 from pawl.core.harness import Harness, Specialist
 from pawl.core.messages import Message
 from pawl.core.record import Record
-from pawl.core.verdicts import Verdict
+from pawl.core.verdicts import Outcome, Verdict
 from pawl.harness.hcp.templates import pasteable
+from pawl.improve.variety import Variety
+
+PairState = Literal[
+    "live", "replaced", "rolled back", "in a canary", "canary ended", "waiting", "not released"
+]
+"""What a pair is today. One that is `waiting` has earned a release, and needs `pawl approve`."""
+
+
+class PairedGain(Record):
+    """Two pairs' scores on the same tasks."""
+
+    pair: str
+    """The candidate's digest."""
+    over: str
+    """The digest of the pair that it was compared with."""
+    before: float
+    """The mean score of `over`."""
+    after: float
+    """The mean score of `pair`."""
+    n: int
+    """How many tasks both ran."""
+    on: Literal["sealed", "dev"]
+    """The set that those tasks are from."""
+    stopped_early: bool = False
+    """Whether the gate stopped early, which makes the scores rough."""
+
+    @property
+    def gain(self) -> float:
+        """Returns `after` minus `before`."""
+        return self.after - self.before
+
+
+class Approval(Record):
+    """A person's approval that is in force, of a pair that is not live."""
+
+    pair: str
+    """The approved pair's digest."""
+    person: str
+    """Who approved it."""
+    time: str
+    """When, in ISO 8601."""
+
+
+class GenerationRow(Record):
+    """One line of `pawl log`."""
+
+    generation: int
+    """Its number. 0 is the pair that `init` made."""
+    pair: str
+    """The digest of the pair that it ended on."""
+    verdict: Outcome | None
+    """The verdict that released its pair, or else the latest. None for `g0`, and if it has none."""
+    released: bool
+    """Whether its pair has been live, at once or later. `state` says whether it still is."""
+    change: str
+    """What it changed: `start`, `weights`, `harness` or `none`."""
+    trained: str | None = None
+    """The pair with new weights that it offered to the gate, released or not."""
+    best: str | None = None
+    """What the next generation builds on, released or not."""
+    score: float | None
+    """The checker's mean score, on the sealed tasks that its verdict used."""
+    seconds: float
+    """How long it took."""
+    time: str
+    """When it ended."""
+    tokens: int = 0
+    """The tokens that the loop used."""
+    checks: int = 0
+    """Calls of the checker by the loop."""
+    difficulty: int = 0
+    """The level that a generator of tasks has reached."""
+    stopped_early: bool = False
+    """Whether `score` is from a look that stopped early, and so is rough and a little biased."""
+    variety: Variety | None = None
+    """How varied its attempts were. It counts the `tasks`, their distinct `requests`, the tasks
+    `by_difficulty`, and those that `passed`. Of the passes it counts the distinct `episodes` and
+    `tool_sequences`, and gives the share of the `commonest`."""
+    state: PairState | None = None
+    """What its pair is today. None: it ended on the pair that was live."""
+    gain: PairedGain | None = None
+    """What its verdict measured. Unlike two rows' scores, it compares pairs on the same tasks."""
 
 
 class Status(Record):
@@ -32,6 +116,14 @@ class Status(Record):
     """Whether a run of `improve` is unfinished."""
     silent: int
     """How many personal adapters do not answer, because they were gated under another pair."""
+    gains: tuple[PairedGain, ...] = ()
+    """The live pair's over `g0`. If the two never ran the same tasks: that of each release."""
+    awaiting: tuple[str, ...] = ()
+    """The candidates that have earned a release, and wait for `pawl approve`."""
+    approvals: tuple[Approval, ...] = ()
+    """The approvals that are in force, of pairs that are not live."""
+    rolled_back: tuple[str, ...] = ()
+    """The releases that a rollback has undone, oldest first. `pawl rollback REF` restores one."""
 
 
 class SpecialistSummary(Record):
@@ -70,6 +162,8 @@ class PairSummary(Record):
     """Its specialists, the default first."""
     verdicts: tuple[Verdict, ...]
     """The gate's verdicts on it."""
+    state: PairState = "not released"
+    """What it is today."""
 
 
 class Answer(Record):

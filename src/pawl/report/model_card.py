@@ -12,14 +12,9 @@ from pawl.gate.evidence import BEATS_HARNESS_ONLY
 from pawl.gate.verdicts import read_verdict
 from pawl.project import sets
 from pawl.project.results import summarise_specialist
-from pawl.report.timeline import (
-    PairNames,
-    ScoreEstimate,
-    audit_log,
-    score_curve,
-    verdict_scores,
-    verdict_summaries,
-)
+from pawl.report.generations import score_curve
+from pawl.report.states import PairStates
+from pawl.report.timeline import GenerationPoint, PairNames, ScoreEstimate, verdict_scores
 from pawl.report.tracing import Trace, trace
 from pawl.report.verdicts import SPECIALIST, verdict_view
 from pawl.rollout.pairs import Pairs
@@ -37,7 +32,7 @@ _LIMITS = """\
 def model_card(store: Store, pairs: Pairs, pair: str, files: str = "") -> str:
     """Returns the card. `files` is Markdown on what lies beside it, and how to run that."""
     names, traced, harness = PairNames(store), trace(store, pairs, pair), pairs.harness(pair)
-    adapters = pairs.get(pair).adapters
+    adapters, states = pairs.get(pair).adapters, PairStates(store)
     front: dict[str, object] = {"tags": ["pawl", *["lora"] * bool(adapters)]}
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", harness.model):
         front = {"base_model": harness.model, "pipeline_tag": "text-generation"} | front
@@ -55,8 +50,8 @@ def model_card(store: Store, pairs: Pairs, pair: str, files: str = "") -> str:
         _table(("Specialist", "Adapter", "Constraint", "Tools", "Examples"), *specialists),
         files.strip(),
         "## Evaluation",
-        *_evaluation(store, traced.verdict, names),
-        *_history(store, pair),
+        *_evaluation(store, traced.verdict, names, states),
+        *_history(store, pair, states),
         *_training(store, traced),
         "## Limits",
         _LIMITS,
@@ -64,13 +59,18 @@ def model_card(store: Store, pairs: Pairs, pair: str, files: str = "") -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _evaluation(store: Store, verdict: Verdict | None, names: PairNames) -> Iterator[str]:
+def _evaluation(
+    store: Store, verdict: Verdict | None, names: PairNames, states: PairStates
+) -> Iterator[str]:
     if verdict is None:
         yield "The gate has not judged this pair."
         return
     given = (e.event.verdict for e in store.history.verdicts() if e.event.pair == verdict.pair)
-    ruled = verdict_view(store, next(n for n in given if read_verdict(store, n) == verdict), names)
+    ruled = verdict_view(
+        store, next(n for n in given if read_verdict(store, n) == verdict), names, states
+    )
     fate = "It was released on that verdict." if ruled.released else "It was not released on it."
+    fate += " It has been rolled back since." * (ruled.state == "rolled back")
     yield f"The gate's verdict against {names(verdict.against)} is **{verdict.verdict}**. {fate}"
     if scores := verdict_scores(store, verdict):
         roles = {
@@ -89,8 +89,8 @@ def _evaluation(store: Store, verdict: Verdict | None, names: PairNames) -> Iter
     yield _table(("Clause", "Verdict", "Evidence"), *clauses)
 
 
-def _history(store: Store, pair: str) -> Iterator[str]:
-    curve = score_curve(store, verdict_summaries(store), audit_log(store))
+def _history(store: Store, pair: str, states: PairStates) -> Iterator[str]:
+    curve = score_curve(store, states)
     if last := next((point.generation for point in curve if point.pair == pair), 0):
         yield "## Generations"
         rows = (
@@ -98,12 +98,18 @@ def _history(store: Store, pair: str) -> Iterator[str]:
                 f"g{p.generation}",
                 p.change,
                 *_shown(p.score),
-                ("released" if p.released else p.outcome or "not offered") if p.generation else "",
+                _fate(p) if p.generation else "",
                 duration(p.seconds) if p.seconds else "",
             )
             for p in curve[: last + 1]
         )
         yield _table(("", "Change", "Score", "95% interval", "Measured on", "Gate", "Took"), *rows)
+
+
+def _fate(point: GenerationPoint) -> str:
+    if point.state == "rolled back":
+        return point.state
+    return "released" if point.released else point.outcome or "not offered"
 
 
 def _training(store: Store, traced: Trace) -> Iterator[str]:

@@ -118,12 +118,15 @@ def prose(text: str) -> Markup:
 
 
 def point_statuses(overview: Overview) -> list[str]:
-    """Returns each point's status: released, unproven, refused or unoffered."""
+    """Returns each point's marker: released, unproven, refused (or rolled back) or unoffered."""
     rated_worse = {entry.pair for entry in overview.audit_log if entry.how == "rolled back"}
 
     def status(point: GenerationPoint) -> str:
-        outcome = "fail" if point.pair in rated_worse else point.outcome
-        return "released" if point.released else _STATUSES.get(outcome or "", "unoffered")
+        if point.state in ("live", "replaced"):
+            return "released"
+        if point.state == "rolled back" or point.pair in rated_worse:
+            return "refused"
+        return _STATUSES.get(point.outcome or "", "unoffered")
 
     return list(map(status, overview.points))
 
@@ -141,7 +144,9 @@ def chart(overview: Overview, links: Links) -> Markup:
     """Returns the score curve as SVG, each point linking to its verdict."""
     markers = []
     for point, status in zip(overview.points, point_statuses(overview), strict=True):
-        label = f"g{point.generation}: {status.replace('unoffered', 'not offered')}"
+        fate = status.replace("unoffered", "not offered")
+        fate = fate if point.state in (None, "not released") else point.state
+        label = f"g{point.generation}: {fate}"
         if score := point.score:
             label += f", {score.mean:.1%} on {score.n:,} {score.on} tasks"
             label += " (stopped early)" * score.stopped_early

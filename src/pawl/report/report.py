@@ -63,8 +63,11 @@ def write_report(workspace: str | Path, out: str | Path, *, examples: bool = Fal
 
 def _page(views: Views, examples: bool) -> bytes:
     """Renders the report. If it is too large, the oldest entries lose their detail."""
-    overview, given = views.overview(), views.verdicts()[::-1]
-    verdict_views = [views.verdict_view(each.name) for each in given]
+    overview = views.overview()
+    given = list(overview.states.verdicts.values())[::-1]
+    verdict_views = [views.verdict_view(each.name, overview.states) for each in given]
+    unreleased = {(v.verdict.against, v.verdict.pair) for v in verdict_views if not v.released}
+    changes = {both: _changes(views, *both, examples) for both in unreleased}
     verdict_views = verdict_views if examples else list(map(_without_data, verdict_views))
     releases = list(_releases(views, overview.audit_log[::-1], examples))
     style = (files("pawl.report") / "static" / "pawl.css").read_text(encoding="utf-8")
@@ -83,6 +86,8 @@ def _page(views: Views, examples: bool) -> bytes:
                 names=views.names(),
                 links=links,
                 overview=overview,
+                states=overview.states,
+                changes=changes,
                 statuses=point_statuses(overview),
                 chart=chart(overview, links),
                 given=given,
@@ -102,10 +107,9 @@ def _releases(
 ) -> Iterator[ReleaseView]:
     for entry in (entry for entry in audit_log if entry.is_release):
         groups = views.compare(entry.before, entry.pair).groups
-        changes = views.changes(entry.before, entry.pair)
         yield ReleaseView(
             entry=entry,
-            changes=list(_without_rows(changes) if examples else _headings(changes)),
+            changes=_changes(views, entry.before, entry.pair, examples),
             prompts={
                 s.name: pasteable(s)[1] if s.template else s.prompt
                 for s in views.harness(entry.pair).specialists
@@ -114,6 +118,11 @@ def _releases(
             counts={name: len(group) for name, group in groups.items()},
             examples={name: groups[name][: _EXAMPLES * examples] for name in ("mended", "broken")},
         )
+
+
+def _changes(views: Views, before: str, after: str, examples: bool) -> list[str]:
+    changes = views.changes(before, after)
+    return list(_without_rows(changes) if examples else _headings(changes))
 
 
 def _without_data(view: VerdictView) -> VerdictView:

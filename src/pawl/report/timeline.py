@@ -1,14 +1,17 @@
-"""Reads a workspace's history for display: the audit log, the verdicts, and the score curve.
+"""Reads a workspace's history for display: the audit log, the verdicts and the generations.
+
+All of it is as it was at the time. `states.py` and `generations.py` say how it stands today.
 
 What is slow to work out is cached in the store, under a key that names all its inputs.
 """
 
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from statistics import fmean
 from typing import Literal, TypeVar
 
 from pawl.core.digests import short
@@ -16,16 +19,20 @@ from pawl.core.episodes import Episode
 from pawl.core.errors import StoreError
 from pawl.core.record import Record
 from pawl.core.verdicts import Outcome, Verdict
+from pawl.gate import releases
 from pawl.gate.approvals import Signature
+from pawl.gate.clauses.decide import is_proven
+from pawl.gate.clauses.guards import SCORE
 from pawl.gate.clauses.scores import by_unit
 from pawl.gate.clauses.stopping import was_stopped
 from pawl.gate.clauses.wins import marked
-from pawl.gate.evidence import BEATS_HARNESS_ONLY, Evidence
+from pawl.gate.evidence import BEATS_HARNESS_ONLY, BEATS_LIVE, Evidence
+from pawl.gate.release_line import release_line
 from pawl.gate.statistics import interval
 from pawl.improve.records import GateOffer, Measured, SearchResult
 from pawl.project import owners
+from pawl.project.results import PairedGain, PairState
 from pawl.project.sets import load_set
-from pawl.report.verdicts import is_earned
 from pawl.rollout.answers import AnswerLog
 from pawl.rollout.pairs import Pairs
 from pawl.store.events import (
@@ -52,7 +59,7 @@ R = TypeVar("R", bound=Record)
 GenerationKey = tuple[int, int]
 """A plan, and one of its generations."""
 # Part of every figure's key. Raised when the same ledger would give other figures.
-_FIGURES = 2
+_FIGURES = 3
 
 _AUDITED = (
     ReleaseEvent,
@@ -99,7 +106,7 @@ class AuditLogEntry:
     """Describes one event of the ledger for display."""
 
     what: str
-    """The kind of its ledger entry, or `override`."""
+    """The kind of its entry, or `override`, or `restore` for a rollback that went forward."""
     time: str
     generation: int
     """The last one that had ended."""
@@ -133,12 +140,13 @@ class PairNames:
 
 def audit_log(store: Store) -> list[AuditLogEntry]:
     """Lists what the gate and people have done to `live` and to the tasks, the oldest first."""
-    found, generation = [], 0
+    found, generation, restores = [], 0, release_line(store).restores
     for entry in store.history.entries(GenerationEvent, *_AUDITED):
         if isinstance(entry.event, GenerationEvent):
             generation = entry.event.generation
         else:
-            row = AuditLogEntry(entry.event.kind, entry.time, generation)
+            what = "restore" if entry.seq in restores else entry.event.kind
+            row = AuditLogEntry(what, entry.time, generation)
             found.append(_with_details(store, row, entry.event))
     return found
 
@@ -158,7 +166,7 @@ def _with_details(store: Store, row: AuditLogEntry, event: LedgerEvent) -> Audit
             row = replace(row, pair=event.pair, how=event.state, reason=event.reason)
         case OpenedEvent():
             row, signature = replace(row, count=event.count), event.person
-        case ApprovalEvent() | ContractEvent() | CorrectionEvent():
+        case ApprovalEvent() | ContractEvent() | CorrectionEvent() | RollbackEvent():
             signature = event.person
     if not signature:
         return row
@@ -202,6 +210,9 @@ class GenerationPoint(Record):
     seconds: float = 0
     tokens: int = 0
     checks: int = 0
+    state: PairState | None = None
+    gain: PairedGain | None = None
+    """`state` and `gain` are those of its row in the log."""
 
 
 class _Scores(Record):
@@ -223,7 +234,6 @@ def points(store: Store) -> list[GenerationPoint]:
     scores = [
         p.rival_score for p in found if p.rival_score and store.current(p.rival) == refs["g0"]
     ]
-    # As in `pawl log`: the latest look at it, and dev only where there was none.
     score = max(reversed(scores), key=lambda s: s.on == "sealed", default=None)
     zero = GenerationPoint(generation=0, pair="", time=start.time, released=True, score=score)
     # Erasure gives a pair a successor, and moves the ref to it.
@@ -351,6 +361,12 @@ class VerdictSummary(Record):
     score: ScoreEstimate | None
     rival: ScoreEstimate | None
     harness_only: ScoreEstimate | None
+    gains: tuple[PairedGain, ...]
+    """Over each rival, and then over each pinned pair."""
+    measurement: str
+    """The digest of its evidence, without an approval. A look names the same."""
+    is_for_release: bool
+    """Whether sealed tasks were asked the contract's own question, against the live pair."""
 
 
 def verdict_summaries(store: Store) -> list[VerdictSummary]:
@@ -360,17 +376,23 @@ def verdict_summaries(store: Store) -> list[VerdictSummary]:
         verdict = store.get_record(name, Verdict)
         result = verdict.clauses[0].comparison if verdict.clauses else None
         scores = verdict_scores(store, verdict)
+        evidence = store.get_record(verdict.evidence, Evidence)
+        question = evidence.question
+        is_own = question.margin is None and BEATS_LIVE in question.rivals
         alone = (c.against for c in verdict.clauses if c.name == BEATS_HARNESS_ONLY)
         return VerdictSummary(
             **verdict.model_dump(include={"pair", "against", "basis", "tasks"}),
             name=name,
             time=time,
             outcome=verdict.verdict,
-            earned=is_earned(store, verdict),
+            earned=_is_earned(verdict, evidence),
             gain=result.gain if result else None,
             score=scores.get(verdict.pair),
             rival=scores.get(verdict.against),
             harness_only=scores.get(next(alone, None) or ""),
+            gains=tuple(_paired_gains(verdict, evidence)) if scores else (),
+            measurement=evidence.model_copy(update={"approved": False}).digest(),
+            is_for_release=is_own and verdict.basis == "sealed" and verdict.verdict != "invalid",
         )
 
     summaries = store.history.verdicts()
@@ -382,41 +404,39 @@ def verdict_summaries(store: Store) -> list[VerdictSummary]:
     ]
 
 
-def score_curve(
-    store: Store, summaries: list[VerdictSummary], log: list[AuditLogEntry]
-) -> list[GenerationPoint]:
-    """Returns the points, updated with the verdicts and releases that came after each."""
-    named = {each.name: each for each in summaries}
-    later = {store.current(v.pair): v for v in summaries if v.basis == "sealed"}
-    released = {store.current(d.pair): named.get(d.verdict) for d in log if d.is_release}
+def _is_earned(verdict: Verdict, evidence: Evidence) -> bool:
+    """Tells whether a verdict proves enough for a release, apart from a person's approval.
 
-    def amended(point: GenerationPoint) -> GenerationPoint:
-        if not point.generation:
-            scores = [point.score, *scores_of(store, point.pair, summaries)]
-            return point.model_copy(update={"score": most_reliable(scores)})
-        verdict = released.get(point.pair) or later.get(point.pair)
-        if verdict is None or point.released or point.change == "none":
-            return point
-        changed = {
-            "verdict": verdict.name,
-            "outcome": verdict.outcome,
-            "released": point.pair in released,
-            "score": most_reliable([verdict.score, point.score]),
-            "harness_only": most_reliable([verdict.harness_only, point.harness_only]),
-        }
-        return point.model_copy(update=changed)
-
-    return list(map(amended, points(store)))
+    Proof of a margin that a person chose does not, since approving would spend another look.
+    """
+    if verdict.basis not in ("sealed", "dev") or not is_proven(verdict.clauses):
+        return False
+    question = evidence.question
+    asked = releases.is_earned(verdict) and question.margin is None
+    return question.purpose == "fast" or (asked and question.purpose == "release")
 
 
-def scores_of(
-    store: Store, pair: str, summaries: list[VerdictSummary]
-) -> list[ScoreEstimate | None]:
-    """Returns a pair's scores as a candidate or as a rival, the latest first."""
-    sides = (
-        side for v in reversed(summaries) for side in ((v.pair, v.score), (v.against, v.rival))
-    )
-    return [score for name, score in sides if store.current(name) == pair]
+def _paired_gains(verdict: Verdict, evidence: Evidence) -> Iterator[PairedGain]:
+    findings = marked(evidence).findings
+    assert findings is not None
+    compared = {evidence.question.rivals[name]: each for name, each in findings.contests.items()}
+    stopped = {pair for pair, each in compared.items() if was_stopped(each, findings.stopping)}
+    for pair, guards in findings.guards.items():
+        if score := next((guard.scores for guard in guards if guard.name == SCORE), None):
+            compared.setdefault(pair, score)
+    for pair, paired in compared.items():
+        scored = paired.checked if paired.wins else paired
+        before, after = by_unit(scored) if scored else ([], [])
+        if before:
+            yield PairedGain(
+                pair=verdict.pair,
+                over=pair,
+                before=fmean(before),
+                after=fmean(after),
+                n=len(before),
+                on="sealed" if verdict.basis == "sealed" else "dev",
+                stopped_early=pair in stopped,
+            )
 
 
 def most_reliable(scores: Iterable[ScoreEstimate | None]) -> ScoreEstimate | None:

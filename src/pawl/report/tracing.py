@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pawl.core.record import Record
 from pawl.core.verdicts import Verdict
 from pawl.gate.approvals import Signature
+from pawl.gate.release_line import release_line
 from pawl.gate.verdicts import read_verdict
 from pawl.improve.journal import Journal, journals
 from pawl.improve.records import GateOffer, SearchResult
@@ -77,7 +78,12 @@ class Trace(Record):
 def trace(store: Store, pairs: Pairs, pair: str) -> Trace:
     ended = list(zip(store.history.generations(), journals(store), strict=True))
     made = next((n for n, (_, journal) in enumerate(ended) if _made(journal, pair)), None)
-    entries = [e for e in store.history.entries(*_ORIGINS, *_DECISIONS) if _concerns(e.event, pair)]
+    undoing = release_line(store).undone.get(pair, [])
+    entries = [
+        entry
+        for entry in store.history.entries(*_ORIGINS, *_DECISIONS)
+        if _concerns(entry.event, pair) or entry.seq in undoing
+    ]
     has_origin = entries and isinstance(entries[0].event, _ORIGINS)
     if has_origin and (made is None or entries[0].seq < ended[made][0].seq):
         made = None
@@ -112,21 +118,21 @@ def trace(store: Store, pairs: Pairs, pair: str) -> Trace:
 
 
 def _concerns(event: LedgerEvent, pair: str) -> bool:
-    if isinstance(event, RollbackEvent) and event.from_ == pair:
-        return True
     return isinstance(event, InitEvent | PairEvent | ReleaseEvent) and event.pair == pair
 
 
 def _trace_event(store: Store, entry: LedgerEntry[LedgerEvent], pair: str) -> TraceEvent:
     match event := entry.event:
-        case RollbackEvent() if event.pair != pair:
-            return TraceEvent(what="rolled back", time=entry.time)
+        case RollbackEvent(person=signature):
+            what = event.kind if event.pair == pair else "rolled back"
         case ReleaseEvent(override=str(signature)):
             what = "override"
         case ApprovalEvent(person=signature):
             what = "approval"
         case _:
-            return TraceEvent(what=event.kind, time=entry.time)
+            what, signature = event.kind, ""
+    if not signature:
+        return TraceEvent(what=what, time=entry.time)
     signed = store.get_record(signature, Signature)
     return TraceEvent(what=what, time=entry.time, person=signed.name, reason=signed.reason)
 

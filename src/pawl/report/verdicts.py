@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from pawl.core.errors import InputError
-from pawl.core.verdicts import STOPPED_EARLY, WORST_FIRST, Clause, Verdict
-from pawl.gate import releases
+from pawl.core.verdicts import WORST_FIRST, Clause, Verdict, describe_basis
 from pawl.gate.amendments import contract_in_force
-from pawl.gate.canary import all_canaries, running_canary
-from pawl.gate.clauses.decide import is_proven
+from pawl.gate.canary import all_canaries
 from pawl.gate.clauses.wins import worded
-from pawl.gate.contract import Contract
 from pawl.gate.evidence import Evidence
 from pawl.gate.verdicts import read_verdict
+from pawl.project.results import PairState
+from pawl.report.states import PairStates
 from pawl.store.store import Store
 
 _PLAIN = {
@@ -23,7 +22,7 @@ _PLAIN = {
     "score": "The score holds",
     "judge": "The judge can be trusted",
     "leaks": "It has not seen the sealed tasks",
-    "executor": "Measured like for like",
+    "executor": "Both pairs ran under the same conditions",
     "scope": "It changes only what it may",
     "cost": "It costs no more than allowed",
     "routing": "Turns still reach their specialist",
@@ -79,9 +78,11 @@ class VerdictView:
     """The verdict's digest."""
     verdict: Verdict
     time: str
-    alpha: float
-    """The whole error budget of a batch of sealed tasks."""
+    state: PairState
+    """What the candidate is today."""
     released: bool
+    """Whether it went live on this measurement, even if it has been rolled back since."""
+    overridden: bool
     earned: bool
     awaits_approval: bool
     """It earned a release over the pair that is live, and only a person's word is missing."""
@@ -89,20 +90,20 @@ class VerdictView:
     """The state of the last canary that this change had, if it had one."""
     canary_first: bool
     """Approving it would begin a canary, and not release it."""
-    was_rolled_back: bool
     deciding: list[ClauseView]
     groups: dict[str, list[ClauseView]]
     """`gains`, `slices`, `guards`, `pinned`, `floors`, `conditions` and `idle`: the worst first."""
 
     @property
-    def stopped_early(self) -> str:
-        return STOPPED_EARLY[self.verdict.stopped]
+    def basis(self) -> str:
+        return describe_basis(self.verdict)
 
 
-def verdict_view(store: Store, name: str, names: Callable[[str], str]) -> VerdictView:
+def verdict_view(
+    store: Store, name: str, names: Callable[[str], str], states: PairStates
+) -> VerdictView:
     """Reads the verdict with this digest. `names` gives each pair's name for display."""
-    times = {e.event.verdict: e.time for e in store.history.verdicts()}
-    if name not in times:
+    if (summary := states.verdicts.get(name)) is None:
         raise InputError("there is no such verdict", mend="Choose one from the list of verdicts.")
     verdict = worded(read_verdict(store, name))
     groups: dict[str, list[ClauseView]] = {
@@ -115,41 +116,22 @@ def verdict_view(store: Store, name: str, names: Callable[[str], str]) -> Verdic
     lines = [line for key, group in groups.items() if key != "idle" for line in group]
     stopping = [line for line in lines if line.clause.verdict == verdict.verdict]
     canaries = (c for c in all_canaries(store) if not c.is_shadow)
-    states = [c.state for c in canaries if (c.pair, c.against) == (verdict.pair, verdict.against)]
+    release = states.release_on(name)
+    tried = [c.state for c in canaries if (c.pair, c.against) == (verdict.pair, verdict.against)]
     return VerdictView(
         name=name,
         verdict=verdict,
-        time=times[name],
-        alpha=store.get_record(verdict.contract, Contract).alpha,
-        released=any(e.event.verdict == name for e in store.history.releases()),
-        earned=is_earned(store, verdict),
-        awaits_approval=awaits_approval(store, verdict),
-        canary=states[-1] if states else "",
+        time=summary.time,
+        state=states(verdict.pair),
+        released=release is not None,
+        overridden=bool(release and release.override),
+        earned=summary.earned,
+        awaits_approval=states.can_approve(name),
+        canary=tried[-1] if tried else "",
         canary_first=verdict.basis == "sealed" and contract_in_force(store).canary.first,
-        was_rolled_back=releases.is_barred(store, verdict.pair),
         deciding=groups["gains"] if verdict.verdict == "pass" else stopping,
         groups=groups,
     )
-
-
-def is_earned(store: Store, verdict: Verdict) -> bool:
-    """Tells whether a verdict proves enough for a release, apart from a person's approval.
-
-    Proof of a margin that a person chose does not, since approving would spend another look.
-    """
-    if verdict.basis not in ("sealed", "dev") or not is_proven(verdict.clauses):
-        return False
-    question = store.get_record(verdict.evidence, Evidence).question
-    asked = releases.is_earned(verdict) and question.margin is None
-    return question.purpose == "fast" or (asked and question.purpose == "release")
-
-
-def awaits_approval(store: Store, verdict: Verdict) -> bool:
-    """Tells whether approving the verdict's pair would release it now."""
-    if verdict.against != store.history.live() or not is_earned(store, verdict):
-        return False
-    canary = running_canary(store)
-    return canary is None or canary.is_shadow or canary.pair != verdict.pair
 
 
 def _group(clause: Clause) -> str:

@@ -10,25 +10,26 @@ from pawl.core.episodes import Episode
 from pawl.core.harness import Harness
 from pawl.core.messages import Message
 from pawl.core.progress import Progress
-from pawl.core.record import Record
-from pawl.core.tasks import SetName, Task
+from pawl.core.tasks import Task
 from pawl.core.verdicts import Comparison, Verdict
 from pawl.gate.amendments import contract_in_force
-from pawl.gate.budget import next_look, power_of
 from pawl.gate.canary import running_canary
-from pawl.gate.releases import is_barred
+from pawl.gate.release_line import release_line
 from pawl.gate.verdicts import read_verdict
 from pawl.harness.diff import diff_harness
-from pawl.improve.records import Audited, merge_audits
 from pawl.online.canaries import CanaryReport, reports
 from pawl.pipeline.meter import Heartbeat, last_heartbeat
 from pawl.project import plans, sets, versions
 from pawl.project.folder import open_store
-from pawl.project.lineage import Audit
+from pawl.project.lineage import Audit, last_audit
 from pawl.project.models import Models
+from pawl.project.results import PairedGain
 from pawl.project.runtime import Runtime
 from pawl.report.episode_index import DiffSpan, EpisodeIndex, diff_spans
+from pawl.report.generations import score_curve, trained_in
 from pawl.report.references import References
+from pawl.report.sealed import SealedRead, SealedStatus, sealed_reads, sealed_status
+from pawl.report.states import PairStates
 from pawl.report.timeline import (
     AuditLogEntry,
     GenerationPoint,
@@ -36,25 +37,19 @@ from pawl.report.timeline import (
     ScoreEstimate,
     VerdictSummary,
     audit_log,
-    cached,
     last_change,
     most_reliable,
-    score_curve,
-    scores_of,
     stage_results,
     verdict_summaries,
 )
-from pawl.report.verdicts import SPECIALIST, VerdictView, awaits_approval, verdict_view
+from pawl.report.verdicts import SPECIALIST, VerdictView, verdict_view
 from pawl.rollout.answers import AnswerLog, HeldOutSet, StoredAnswer
 from pawl.rollout.pairs import Pairs
 from pawl.store.events import (
     CommitEvent,
-    ContractEvent,
     CorrectionEvent,
-    ExposureEvent,
     ImportEvent,
     InitEvent,
-    LookEvent,
     OpenedEvent,
     TasksEvent,
     VerdictEvent,
@@ -65,33 +60,27 @@ from pawl.store.store import Store
 STEPS = ("discover", "attempt", "audit", "search", "select", "train", "gate")
 
 
-class SealedStatus(Record):
-    """Says what the sealed tasks can still prove."""
-
-    tasks: dict[SetName, int]
-    opened: int
-    alpha: float
-    left: float
-    """Of `alpha`, for the batch that the next look would read."""
-    smallest_gain: float | None
-    text: str
-
-
 @dataclass(frozen=True)
 class Overview:
     """Holds the front page: whether the pair is improving, and what it still gets wrong."""
 
     points: list[GenerationPoint]
     live: ScoreEstimate | None
+    gains: list[PairedGain]
+    """The live pair's over g0, or else that of each release between them."""
     specialists: dict[str, Comparison]
     """The live mixture's, against the pair that it replaced."""
     stopped_early: bool
     """Whether those scores are from a look that stopped early."""
     sealed_status: SealedStatus
     audit_log: list[AuditLogEntry]
-    awaiting: list[VerdictSummary]
-    """Candidates that have earned a release, and wait for a person."""
+    states: PairStates
+    trained_in: dict[int, list[int]]
+    """By generation: those whose training its weights hold, and the live ones did not."""
+    sealed_changed: bool
+    """Whether the gate's runs have read different batches of sealed tasks."""
     audit: Audit | None
+    """The live pair's latest, or else the latest of any pair."""
     canary: CanaryReport | None
     """The one that is open."""
 
@@ -103,61 +92,24 @@ class Overview:
 
 
 def overview(store: Store) -> Overview:
-    live, summaries, log = store.history.live(), verdict_summaries(store), audit_log(store)
-    curve = score_curve(store, summaries, log)
-    on_curve = (point.score for point in curve if point.pair == live and point.released)
-    # A later failure, as under a new contract, takes back what a pair had earned.
-    last = {v.pair: v for v in summaries if v.against == live and (v.earned or v.outcome == "fail")}
-    earned = (v for v in last.values() if v.earned and not is_barred(store, v.pair))
+    states, log = PairStates(store), audit_log(store)
+    live, curve = states.live, score_curve(store, states)
+    on_curve = (point.score for point in curve if point.state == "live")
     released = _released_by(store, live, log)
     return Overview(
         points=curve,
-        live=most_reliable([*on_curve, *scores_of(store, live, summaries)]),
+        live=most_reliable([*on_curve, states.score(live)]),
+        gains=states.gains_since_first(),
         specialists=_specialists(released),
         stopped_early=bool(released and released.stopped),
         sealed_status=sealed_status(store),
         audit_log=log,
-        awaiting=[v for v in earned if awaits_approval(store, store.get_record(v.name, Verdict))],
-        audit=_last_audit(store),
+        states=states,
+        trained_in=trained_in(store, curve),
+        sealed_changed=len({tuple(look.event.batches) for look in store.history.looks()}) > 1,
+        audit=last_audit(store, live) or last_audit(store, None),
         canary=reports(store)[-1] if running_canary(store) else None,
     )
-
-
-def sealed_status(store: Store) -> SealedStatus:
-    def make() -> SealedStatus:
-        contract, looks = contract_in_force(store), store.history.charges()
-        batches = sets.batches(store, contract)
-        look, ahead = next_look(batches, looks, contract), power_of(batches, looks, contract)
-        return SealedStatus(
-            tasks=sets.sizes(store),
-            opened=len(sets.opened(store)),
-            alpha=contract.alpha,
-            left=look.alpha / look.spend if look else 0,
-            smallest_gain=ahead.smallest_gain,
-            text=ahead.text,
-        )
-
-    change = last_change(
-        store, InitEvent, TasksEvent, LookEvent, ExposureEvent, ContractEvent, OpenedEvent
-    )
-    return cached(
-        store,
-        f"Seal {change}",
-        SealedStatus,
-        make,
-    )
-
-
-def _last_audit(store: Store) -> Audit | None:
-    for (_, generation), journal in reversed(stage_results(store).items()):
-        audits = {
-            stage.rpartition("/")[0]: store.get_record(result, Audited)
-            for stage, result in journal.items()
-            if stage.rpartition("/")[2] == "audit"
-        }
-        if made := {name: found for name, found in audits.items() if found.tasks}:
-            return Audit(generation=generation, found=merge_audits(made))
-    return None
 
 
 def _released_by(store: Store, live: str, log: list[AuditLogEntry]) -> Verdict | None:
@@ -339,7 +291,11 @@ class Views:
 
     def resolve(self, ref: str) -> str:
         """Returns the digest that a ref names. Any pair that a page lists can be named."""
-        found = {pair for pair in (*self.pairs(), *self.releases()) if pair.startswith(ref)}
+        found = {
+            pair
+            for pair in (*self.pairs(), *release_line(self._store).ever)
+            if pair.startswith(ref)
+        }
         return found.pop() if len(found) == 1 else versions.resolve(self._store, ref)
 
     def resolve_two(self, before: str, after: str) -> tuple[str, str]:
@@ -349,9 +305,8 @@ class Views:
         old, new = judged[-1] if judged else (known[0], known[-1])
         return self.resolve(before or old), self.resolve(after or new)
 
-    def releases(self) -> list[str]:
-        """Lists the pairs that have been live and were not rolled back, the live one last."""
-        return versions.live_line(self._store)[0]
+    def states(self) -> PairStates:
+        return PairStates(self._store)
 
     def overview(self) -> Overview:
         return overview(self._store)
@@ -359,14 +314,17 @@ class Views:
     def sealed_status(self) -> SealedStatus:
         return sealed_status(self._store)
 
+    def sealed_reads(self) -> list[SealedRead]:
+        return sealed_reads(self._store, self.states())
+
     def running(self) -> RunningGeneration | None:
         return running(self._store)
 
     def verdicts(self) -> list[VerdictSummary]:
         return verdict_summaries(self._store)
 
-    def verdict_view(self, name: str) -> VerdictView:
-        return verdict_view(self._store, name, self.names())
+    def verdict_view(self, name: str, states: PairStates | None = None) -> VerdictView:
+        return verdict_view(self._store, name, self.names(), states or self.states())
 
     def harness(self, pair: str) -> Harness:
         return self._pairs.harness(pair)

@@ -197,7 +197,10 @@ class FastEvent(PairEvent, kind="fast"):
 
 @dataclass(frozen=True, kw_only=True)
 class RollbackEvent(PairEvent, kind="rollback"):
-    """A person made an earlier release live again."""
+    """A person made a former release live again: an earlier one, or one that was rolled back."""
+
+    person: str = _optional("")
+    """Their signature. Pawl 0.1.0 recorded none."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -165,7 +165,7 @@ def approval(evidence: Evidence, facts: Facts, contract: Contract) -> Clause:
         return Clause(name=APPROVAL, verdict="pass", reason=f"Whoever merges this approves: {why}.")
     if evidence.approved:
         return Clause(name=APPROVAL, verdict="pass", reason=f"A person has approved: {why}.")
-    reason = f"It needs a person: {why}. Run `pawl approve {short(evidence.question.pair)}`."
+    reason = f"A person must approve it: {why}. Run `pawl approve {short(evidence.question.pair)}`."
     return Clause(name=APPROVAL, verdict="inconclusive", reason=reason)
 
 

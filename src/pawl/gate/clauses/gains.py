@@ -27,7 +27,7 @@ def clauses(evidence: Evidence, contract: Contract) -> Iterator[Clause]:
     if findings and evidence.facts and BEATS_HARNESS_ONLY not in question.rivals:
         reason = "The weights are unchanged."
         if WEIGHTS in evidence.facts.changed:
-            reason = "There is no harness-only pair but the baseline."
+            reason = "No harness did better without the new weights than the baseline's own."
         yield Clause(name=BEATS_HARNESS_ONLY, verdict="pass", reason=reason, applies=False)
 
 
@@ -79,14 +79,16 @@ def _beats(name: str, evidence: Evidence, findings: Findings, contract: Contract
     if verdict != "fail" and evidence.withheld:
         verdict, reason = "inconclusive", f"{scores.seen(result)} of dev. {evidence.withheld}"
     elif verdict == "pass" and result.n < contract.min_tasks:
-        verdict, reason = "inconclusive", f"{reason} But min_tasks is {contract.min_tasks:,}."
+        verdict = "inconclusive"
+        reason += f" But the contract's min_tasks asks for {contract.min_tasks:,} tasks."
     elif verdict == "pass" and evidence.basis == "dev":
         reason += " Dev is used again and again, so this is weaker than a pass on sealed tasks."
     if missing := scores.unscored(paired):
         reason += f" Tasks with no score: {missing:,}."
         worst = test(scores.at_worst(paired), evidence.alpha)
         if verdict == "pass" and _outcome(worst, margin)[0] != "pass":
-            verdict, reason = "inconclusive", f"{reason} They could undo that."
+            verdict = "inconclusive"
+            reason += " Counted against the candidate, they would undo the proof."
     return Clause(
         name=name,
         verdict=verdict,

@@ -108,7 +108,8 @@ def within(result: Comparison, margin: float) -> tuple[Outcome, str]:
         return "pass", f"any loss is proven to be under {points(margin)}."
     if verdict == "fail":
         return "fail", f"a loss of more than the margin of {points(margin)} is proven."
-    reason = f"it may lose {points(-result.low)}, and the margin is {points(margin)}."
+    reason = f"a loss of up to {points(-result.low)} is not ruled out, and only "
+    reason += f"{points(margin)} are allowed."
     return "inconclusive", reason + _more(result, margin)
 
 
@@ -126,4 +127,4 @@ def _more(result: Comparison, margin: float) -> str:
         return ""
     if (needed := tasks_needed(result, margin)) is None:
         return " More tasks are unlikely to change that."
-    return f" It needs about {needed - result.n:,} more tasks."
+    return f" At this rate, proof would take about {needed - result.n:,} more tasks."
