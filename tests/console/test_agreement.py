@@ -156,6 +156,19 @@ def test_a_failed_approval_is_not_recorded_and_an_old_one_shows_until_it_lapses(
     assert learning.status().approvals == ()
 
 
+def test_an_unproven_pair_can_be_approved_for_a_canary_that_the_contract_admits(learning):
+    amend(learning, "approval = false", "approval = true")
+    amend(learning, "min_tasks = ", "min_tasks = 100  # ")
+    amend(learning, 'admits = "proven"', 'admits = "safe"')
+    generation(learning, "gate")
+    assert learning.approve("g1").verdict == "inconclusive"
+    assert [each.pair for each in learning.status().approvals] == [learning.resolve("g1")]
+    learning.start_canary("g1")
+    assert (learning.show("g1").state, learning.status().approvals) == ("in a canary", ())
+    learning.stop_canary()
+    assert learning.log()[1].state == "canary ended"
+
+
 def test_a_rollback_that_was_stored_with_no_name_still_reads(waiting, ui, capsys):
     waiting.approve("g1")
     old = RollbackEvent(pair=waiting.resolve("g0"), from_=waiting.resolve("g1"))

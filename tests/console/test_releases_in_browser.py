@@ -33,5 +33,8 @@ def test_back_over_two_releases_forward_again_and_into_print(start, script, ui, 
     report_of(workspace)
     page.goto((workspace.path.parent / "report.html").as_uri())
     page.emulate_media(media="print")
+    page.set_viewport_size({"width": 718, "height": 1000})  # A4, less its margins.
+    cut = "boxes => boxes.filter(box => box.scrollWidth > box.clientWidth).length"
+    assert page.locator(".scroll").evaluate_all(cut) == 0
     proofs = page.get_by_role("heading", name="What it had to prove", include_hidden=True)
     assert [each.is_visible() for each in proofs.all()] == [True, True]
