@@ -204,18 +204,18 @@ def test_the_history_still_reads_after_an_erasure_of_weights(waiting, ui, capsys
     waiting.approve("g1")
     g1, client = waiting.resolve("g1"), ui(waiting)
     waiting.rollback()
-    before = agreed(waiting, client, capsys)
+    before, score = agreed(waiting, client, capsys), waiting.log()[0].score
     waiting.erase(text=waiting.why("g1").weights[0].trajectories[0].input, weights=True)
     assert waiting.resolve("g1") != g1 and before == ["live", "rolled back"]
     assert [row.pair for row in waiting.log()] == [waiting.resolve(ref) for ref in ("g0", "g1")]
     assert "Rolled back from" in words(client.get("/")) and "Verdicts" in report_of(waiting)
+    assert f"{score:.1%}" in tile(client.get("/").text, "Live")
     assert waiting.verify() == []
 
 
 def test_the_report_shows_what_a_refused_candidate_changes(parity, tmp_path):
     (prompt := tmp_path / "prompt.md").write_text("A secret recipe.")
-    reason = parity.gate(parity.commit(prompt=prompt)).clauses[0].reason
-    assert "unlikely to pass beats-live, so no sealed task was used" in reason
+    assert parity.gate(parity.commit(prompt=prompt)).verdict == "inconclusive"
     assert "+A secret recipe." in plain(report_of(parity, examples=True)).replace("+ ", "+")
     shared = plain(report_of(parity))
     assert re.search("What it changes .*prompt", shared) and "secret" not in shared

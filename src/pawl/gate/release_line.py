@@ -33,7 +33,9 @@ def release_line(store: Store) -> ReleaseLine:
         if isinstance(entry.event, RollbackEvent):
             places = (seq for seq, each in released if each == pair)
             own = max(places, default=line.ever.setdefault(pair, entry.seq))
-            if not (later := {each for seq, each in released if seq > own}):
+            later = {each for seq, each in released if seq > own}
+            # An erasure can make one pair of the two.
+            if not later and store.current(entry.event.from_) != pair:
                 line.restores.add(entry.seq)
             for each in later:
                 line.undone.setdefault(each, []).append(entry.seq)

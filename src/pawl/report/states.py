@@ -43,7 +43,7 @@ class PairStates:
             pairs = {"pair": self._current(each.pair), "against": self._current(each.against)}
             return each.model_copy(update=pairs)
 
-        return {each.name: renamed(each) for each in verdict_summaries(self._store)}
+        return {each.name: renamed(each) for each in self._as_given}
 
     @property
     def awaiting(self) -> list[VerdictSummary]:
@@ -104,9 +104,11 @@ class PairStates:
 
     def score(self, pair: str) -> ScoreEstimate | None:
         """Returns a pair's latest score in a verdict, as candidate or rival. Sealed comes first."""
-        verdicts = reversed(self.verdicts.values())
-        sides = (side for v in verdicts for side in ((v.pair, v.score), (v.against, v.rival)))
-        return most_reliable(score for name, score in sides if name == pair)
+        verdicts = reversed(self._as_given)
+        sides = [side for v in verdicts for side in ((v.pair, v.score), (v.against, v.rival))]
+        # Erasing a pair's weights can turn it into another, which keeps its own score.
+        own = most_reliable(score for name, score in sides if name == pair)
+        return own or most_reliable(s for name, s in sides if self._current(name) == pair)
 
     def gain(self, verdict: VerdictSummary | None, over: str = "") -> PairedGain | None:
         """Returns what a verdict measured against another pair, by default its baseline."""
@@ -129,6 +131,10 @@ class PairStates:
             steps.append(self.gain(self.verdicts.get(release.verdict)))
             pair = self._current(release.from_)
         return [gain for gain in reversed(steps) if gain]
+
+    @cached_property
+    def _as_given(self) -> list[VerdictSummary]:
+        return verdict_summaries(self._store)
 
     @cached_property
     def _earned(self) -> dict[str, VerdictSummary]:
