@@ -605,7 +605,7 @@ class Workspace:
     def approve(self, ref: str, *, confirm: Callable[[str], bool] | None = None) -> Verdict:
         """Records a person's approval of the change from `live`, and then does as `release`.
 
-        Nothing is recorded if the gate turns the pair down.
+        No approval is recorded if the gate turns the pair down.
         If the gate has judged this change and that verdict is out of date, judging it again
         spends from the sealed tasks' error budget. `confirm` is told so, and must agree.
         """

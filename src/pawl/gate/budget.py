@@ -156,7 +156,7 @@ def power_of(batches: Sequence[Batch], charged: Sequence[Charge], contract: Cont
     else:
         text = (
             f"The gate's next run can prove a gain of about {100 * gain:.0f} percentage points or "
-            f"more, on {look.units:,} sealed tasks."
+            f"more, on {look.units:,} sealed tasks at an alpha of {look.alpha:.2g}."
         )
         if gain > _LARGE:
             text += f" Smaller gains need more tasks: {add}"

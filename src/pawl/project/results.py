@@ -87,7 +87,8 @@ class GenerationRow(Record):
     `by_difficulty`, and those that `passed`. Of the passes it counts the distinct `episodes` and
     `tool_sequences`, and gives the share of the `commonest`."""
     state: PairState | None = None
-    """What its pair is today. None: it ended on the pair that was live."""
+    """What its pair is today: `live`, `replaced`, `rolled back`, `waiting` (for `pawl approve`),
+    `in a canary`, `canary ended` or `not released`. None if it ended on the pair that was live."""
     gain: PairedGain | None = None
     """What its verdict measured. Unlike two rows' scores, it compares pairs on the same tasks."""
 
@@ -163,7 +164,7 @@ class PairSummary(Record):
     verdicts: tuple[Verdict, ...]
     """The gate's verdicts on it."""
     state: PairState = "not released"
-    """What it is today."""
+    """What it is today, in the words of `GenerationRow.state`."""
 
 
 class Answer(Record):
