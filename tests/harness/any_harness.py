@@ -107,7 +107,7 @@ specialists = st.builds(
     prompt=text,
     tools=some(st.builds(Tool, name=text, parameters=objects), unique_by=lambda t: t.name),
     listing=st.sampled_from(["schemas", "none"]),
-    spelling=st.sampled_from(["native", "lines"]),
+    spelling=st.sampled_from(["native", "lines", "spans"]),
     examples=st.builds(
         Examples,
         pool=some(st.builds(Example, input=text, answer=answers, messages=worked)),

@@ -12,7 +12,7 @@ from pawl.core.messages import Call, Request, Tool, assistant, user
 from pawl.engine.chat import ChatTokenizer
 from tests import tiny
 
-SPELLINGS = ["native", "json", "lines"]
+SPELLINGS = ["native", "json", "lines", "spans"]
 ARGUMENTS = {
     "city": {"type": "string"},
     "days": {"type": "integer"},
@@ -28,7 +28,7 @@ TOOLS = (
     ),
     Tool(name="weather_alerts"),
 )
-texts = st.text(st.sampled_from('ab é"\\\n:{}<>7'), max_size=8)
+texts = st.text(st.sampled_from('ab é"\\\n:{}<>7='), max_size=8)
 calls = st.just(Call(name="weather_alerts", arguments={})) | st.builds(
     Call,
     name=st.just("weather"),
@@ -118,6 +118,18 @@ def test_a_quoted_argument_is_whole_words_of_the_user(chat, spelling):
     for city in ("Oslo", "Yor", "New York", " New", "", "York?\nSoon"):
         assert not allows(chat, agent, said, weather(city=city)), city
     assert allows(chat, agent, "  ", weather(city="Oslo"))
+
+
+@pytest.mark.parametrize("quoted", [(), ("weather.city",)])
+def test_spans_put_a_free_text_before_its_key_unless_it_holds_the_mark(chat, quoted):
+    agent, said = agent_for(chat, "spans", quoted=quoted), "Oslo in C for x = city or a=b"
+    call = weather(city="Oslo", unit="C", days=2)
+    assert spelled(agent, said, call) == "weather\n Oslo = city\nunit: C\ndays: 2"
+    assert spelled(agent, said, weather(city="x = city")) == "weather\ncity: x = city"
+    assert spelled(agent, said, weather(city="a=b")) == "weather\n a=b = city"
+    assert all(allows(chat, agent, said, weather(city=c)) for c in ("x = city", "a=b", "city"))
+    for wrong in (" Oslo = town", " Oslo = city\n C = unit", " Oslo = city\ncity: Oslo", " Oslo"):
+        assert not allows_text(chat, agent, said, f"weather\n{wrong}"), wrong
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)

@@ -16,7 +16,7 @@ from pawl.improve.halving import successive_halving
 from pawl.improve.proposals import AttemptedTask, ProposalContext
 from pawl.improve.proposers import propose_skills
 from pawl.improve.records import Attempt, Audited, Measured
-from pawl.improve.training_harness import for_training
+from pawl.improve.training_harness import for_first_weights, for_training
 
 NEVER = Deadline(lambda: 0, UNLIMITED)
 TEXT = {"type": "string"}
@@ -154,3 +154,15 @@ def test_poor_candidates_cost_little_and_the_cheaper_of_two_equals_wins():
     )
     assert choice.winner.pair == "8 100"
     assert dev.run_by == {"1 10": 16, "2 10": 16, "8 500": 256, "8 100": 256}
+
+
+def test_first_weights_put_values_first_only_where_every_free_text_is_quoted():
+    now = Specialist(
+        name="m", tools=TOOLS[:1], constraint=Constraint(kind="tools"), sampling=Sampling()
+    )
+    some, every = (for_training(now, forecasts(n), Capabilities()) for n in (10, 100))
+    assert for_first_weights(some).spelling == "lines"
+    assert (first := for_first_weights(every)).spelling == "spans"
+    assert for_training(first, forecasts(100), Capabilities()).spelling == "spans"
+    native = every.model_copy(update={"spelling": "native"})
+    assert for_first_weights(native) == native

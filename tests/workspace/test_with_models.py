@@ -86,7 +86,7 @@ def test_an_export_with_examples_and_a_shortlist_answers_alike(
     assert (config["use_rslora"], config["lora_alpha"]) == (False, 16)
 
 
-@pytest.mark.parametrize("spelling", ["native", "json", "lines"])
+@pytest.mark.parametrize("spelling", ["native", "json", "lines", "spans"])
 def test_an_export_makes_the_same_calls(start, adapter, tiny_model, household, tmp_path, spelling):
     base = tiny_model("llama", tiny.WITH_TOOLS)
     workspace = start(household[0], tools=household[1], base=base, adapter=adapter(base))

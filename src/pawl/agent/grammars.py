@@ -5,7 +5,13 @@ from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from pawl.agent.schemas import arguments_of, is_text, required_of, standard, takes_other_arguments
-from pawl.agent.tool_calls import DelimitedCallParser, ToolCallParser, in_reading_order
+from pawl.agent.tool_calls import (
+    SPAN_END,
+    DelimitedCallParser,
+    LineCallParser,
+    ToolCallParser,
+    in_reading_order,
+)
 from pawl.core.call_arguments import (
     GEMMA_QUOTE,
     XML_CLOSE,
@@ -33,6 +39,7 @@ _OBJECT = "{", ", ", "}"
 # The closing tag is in the same lexeme as the text, since the lexer never backtracks.
 _XML_TEXT = rf"""XML_TEXT: XML_VALUE {spell_json(XML_CLOSE)}
 XML_VALUE: /(?s:.*)/ & ~/(?s:.*)<\/parameter>(?s:.*)/"""
+_SPAN = rf"""{{}}: "\n " ({{}} & ~/.*{SPAN_END}.*/) {spell_json(SPAN_END)}"""
 _GEMMA_ANY = r"""gemma_value: gemma_string | gemma_list | gemma_object | GEMMA_SCALAR
 gemma_string: QUOTES GEMMA_TEXT? QUOTES
 gemma_list: "[" (gemma_value ("," gemma_value)*)? "]"
@@ -126,11 +133,14 @@ def for_calls(
             whole = for_exact_json(_closed(tool) | tool.parameters | {"type": "object"})
             rules.append(whole.replace("start:", f"arguments{n}:", 1))
         else:
-            rules += _arguments(str(n), tool, quotes, syntax == "lines")
+            rules += _arguments(str(n), tool, quotes, parser)
     if syntax == "xml":
         rules.append(_XML_TEXT)
     elif syntax == "gemma":
         rules.append(_GEMMA_ANY.replace("QUOTES", _fixed(GEMMA_QUOTE, markers)))
+    if isinstance(parser, LineCallParser) and parser.values_first:
+        rules.append(_SPAN.format("FREE_SPAN", _BARE))
+        rules += [_SPAN.format("QUOTED_SPAN", "QUOTE")] if quoted else []
     if quoted:
         rules.append(_quote(said, syntax))
     return "\n".join(rules)
@@ -170,15 +180,23 @@ def _listed_arguments(
         yield f"arguments{n}: LISTED{n}\nLISTED{n}: " + " | ".join(map(spell_json, texts))
 
 
-def _arguments(n: str, tool: Tool, quoted: set[str], lines: bool) -> Iterator[str]:
+def _arguments(n: str, tool: Tool, quoted: set[str], parser: ToolCallParser) -> Iterator[str]:
+    lines = isinstance(parser, LineCallParser)
+    leading = {
+        key: f"{'QUOTED' if key in quoted else 'FREE'}_SPAN {spell_json(f' {key}')}"
+        for key, schema in arguments_of(tool).items()
+        if isinstance(parser, LineCallParser) and parser.leads_with_value(schema)
+    }
     if takes_other_arguments(tool):
         line = rf"/\n[^\n:]+: / ({_BARE} | {_json({'type': 'string'})})"
+        line = " | ".join([line, *leading.values()])
         yield f"arguments{n}: " + (f"({line})*" if lines else _json({"type": "object"}))
         return
     fields = {}
     for key, schema in arguments_of(tool).items():
         label = f"\n{key}: " if lines else f"{spell_json(key)}: "
         fields[key] = f"{spell_json(label)} ({_value(schema, key in quoted, lines)})"
+        fields[key] += f" | {leading[key]}" if key in leading else ""
     yield from _in_any_order(n, fields, required_of(tool), *(("", "", "") if lines else _OBJECT))
 
 

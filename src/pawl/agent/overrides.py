@@ -161,7 +161,7 @@ def _use_client_tools(agent: Agent, asked: Overrides, tools: Sequence[Tool]) -> 
     parallel = part.constraint.parallel_calls or bool(asked.parallel_calls)
     constraint = part.constraint.model_copy(update={"parallel_calls": parallel, "quoted": ()})
     # Only JSON can be held to a pattern or a length.
-    spelling = "native" if asked.strict and part.spelling == "lines" else part.spelling
+    spelling = "native" if asked.strict and part.spelling in ("lines", "spans") else part.spelling
     if (form := agent.dialect.calls) and form.arguments != "json":
         strict = (standard(tool.parameters) for tool in tools if tool.name in asked.strict)
         spelling = spelling if all(map(is_plain, strict)) else "json"

@@ -83,6 +83,11 @@ def is_text(schema: Json) -> bool:
     return schema.get("type") == "string"
 
 
+def is_free_text(schema: Json) -> bool:
+    """Whether a schema asks for a string, and lists no values to choose from."""
+    return is_text(schema) and "enum" not in schema
+
+
 def is_plain(schema: Any) -> bool:
     """Whether a standard schema asks only for types, listed values and named keys."""
     if not isinstance(schema, dict) or schema.keys() - _PLAIN_KEYS:

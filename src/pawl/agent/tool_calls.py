@@ -3,20 +3,24 @@ read.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pawl.agent.schemas import arguments_of, in_schema_order, is_text, standard
+from pawl.agent.schemas import arguments_of, in_schema_order, is_free_text, is_text, standard
 from pawl.core.call_arguments import read_arguments, write_arguments
 from pawl.core.executors import CallFormat, Capabilities
 from pawl.core.harness import Constraint, Listing, Spelling
 from pawl.core.messages import Call, Message, Tool, assistant, unfenced, user
 from pawl.core.quotes import is_bare, spell_json
+from pawl.core.record import Json
 from pawl.core.safe_json import parse_json
 from pawl.genui.codec import a2ui_to_outline
 
 JSON_FORMAT = CallFormat('{"name": "', '", "arguments": ', "}", '}\n{"name": "')
+
+SPAN_END = " ="
+"""In the spelling `spans`, this and a space stand between a text and its key."""
 
 _MISTRAL_ID = "[CALL_ID]"
 _SAMPLE = Tool(name="tool_name", parameters={"properties": {"argument": {"type": "string"}}})
@@ -60,8 +64,14 @@ class DelimitedCallParser:
         return Call(name=name, arguments=arguments), rest[end:]
 
 
+@dataclass(frozen=True)
 class LineCallParser:
     """Calls as the name, then `key: value` a line each. It takes about half the tokens of JSON."""
+
+    values_first: bool = False
+    """Whether a free text is written ` value = key`. A model then finds the user's words before it
+    must name them, which it learns from far fewer examples. The leading space keeps the tokens
+    that the words have in the request."""
 
     def write(self, calls: Sequence[Call], tools: Sequence[Tool]) -> str:
         blocks = []
@@ -69,7 +79,10 @@ class LineCallParser:
             texts, lines = self._text_arguments(call.name, tools), [call.name]
             for key, value in call.arguments.items():
                 bare = key in texts and isinstance(value, str) and is_bare(value)
-                lines.append(f"{key}: {value if bare else spell_json(value)}")
+                if bare and self.leads_with_value(texts[key]) and SPAN_END not in value:
+                    lines.append(f" {value}{SPAN_END} {key}")
+                else:
+                    lines.append(f"{key}: {value if bare else spell_json(value)}")
             blocks.append("\n".join(lines))
         return "\n\n".join(blocks)
 
@@ -77,18 +90,29 @@ class LineCallParser:
         names, calls = {tool.name for tool in tools}, []
         for block in text.strip().split("\n\n"):
             name, *lines = block.split("\n")
-            fields = [line.partition(": ") for line in lines]
-            if name not in names or not all(colon for _, colon, _ in fields):
-                return assistant(text.strip())
             texts = self._text_arguments(name, tools)
+            fields = [self._field(line, texts) for line in lines]
+            if name not in names or not all(mark for _, mark, _ in fields):
+                return assistant(text.strip())
             arguments = {key: self._value(value, key in texts) for key, _, value in fields}
             calls.append(Call(name=name, arguments=arguments))
         return assistant(calls=tuple(calls))
 
+    def leads_with_value(self, schema: Json) -> bool:
+        return self.values_first and is_free_text(schema)
+
+    def _field(self, line: str, texts: Collection[str]) -> tuple[str, str, str]:
+        """Splits a line into its key, the mark beside that, and its value."""
+        if self.values_first and line.startswith(" "):
+            value, mark, key = line[1:].partition(f"{SPAN_END} ")
+            if mark and key in texts:
+                return key, mark, value
+        return line.partition(": ")
+
     @staticmethod
-    def _text_arguments(name: str, tools: Sequence[Tool]) -> set[str]:
+    def _text_arguments(name: str, tools: Sequence[Tool]) -> dict[str, Json]:
         schemas = next((arguments_of(tool) for tool in tools if tool.name == name), {})
-        return {key for key, schema in schemas.items() if is_text(schema)}
+        return {key: schema for key, schema in schemas.items() if is_text(schema)}
 
     @staticmethod
     def _value(text: str, is_text: bool) -> Any:
@@ -105,8 +129,8 @@ ToolCallParser = DelimitedCallParser | LineCallParser
 
 def call_parser_for(spelling: Spelling, dialect: Capabilities) -> ToolCallParser:
     """Returns the parser of the format that a harness asks for, on this model."""
-    if spelling == "lines":
-        return LineCallParser()
+    if spelling in ("lines", "spans"):
+        return LineCallParser(values_first=spelling == "spans")
     return DelimitedCallParser(
         dialect.calls if spelling == "native" and dialect.calls else JSON_FORMAT
     )

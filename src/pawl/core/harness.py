@@ -430,7 +430,7 @@ class Runbook(Record):
         return self
 
 
-Spelling = Literal["native", "json", "lines"]
+Spelling = Literal["native", "json", "lines", "spans"]
 Listing = Literal["schemas", "signatures", "names", "none"]
 TemplateForm = Literal["text", "json", "yaml"]
 
@@ -550,7 +550,8 @@ class Specialist(Record):
     spelling: Spelling = "native"
     """How the model writes a call. `native` is the format of its chat template, or `json` if it has
     none. `json` is `{"name": ..., "arguments": ...}`. `lines` is the name and then a `key: value`
-    line for each argument, which takes fewer tokens. Callers always get OpenAI's format."""
+    line for each argument, which takes fewer tokens. `spans` is `lines` with each free text before
+    its key, as ` value = key`. Callers always get OpenAI's format."""
     examples: Examples = Examples()
     constraint: Constraint = Constraint()
     sampling: Sampling

@@ -179,6 +179,7 @@ def flatten(specialist: Specialist, chat: "ChatTokenizer", real: Sequence[Tool])
         flat["calls"] = (
             asdict(speller.format) if isinstance(speller, DelimitedCallParser) else "lines"
         )
+        flat["values_first"] = specialist.spelling == "spans"
         flat["text_arguments"] = {
             tool.name: [key for key, schema in arguments_of(tool).items() if is_text(schema)]
             for tool in tools

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pawl.agent.schemas import arguments_of, is_text
+from pawl.agent.schemas import arguments_of, is_free_text
 from pawl.agent.tool_calls import call_parser_for
 from pawl.core.executors import Capabilities
 from pawl.core.harness import THINKING_TOKENS, Examples, Skill, Specialist
@@ -186,7 +186,7 @@ def for_trained_weights(context: ProposalContext) -> Iterator[Proposal]:
 
 def with_brief_calls(now: Specialist, worked: Sequence[Task], dialect: Capabilities) -> Specialist:
     """Spells calls briefly where the model has no format of its own, and quotes arguments."""
-    spelling = "lines" if dialect.calls is None else now.spelling
+    spelling = "lines" if dialect.calls is None and now.spelling != "spans" else now.spelling
     quoted = _quoted_arguments(now, worked) if worked else now.constraint.quoted
     return changed(now, spelling=spelling, constraint=changed(now.constraint, quoted=quoted))
 
@@ -202,16 +202,21 @@ def _quoted_arguments(now: Specialist, worked: Sequence[Task]) -> tuple[str, ...
         for call in task.references[0].calls:
             for key, value in call.arguments.items():
                 seen[f"{call.name}.{key}"].append(is_quote(value, said))
-    texts = [
-        f"{tool.name}.{key}"
-        for tool in now.tools
-        for key, schema in arguments_of(tool).items()
-        if is_text(schema) and "enum" not in schema
-    ]
+    texts = free_text_arguments(now)
     quoted = {name for name, quotes in seen.items() if _nearly_all(quotes, _QUOTED_SEEN)}
     if _nearly_all([quote for name in texts for quote in seen[name]], _QUOTED_IN_ALL):
         quoted |= {name for name in texts if seen[name].count(False) <= 1}
     return tuple(sorted(quoted))
+
+
+def free_text_arguments(now: Specialist) -> list[str]:
+    """Lists the arguments that take any string, each as `TOOL.KEY`."""
+    return [
+        f"{tool.name}.{key}"
+        for tool in now.tools
+        for key, schema in arguments_of(tool).items()
+        if is_free_text(schema)
+    ]
 
 
 def with_quoted_words(now: Specialist, worked: Sequence[Task]) -> Specialist:

@@ -8,7 +8,7 @@ from pawl.core.executors import Capabilities
 from pawl.core.harness import Examples, Specialist
 from pawl.core.tasks import Task
 from pawl.improve.proposals import changed
-from pawl.improve.proposers import with_brief_calls, with_quoted_words
+from pawl.improve.proposers import free_text_arguments, with_brief_calls, with_quoted_words
 
 # With this many examples for each tool, the weights can hold what a list of tools would say.
 _EXAMPLES_FOR_A_TOOL = 8
@@ -44,3 +44,13 @@ def for_training(now: Specialist, worked: Sequence[Task], dialect: Capabilities)
     elif dialect.calls is None:
         lean = changed(lean, listing="signatures")
     return with_brief_calls(lean, worked, dialect)
+
+
+def for_first_weights(now: Specialist) -> Specialist:
+    """Puts values before their keys, where every free text of a call quotes the user.
+
+    No model has met that spelling, so it is only for weights that have learnt no other.
+    """
+    texts = free_text_arguments(now)
+    all_quoted = texts and set(texts) <= set(now.constraint.quoted)
+    return changed(now, spelling="spans") if all_quoted and now.spelling == "lines" else now

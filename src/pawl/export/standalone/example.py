@@ -202,7 +202,11 @@ class Pair:
 
     def read_lines(self, block: str) -> Json:
         name, *lines = block.split("\n")
-        texts, pairs = self.spec["text_arguments"][name], (line.split(": ", 1) for line in lines)
+        texts, pairs = self.spec["text_arguments"][name], []
+        for line in lines:
+            value, _, key = line[1:].partition(" = ")
+            leads = self.spec["values_first"] and line[:1] == " " and key in texts
+            pairs.append([key, value] if leads else line.split(": ", 1))
         arguments = {k: v if k in texts and v[:1] != '"' else parsed(v) for k, v in pairs}
         return {"name": name, "arguments": dump(arguments)}
 

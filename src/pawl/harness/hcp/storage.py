@@ -59,7 +59,7 @@ _COMMENTS = {
     "pawl.specialists.name": "the first specialist is the default, and uses the tables above",
     "pawl.specialists.template_input": "the placeholder for the user's message",
     "pawl.specialists.listing": "how tools are shown: schemas, signatures, names or none",
-    "pawl.specialists.spelling": "how calls are written: native, json or lines",
+    "pawl.specialists.spelling": "how calls are written: native, json, lines or spans",
     "pawl.specialists.examples.shown": "how many of the nearest go into the prompt",
     "pawl.specialists.constraint.kind": "what the model may write: none, labels, json, tools, a2ui",
     "pawl.specialists.constraint.shortlist": "allow labels with this share of the top vote",

@@ -12,7 +12,7 @@ from pawl.improve.methods.base import TrainingMethod
 from pawl.improve.records import Selected, Training
 from pawl.improve.select import TrainingPool, drop_fixed, select_trajectories, training_pool
 from pawl.improve.train import SFTJob, examples_of, reserve, room_for, sft_job, training_pace
-from pawl.improve.training_harness import for_episodes, for_training
+from pawl.improve.training_harness import for_episodes, for_first_weights, for_training
 
 _NOTHING_TO_LEARN = "no attempt passed, and no reference is taught."
 _ALL_FLAGGED = "the audit flagged every attempt that passed."
@@ -30,7 +30,8 @@ class RejectionSampling(TrainingMethod):
         episodes = list(ctx.practice.demonstrations.values()) or experience.episodes()
         best = for_episodes(best, episodes, ctx.dialect)
         best = with_decline(ctx, self.run.start.edit or self.run.start.best, best)
-        return for_training(best, experience.worked(), ctx.dialect)
+        best = for_training(best, experience.worked(), ctx.dialect)
+        return best if ctx.adapter(self.run.start.best) else for_first_weights(best)
 
     def select(self) -> Selected:
         run, ctx, target, best = self.run, self.run.ctx, self.target, self.run.start.best
