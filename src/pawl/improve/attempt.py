@@ -38,6 +38,9 @@ _TRIES_WITH_A_CORRECTION = 4
 _PASSES_FOR_A_FIND = 4
 # Tries past some number stop once so many of them have solved fewer than this share.
 _EVIDENCE, _PAYS = 100, 0.01
+# While untried tasks wait, a later try must find this share as much as tries do on the whole.
+# It is under one, since an answer that took many tries has more to teach.
+_PAYS_WHILE_OTHERS_WAIT = 0.6
 # Where there are references to learn first, a pair that solves nothing is not kept at it.
 _HOPELESS_AFTER, _HOPELESS = 24, 0.05
 
@@ -143,6 +146,7 @@ class AttemptRunner:
             batch, unsolved = unsolved[:width], unsolved[width:]
             if not batch:
                 return
+            reach = self._deadline(len(found)).room()
             doing = f"Attempting ({solved.total():,} of {tried[1]:,} tasks solved)"
             for each, made in zip(batch, self._try(batch, number, doing), strict=True):
                 yield made
@@ -154,7 +158,9 @@ class AttemptRunner:
                 gained[len(earlier)] += made.passed or is_gain
                 found.update([task.id] if len(earlier) > 1 and (made.passed or is_gain) else ())
                 graded += bool(made.score) and not made.passed
-                goes_on = self._goes_on(task, earlier) and _pays(len(earlier) + 1, tried, gained)
+                least = _least_yield(tried, gained) if len(waiting) > reach else _PAYS
+                pays = _pays(len(earlier) + 1, tried, gained, least)
+                goes_on = pays and self._goes_on(task, earlier)
                 if goes_on and (avoid := _to_avoid(earlier)) is not None:
                     unsolved.append(replace(each, avoid=avoid))
             if solved.total() < _HOPELESS * tried[1]:
@@ -240,8 +246,14 @@ def _with_improvements(attempts: Sequence[Attempt]) -> list[Attempt]:
     return [a.model_copy(update={"improved": True}) if id(a) in improved else a for a in attempts]
 
 
-def _pays(number: int, tried: Counter[int], solved: Counter[int]) -> bool:
+def _least_yield(tried: Counter[int], gained: Counter[int]) -> float:
+    """Returns the share of later tries that must gain, where a new task could be tried instead."""
+    on_the_whole = (gained.total() - gained[1]) / tried.total()
+    return max(_PAYS, _PAYS_WHILE_OTHERS_WAIT * on_the_whole)
+
+
+def _pays(number: int, tried: Counter[int], solved: Counter[int], least: float) -> bool:
     """Tells whether tries from this number on have gained on enough tasks to be worth making."""
     later = [n for n in tried if n >= number]
     count = sum(tried[n] for n in later)
-    return count < _EVIDENCE or sum(solved[n] for n in later) >= _PAYS * count
+    return count < _EVIDENCE or sum(solved[n] for n in later) >= least * count

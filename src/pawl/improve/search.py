@@ -48,6 +48,7 @@ _FOR_AN_APP: tuple[Proposer, ...] = (
     proposers.propose_sampling,
     proposers.propose_thinking,
 )
+_SHOWING_ANSWERS = (proposers.propose_formats, proposers.propose_skills)
 _PASSES = 3
 # The reflector's two proposals, and the first from code, which they would push out of the search.
 _TRIED_WITH_A_REFLECTOR = 3
@@ -67,6 +68,8 @@ class Searcher:
     generation: int
     pasteable: bool = False
     """Whether only the text of prompts may change."""
+    trains: bool = False
+    """Whether training follows the search."""
 
     def search(
         self, known: Mapping[str, str], base: str, audited: Audited, deadline: Deadline
@@ -77,6 +80,8 @@ class Searcher:
         """
         built_in = (*_PASTEABLE, *_BUILT_IN) if self.pasteable else _BUILT_IN
         built_in = _FOR_AN_APP if self.ctx.practice.is_app else built_in
+        if self._leaves_examples_to_training(base):
+            built_in = tuple(each for each in built_in if each not in _SHOWING_ANSWERS)
         proposers = (*self.ctx.proposers, *built_in)
         covered = {self.ctx.vary(base, self.covered(base)): "room for the added tasks"}
         reflected = self._reflected(base, audited, deadline)
@@ -114,6 +119,15 @@ class Searcher:
         """Returns the pair's specialist, its constraint widened to allow every taught answer."""
         specialist = self.ctx.specialist(pair)
         return specialist if self.pasteable else cover(specialist, self.ctx.practice.taught)
+
+    def _leaves_examples_to_training(self, pair: str) -> bool:
+        """Tells whether the pair's weights have learnt in place of examples, and will learn more.
+
+        Showing it answers then wastes a limited budget. `fit` tries that on the new weights.
+        """
+        has_learnt = bool(self.experience.trained_on(self.ctx.adapter(pair)))
+        is_lean = not self.ctx.specialist(pair).examples.pool
+        return self.trains and self.budget.is_limited and has_learnt and is_lean
 
     def _reflected(self, base: str, audited: Audited, deadline: Deadline) -> list[Proposal]:
         """Returns what the reflector proposes, if the budget has room to try that on dev."""

@@ -153,8 +153,8 @@ def _distinct(
 
 
 def _confidence(episode: Episode) -> float:
-    """Of an episode with tools: one that passed though the model was unsure has more to teach."""
-    return sum(sum(step.logprobs) for step in episode.steps) if episode.tools else 0
+    """An episode that passed though the model was unsure has more to teach."""
+    return sum(sum(step.logprobs) for step in episode.steps)
 
 
 def _answers(task: Task) -> tuple[Message, ...]:

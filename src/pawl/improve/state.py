@@ -49,7 +49,8 @@ class SpecialistRun:
     @cached_property
     def searcher(self) -> Searcher:
         generation, pasteable = self.journal.generation, self.switches.pasteable
-        return Searcher(self.ctx, self.experience, self.budget, generation, pasteable)
+        trains = not self.cannot_train
+        return Searcher(self.ctx, self.experience, self.budget, generation, pasteable, trains)
 
     @cached_property
     def searched(self) -> SearchResult:
