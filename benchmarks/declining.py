@@ -27,8 +27,8 @@ from pawl.core.messages import DECLINE
 from pawl.harness.hcp.storage import read_hcp, write_folder
 
 ARMS = ("must-call", "default", "own-rows")
-_ROWS, _OWN, _SEALED, _SCORED = 540, 60, 30, 200
-_TOKENS = 30_000
+_ROWS, _OWN, _SEALED, _SCORED = 540, 60, 30, 150
+_TOKENS = 20_000
 
 
 def outside(data: Path, part: str) -> list[Any]:
@@ -93,7 +93,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_intermixed_args()
     rows, chance = snips.deal(given.data), random.Random(0)
-    sets = {"in_scope": rows.cut[: _SCORED // 2], "out_of_scope": outside(given.data, "oos_val")}
+    sets = {"in_scope": rows.cut[:_SCORED], "out_of_scope": outside(given.data, "oos_val")}
     if given.test:
         sets = {
             "in_scope": chance.sample(snips.read(given.data / "snips/test.jsonl"), _SCORED),
