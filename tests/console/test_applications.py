@@ -20,7 +20,7 @@ def test_an_episode_shows_what_the_application_sent(app, project, ui):  # noqa: 
     project(stage="tidy = int", prompts__pick="Pick a word.", prompts__sort="Sort it.")
     made = app(SORTER, prompts="prompts")
     made.improve(skip=["search", "audit", "train", "gate"])
-    client = ui(made)
+    (client := ui(made)).views.index.refresh(None)
     page = client.get(re.findall(r'href="(/episodes/\d+/\w+)', client.get("/episodes").text)[0])
     assert "Pick a word." in page.text and "The application crashed." in page.text
     assert all(client.get(path).status_code == 200 for path in ("/", "/pairs", "/verdicts"))

@@ -111,7 +111,7 @@ def test_without_the_renderer_a_form_is_shown_as_json(parity, script, ui, page, 
     page.goto(f"{ui(parity).base_url}/playground?before=g0&after=live")
     say(page, "A form to sign in")
     expect(page.locator(".reply .notice")).to_contain_text("without A2UI's renderer")
-    expect(page.locator(".reply pre")).to_be_visible()
+    expect(page.locator(".reply details pre")).to_be_visible()
 
 
 @draws

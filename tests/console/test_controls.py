@@ -22,7 +22,7 @@ CUT_OFF = """() => [...document.querySelectorAll("html, body *")]
 
 def test_a_search_stays_inside_a_kind_of_failure(caller, ui, page):
     page.goto(str(attempted(caller, ui).base_url))
-    click(page, "link", "Calls play_music where")
+    click(page, "link", "Calls play_music")
     count = page.locator(".episodes tbody tr").count()
     page.get_by_label("Text").fill(" something  do ")
     click(page, "button", "Filter")
@@ -73,7 +73,9 @@ def test_a_revoked_key_is_not_taken_for_a_server_that_is_down(parity, ui, page):
     page.goto(str(ui(parity).base_url), wait_until="networkidle")
     parity.revoke_key("ada")
     expect(page.locator("#lost")).to_contain_text("revoked")
-    assert "401" in page.faults.pop()
+    page.close()
+    assert page.faults and all("401" in fault for fault in page.faults)
+    page.faults.clear()
 
 
 def test_a_long_value_opens_in_place(templated, ui, page):

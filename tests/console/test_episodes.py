@@ -198,7 +198,7 @@ def test_undoing_a_correction_leaves_the_set_as_it_was(start, script, ui):
     assert "has changed since" not in words(page_of(client, later))
 
     form = {"task": found.row.task, "back": "/"}
-    assert client.post("/correct/undo", data=form).status_code == 200
+    assert "A correction undone" in words(client.post("/correct/undo", data=form))
     assert (load_set(workspace._store, "practice"), workspace.verify()) == (before, [])
     assert "has changed since" in words(page_of(client, later))
     assert not re.search("Originally|has changed since", words(page_of(client, found)))

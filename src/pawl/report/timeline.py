@@ -166,7 +166,9 @@ def _with_details(store: Store, row: AuditLogEntry, event: LedgerEvent) -> Audit
             row = replace(row, pair=event.pair, how=event.state, reason=event.reason)
         case OpenedEvent():
             row, signature = replace(row, count=event.count), event.person
-        case ApprovalEvent() | ContractEvent() | CorrectionEvent() | RollbackEvent():
+        case CorrectionEvent():
+            row, signature = replace(row, how="undone" if event.undone else ""), event.person
+        case ApprovalEvent() | ContractEvent() | RollbackEvent():
             signature = event.person
     if not signature:
         return row
