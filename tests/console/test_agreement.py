@@ -1,6 +1,8 @@
 """The commands, the console and the report say the same, whatever has become of a release."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -35,7 +37,8 @@ def points(gain):
 
 def agreed(workspace, client, capsys):
     """Checks every reader against the commands' JSON. Returns each generation's state."""
-    log, status = (command(workspace, capsys, name, "--json") for name in ("log", "status"))
+    log = command(workspace, capsys, "log", "--json")
+    status = command(workspace, capsys, "status", "--sealed", "--json")
     printed = command(workspace, capsys, "log").splitlines()[1:]
     home, report = client.get("/").text, report_of(workspace)
     names = {row["pair"]: f"g{row['generation']}" for row in log}
@@ -211,6 +214,16 @@ def test_the_history_still_reads_after_an_erasure_of_weights(waiting, ui, capsys
     assert "Rolled back from" in words(client.get("/")) and "Verdicts" in report_of(waiting)
     assert f"{score:.1%}" in tile(client.get("/").text, "Live")
     assert waiting.verify() == []
+
+
+def test_status_and_log_stay_quick_after_a_release(waiting):
+    waiting.approve("g1")
+    program = (
+        "import sys, pawl; opened = pawl.Workspace(sys.argv[1])\n"
+        "assert opened.status().gains and opened.log()[1].gain and opened.show().state == 'live'\n"
+        "assert 'scipy' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program, waiting.path], check=True)
 
 
 def test_the_report_shows_what_a_refused_candidate_changes(parity, tmp_path):

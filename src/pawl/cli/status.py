@@ -17,7 +17,13 @@ if TYPE_CHECKING:
     from pawl.workspace import Workspace
 
 
-def status(context: typer.Context, as_json: AsJson = False) -> None:
+def status(
+    context: typer.Context,
+    sealed: Annotated[
+        bool, typer.Option("--sealed", help="Also work out what the sealed tasks can still prove.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Show what is live, and what is waiting."""
     from pawl.project.folder import open_store
     from pawl.report.sealed import sealed_status
@@ -25,9 +31,10 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
 
     now = workspace(context).status()
     with closing(open_store(context.obj)) as store:
-        sealed, names = sealed_status(store), PairNames(store)
+        outlook, names = sealed_status(store) if sealed else None, PairNames(store)
         if as_json:
-            say_json(now.model_dump() | {"sealed": sealed.model_dump(exclude={"tasks"})})
+            more = {"sealed": outlook.model_dump(exclude={"tasks"})} if outlook else {}
+            say_json(now.model_dump() | more)
             return
         live, decisions = names(now.live), list(_decisions(now, names))
         gains = [("gain", _gain(each, names)) for each in now.gains]
@@ -42,7 +49,10 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
             ("generations", str(now.generations)),
         ]
     )
-    say(sealed.text, *decisions)
+    if outlook:
+        left = f"{outlook.left / outlook.alpha:.0%} of the sealed tasks' error budget is left"
+        say(f"{left}. Runs of the gate so far: {outlook.gate_runs:,}.", outlook.text)
+    say(*decisions)
     if now.waiting:
         waiting = ", ".join(now.waiting)
         say(f"Specialists that are not live yet: {waiting}. `pawl improve` trains and gates them.")

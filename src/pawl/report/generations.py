@@ -8,7 +8,7 @@ from pawl.project.results import GenerationRow
 from pawl.report.states import PairStates
 from pawl.report.timeline import (
     GenerationPoint,
-    ScoreEstimate,
+    VerdictSummary,
     most_reliable,
     points,
     stage_results,
@@ -19,7 +19,9 @@ from pawl.store.store import Store
 
 def log(store: Store, states: PairStates) -> list[GenerationRow]:
     """Returns a row for `g0`, and one for each generation that has ended."""
-    score = _if_sealed(states.score(states.first))
+    measured = states.measured(states.first)
+    is_candidate = measured is not None and store.current(measured.against) != states.first
+    score, stopped_early = _sealed_score(measured, is_candidate=is_candidate)
     rows = [
         GenerationRow(
             generation=0,
@@ -27,8 +29,8 @@ def log(store: Store, states: PairStates) -> list[GenerationRow]:
             verdict=None,
             released=True,
             change="start",
-            score=score.mean if score else None,
-            stopped_early=bool(score and score.stopped_early),
+            score=score,
+            stopped_early=stopped_early,
             seconds=0,
             time=store.history.init().time,
             state=states(states.first),
@@ -37,7 +39,7 @@ def log(store: Store, states: PairStates) -> list[GenerationRow]:
     for entry in store.history.generations():
         ended, verdict = entry.event, states.verdict_of(entry.event)
         offer = json.loads(store.get(ended.candidates))
-        score = _if_sealed(verdict.score if verdict else None)
+        score, stopped_early = _sealed_score(verdict, is_candidate=True)
         pair, is_new = store.current(ended.pair), ended.change != "none"
         row = GenerationRow(
             generation=ended.generation,
@@ -47,8 +49,8 @@ def log(store: Store, states: PairStates) -> list[GenerationRow]:
             change=ended.change,
             trained=offer.get("trained"),
             best=offer.get("best"),
-            score=score.mean if score else None,
-            stopped_early=bool(score and score.stopped_early),
+            score=score,
+            stopped_early=stopped_early,
             seconds=ended.seconds,
             time=entry.time,
             tokens=ended.tokens,
@@ -69,11 +71,12 @@ def score_curve(store: Store, states: PairStates) -> list[GenerationPoint]:
     for point, row, verdict in zip(points(store), log(store, states), verdicts, strict=False):
         score, alone = point.score, point.harness_only
         if not point.generation:
-            score = most_reliable([states.score(point.pair), score])
-        elif verdict and verdict.score and most_reliable([verdict.score, score]) is verdict.score:
-            # From the same verdict, so that the two scores are on the same tasks.
-            score = verdict.score
-            alone = (verdict.harness_only or verdict.rival) if row.change == "weights" else score
+            score = most_reliable([states.estimate(states.measured(row.pair), row.pair), score])
+        elif verdict and (own := states.estimate(verdict, row.pair)):
+            # From one verdict, so that the two scores are on the same tasks.
+            without = verdict.harness_only or verdict.against
+            score = own
+            alone = states.estimate(verdict, without) if row.change == "weights" else own
         today = {
             "verdict": verdict.name if verdict else "",
             "outcome": row.verdict,
@@ -112,5 +115,10 @@ def trained_in(store: Store, curve: list[GenerationPoint]) -> dict[int, list[int
     return {p.generation: sorted(history(p.pair) - history(p.rival)) for p in weighted}
 
 
-def _if_sealed(score: ScoreEstimate | None) -> ScoreEstimate | None:
-    return score if score and score.on == "sealed" else None
+def _sealed_score(
+    verdict: VerdictSummary | None, *, is_candidate: bool
+) -> tuple[float | None, bool]:
+    """Returns the candidate's score or the baseline's, and whether the gate stopped early."""
+    if verdict is None or (scores := verdict.scores) is None or scores.on != "sealed":
+        return None, False
+    return scores.after if is_candidate else scores.before, scores.stopped_early

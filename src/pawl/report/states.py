@@ -2,11 +2,12 @@
 
 from functools import cache, cached_property
 
+from pawl.core.verdicts import Verdict
 from pawl.gate import approvals
 from pawl.gate.canary import all_canaries
 from pawl.gate.release_line import release_line
 from pawl.project.results import Approval, PairedGain, PairState
-from pawl.report.timeline import ScoreEstimate, VerdictSummary, most_reliable, verdict_summaries
+from pawl.report.timeline import ScoreEstimate, VerdictSummary, verdict_scores, verdict_summaries
 from pawl.store.events import GenerationEvent, ReleaseEvent, RollbackEvent
 from pawl.store.store import Store
 
@@ -102,13 +103,20 @@ class PairStates:
             return self.verdicts.get(release.verdict)
         return self._last_sealed.get(pair) or self.verdicts.get(generation.verdict or "")
 
-    def score(self, pair: str) -> ScoreEstimate | None:
-        """Returns a pair's latest score in a verdict, as candidate or rival. Sealed comes first."""
-        verdicts = reversed(self._as_given)
-        sides = [side for v in verdicts for side in ((v.pair, v.score), (v.against, v.rival))]
+    def measured(self, pair: str) -> VerdictSummary | None:
+        """Returns the latest verdict that scored a pair on either side. Sealed comes before dev."""
+        scored = [each for each in reversed(self._as_given) if each.scores]
         # Erasing a pair's weights can turn it into another, which keeps its own score.
-        own = most_reliable(score for name, score in sides if name == pair)
-        return own or most_reliable(s for name, s in sides if self._current(name) == pair)
+        own = [each for each in scored if pair in (each.pair, each.against)]
+        own = own or [v for v in scored if pair in map(self._current, (v.pair, v.against))]
+        return max(own, key=lambda each: each.basis == "sealed", default=None)
+
+    def estimate(self, verdict: VerdictSummary | None, pair: str) -> ScoreEstimate | None:
+        """Returns a pair's score in a verdict, with its interval."""
+        if verdict is None:
+            return None
+        scores = verdict_scores(self._store, self._store.get_record(verdict.name, Verdict))
+        return scores.get(self._current(pair))
 
     def gain(self, verdict: VerdictSummary | None, over: str = "") -> PairedGain | None:
         """Returns what a verdict measured against another pair, by default its baseline."""

@@ -59,7 +59,7 @@ R = TypeVar("R", bound=Record)
 GenerationKey = tuple[int, int]
 """A plan, and one of its generations."""
 # Part of every figure's key. Raised when the same ledger would give other figures.
-_FIGURES = 3
+_FIGURES = 4
 
 _AUDITED = (
     ReleaseEvent,
@@ -349,7 +349,7 @@ def _score(
 
 
 class VerdictSummary(Record):
-    """Holds a verdict's outcome and scores, for a row of a table."""
+    """Holds a verdict's outcome and scores. It has no intervals, since those load scipy."""
 
     name: str
     time: str
@@ -360,15 +360,19 @@ class VerdictSummary(Record):
     basis: str
     tasks: int
     gain: float | None
-    score: ScoreEstimate | None
-    rival: ScoreEstimate | None
-    harness_only: ScoreEstimate | None
+    harness_only: str
+    """The harness-only pair that it had to beat as well, if there was one."""
     gains: tuple[PairedGain, ...]
     """Over each rival, and then over each pinned pair."""
     measurement: str
     """The digest of its evidence, without an approval. A look names the same."""
     is_for_release: bool
     """Whether sealed tasks were asked the contract's own question, against the live pair."""
+
+    @property
+    def scores(self) -> PairedGain | None:
+        """Returns its scores against the baseline."""
+        return self.gains[0] if self.gains else None
 
 
 def verdict_summaries(store: Store) -> list[VerdictSummary]:
@@ -377,7 +381,6 @@ def verdict_summaries(store: Store) -> list[VerdictSummary]:
     def summarise(name: str, time: str) -> VerdictSummary:
         verdict = store.get_record(name, Verdict)
         result = verdict.clauses[0].comparison if verdict.clauses else None
-        scores = verdict_scores(store, verdict)
         evidence = store.get_record(verdict.evidence, Evidence)
         question = evidence.question
         is_own = question.margin is None and BEATS_LIVE in question.rivals
@@ -389,10 +392,8 @@ def verdict_summaries(store: Store) -> list[VerdictSummary]:
             outcome=verdict.verdict,
             earned=_is_earned(verdict, evidence),
             gain=result.gain if result else None,
-            score=scores.get(verdict.pair),
-            rival=scores.get(verdict.against),
-            harness_only=scores.get(next(alone, None) or ""),
-            gains=tuple(_paired_gains(verdict, evidence)) if scores else (),
+            harness_only=next(alone, None) or "",
+            gains=tuple(_paired_gains(verdict, evidence)),
             measurement=evidence.model_copy(update={"approved": False}).digest(),
             is_for_release=is_own and verdict.basis == "sealed" and verdict.verdict != "invalid",
         )
@@ -420,7 +421,8 @@ def _is_earned(verdict: Verdict, evidence: Evidence) -> bool:
 
 def _paired_gains(verdict: Verdict, evidence: Evidence) -> Iterator[PairedGain]:
     findings = marked(evidence).findings
-    assert findings is not None
+    if findings is None or verdict.verdict == "invalid" or verdict.basis == "regression":
+        return
     compared = {evidence.question.rivals[name]: each for name, each in findings.contests.items()}
     stopped = {pair for pair, each in compared.items() if was_stopped(each, findings.stopping)}
     for pair, guards in findings.guards.items():

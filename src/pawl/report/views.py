@@ -98,7 +98,7 @@ def overview(store: Store) -> Overview:
     released = _released_by(store, live, log)
     return Overview(
         points=curve,
-        live=most_reliable([*on_curve, states.score(live)]),
+        live=most_reliable([*on_curve, states.estimate(states.measured(live), live)]),
         gains=states.gains_since_first(),
         specialists=_specialists(released),
         stopped_early=bool(released and released.stopped),
