@@ -20,8 +20,6 @@ _ARMS = {
     "no-discovery-again": "No discovery, seed 1",
     "no-audit": "No audit",
 }
-# The runs on cut rows are under `cut`, in a folder for each of these commits.
-_MENDS = {"aaf611f": "1 to 4", "bb6a147": "1 to 5"}
 _COSTS = ("Tokens", "Checks", "CPU minutes")
 
 
@@ -59,13 +57,6 @@ def parts(folder: Path) -> Rows:
         whole = "whole-again" if name == "no-discovery-again" else "whole"
         ahead = "" if name == whole else _behind_the_whole_loop(best(run), folder, whole)
         yield _ARMS[name], _share(best(run)), ahead, _plain(live(run)), *_costs(run)
-
-
-def mends(folder: Path) -> Rows:
-    yield "Mends", *next(parts(folder))
-    for commit, made in _MENDS.items():
-        _, *rows = parts(folder / "cut" / commit)
-        yield from ((f"{made} (`{commit}`)", *row) for row in rows)
 
 
 def peers(folder: Path) -> Rows:
@@ -147,7 +138,7 @@ def markdown(rows: Rows) -> str:
     return "\n".join([lines[0], "|---" * (lines[0].count("|") - 1) + "|", *lines[1:]])
 
 
-TABLES = (compounding, at_once, ceiling, parts, mends, peers, proposers, self_checks, training)
+TABLES = (compounding, at_once, ceiling, parts, peers, proposers, self_checks, training)
 
 
 def filled(folder: Path) -> list[str]:

@@ -13,12 +13,9 @@ def test_each_table_is_that_of_the_stored_results():
 
 
 def test_each_stored_run_on_snips_had_its_whole_budget_and_the_rows_that_the_page_names():
-    folders = {results.KEPT: "test"} | dict.fromkeys(results.KEPT.glob("cut/*"), "cut")
-    for folder, rows in folders.items():
-        runs = [*results.stored("compounding", folder).values()]
-        runs += results.stored("parts", folder).values()
-        found = {(run["share"], *marks) for run in runs for marks in run["marks"].values()}
-        assert found == {(1, rows)}
+    runs = [*results.stored("compounding").values(), *results.stored("parts").values()]
+    found = {(run["share"], *marks) for run in runs for marks in run["marks"].values()}
+    assert found == {(1, "test")}
 
 
 def test_a_gain_is_paired_task_by_task():
