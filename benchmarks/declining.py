@@ -28,7 +28,7 @@ from pawl.harness.hcp.storage import read_hcp, write_folder
 
 ARMS = ("must-call", "default", "own-rows")
 _ROWS, _OWN, _SEALED, _SCORED = 540, 60, 30, 150
-_TOKENS = 20_000
+_TOKENS = 32_000
 
 
 def outside(data: Path, part: str) -> list[Any]:
