@@ -19,6 +19,14 @@ def test_specialists_that_come_before_any_verdict_are_part_of_g0(three):
     assert three.verify() == []
 
 
+def test_a_new_specialist_leaves_ones_comments_in_the_harness(three):
+    index = three.path / "harness/hcp.toml"
+    index.write_text(index.read_text() + "# Ask Kim before changing this.\n")
+    three.add_tasks(specialist="legal", description="Contracts and leases")
+    assert 'name = "legal"' in index.read_text()
+    assert "# Ask Kim before changing this." in index.read_text()
+
+
 def test_the_router_learns_from_practice_alone(three):
     practice = {task.request.user_text() for task in load_set(three._store, "practice")}
     learnt = {text for part in scripted.harness_of(three).specialists for text in part.routing}

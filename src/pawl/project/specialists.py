@@ -15,7 +15,7 @@ from pawl.core.harness import Equipment, Harness, Specialist
 from pawl.core.progress import Silent
 from pawl.core.tasks import SetName, Task
 from pawl.harness.hcp.files import check_name
-from pawl.harness.hcp.storage import write_folder
+from pawl.harness.hcp.storage import own_comments, write_folder
 from pawl.harness.trust import program_digest
 from pawl.improve import routing
 from pawl.improve.records import StartingPairs
@@ -69,7 +69,7 @@ def add_specialist(
     # To name a file of tools here is to trust it, but not what was there and untrusted.
     if program_digest(before) is None or trust.trusted_values(store, before) is not None:
         trust.grant(store, harness)
-    write_folder(harness, folder.path)
+    write_folder(harness, folder.path, comments=own_comments(folder.path))
     _record_pair(runtime, name, start, pair)
     return {each: len(new[each]) for each in sets.NAMES}
 
