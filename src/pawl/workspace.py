@@ -306,8 +306,8 @@ class Workspace:
     def audit(self, ref: str | None = None, *, tasks: int | None = None) -> "Audit":
         """Returns the latest audit that a generation made, of any pair or of `ref`.
 
-        Where there is none, or `tasks` is given, `ref` or the live pair attempts so many practice
-        tasks now. Only that loads a model.
+        If there is none, or `tasks` is given, a new audit is made on that many practice tasks, of
+        `ref` or else the live pair. Only a new audit loads a model.
         """
         from pawl.project.lineage import Audit, last_audit
 
@@ -328,7 +328,12 @@ class Workspace:
     def episodes(self, ref: str | None = None, *, passed: bool = False) -> Iterator[Json]:
         """Yields the loop's rollouts on practice tasks, by any pair or `ref`, oldest first.
 
-        `passed` keeps only the successes that the audit did not flag.
+        `passed` keeps only the successes that the audit did not flag. Each has the digests
+        `episode`, `pair`, `task` and `executor`; its `generation`, `specialist`, `route`, `seed`
+        and `origin` (`given`, or how the loop made the task); its `messages`, `variables` and
+        `tools`; the outcome in `ending`, `score`, `scored_by`, `passed` and `flag`; whether it was
+        `selected` for training or played by the `teacher`; its `steps` and `events`; and the
+        format's `version`.
         """
         from pawl.report.episodes import export_episodes
 
@@ -394,7 +399,7 @@ class Workspace:
 
         `tasks` is how many. `replay` runs a log's turns whole, on its recorded results. Every
         episode starts from the snapshot in the file `memory`, or with nothing remembered. `ray`
-        is as for `improve`. With `specialist`, the tasks are that one's, and it answers them all.
+        is as for `improve`. With `specialist`, that specialist answers every task.
         """
         from pawl.pipeline.evaluate import evaluate, fresh_tasks
         from pawl.project.memory import read_snapshot
@@ -443,7 +448,7 @@ class Workspace:
         """Runs more generations and returns their rows of the log.
 
         After an interruption it finishes the stored plan instead, unless `restart` is set.
-        `budget` is a time such as `"20m"`, or seconds, and `tokens` stands in its place. `checks`
+        `budget` is a time such as `"20m"`, or seconds, and `tokens` may be given instead. `checks`
         limits the calls of the checker. Each is shared equally among the generations. `skip`
         names stages. `ray` is a Ray cluster's address, or `"local"` to start one. Specialists share
         the budget by their failures, unless one `specialist` is named. With `pasteable`, only the
@@ -559,10 +564,10 @@ class Workspace:
         anyway: bool = False,
         ray: str | None = None,
     ) -> Verdict:
-        """Judges a pair on the sealed tasks, and spends from their budget. `live` stays.
+        """Judges a pair on the sealed tasks, which spends some error budget. It releases nothing.
 
-        `no_worse_than` asks only for proof of a smaller loss. `anyway` spends even on a pair
-        that dev shows cannot pass. `ray` is as for `improve`.
+        `no_worse_than` asks only for proof that any loss is smaller than this. `anyway` uses the
+        sealed tasks even if dev shows that the pair cannot pass. `ray` is as for `improve`.
         """
         from pawl.gate.gate import NO_CHECK, PERSON
         from pawl.pipeline.gate import open_gate, rivals
@@ -781,7 +786,7 @@ class Workspace:
     def review_feedback(self, limit: int | None = None, *, taken: bool = False) -> "list[Pending]":
         """Lists the turns with feedback that wait for approval, oldest first.
 
-        `taken`: instead, those that are practice or dev tasks though nothing cleared them.
+        With `taken`, it lists instead those that became practice or dev tasks with no approval.
         """
         from pawl.online import approval
 
@@ -810,7 +815,7 @@ class Workspace:
     def start_canary(
         self, ref: str, *, share: float | None = None, shadow: bool = False
     ) -> Verdict | None:
-        """Gives a pair a share of a server's users, if the contract admits it: see `canary`.
+        """Gives a pair a share of a server's users, if the contract's `[canary]` admits it.
 
         A shadow answers beside the live pair, unseen, and so needs no verdict.
         """
@@ -989,7 +994,7 @@ class Workspace:
         description: str = "",
         allow_code: bool = False,
     ) -> "Pulled":
-        """Makes a candidate of the live pair and a specialist from elsewhere. `live` stays.
+        """Makes a candidate of the live pair and a specialist from elsewhere, for `release`.
 
         `source` is `NAME`, `NAME@VERSION` or `NAME@DIGEST`, or `OWNER/REPOSITORY` on the Hugging
         Face Hub. `data` holds this workspace's own tasks for it, on which the gate judges it.

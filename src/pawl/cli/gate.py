@@ -63,8 +63,8 @@ def gate(
 ) -> None:
     """Judge a pair under the contract, without releasing it.
 
-    Each run on the sealed tasks spends part of their error budget. A question that was asked before
-    gets its stored verdict.
+    Each run on the sealed tasks spends part of their error budget. If nothing has changed since an
+    earlier run, that run's verdict is given again for free.
 
     Exit: 0 pass, 1 fail, 3 inconclusive, 4 invalid.
     """

@@ -1,7 +1,8 @@
 """Turns training examples into rows of tokens, and computes their loss and its gradient.
 
 The loss is cross-entropy on the reply (supervised fine-tuning), or GRPO's clipped objective for an
-example that has an advantage.
+example that has an advantage. That objective follows the defaults of TRL's `GRPOTrainer`: it is
+averaged over a batch's tokens, and has no KL term.
 """
 
 import itertools

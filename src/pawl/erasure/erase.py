@@ -50,7 +50,7 @@ class Erased(Record):
     keys: int = 0
     """How many API keys were revoked, for being bound to the user."""
     pairs: dict[str, str] = {}
-    """Each pair that a ref named and that held erased content, with its successor."""
+    """Each named pair, such as `live`, that held erased content, with the pair that replaces it."""
     trained_on: tuple[str, ...] = ()
     """The adapters that were trained on an erased task, and that were kept."""
     left: tuple[str, ...] = ()

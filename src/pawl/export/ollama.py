@@ -1,4 +1,8 @@
-"""Says a chat template, with a specialist's prompt and tools in it, in Ollama's Go templates."""
+"""Says a chat template, with a specialist's prompt and tools in it, in Ollama's Go templates.
+
+Only Ollama 0.24 has been run. From 0.30 its source may prefer a GGUF file's own chat template to
+the Modelfile's, which is why the exported file has none.
+"""
 
 from collections.abc import Callable, Sequence
 

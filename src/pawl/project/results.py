@@ -59,7 +59,7 @@ class GenerationRow(Record):
     pair: str
     """The digest of the pair that it ended on."""
     verdict: Outcome | None
-    """The verdict that released its pair, or else the latest. None for `g0`, and if it has none."""
+    """The verdict that released its pair, or else the latest. None if it has none, like `g0`."""
     released: bool
     """Whether its pair has been live, at once or later. `state` says whether it still is."""
     change: str
@@ -118,7 +118,7 @@ class Status(Record):
     silent: int
     """How many personal adapters do not answer, because they were gated under another pair."""
     gains: tuple[PairedGain, ...] = ()
-    """The live pair's over `g0`. If the two never ran the same tasks: that of each release."""
+    """The live pair's gain over `g0`, or each release's own if the two never ran the same tasks."""
     awaiting: tuple[str, ...] = ()
     """The candidates that have earned a release, and wait for `pawl approve`."""
     approvals: tuple[Approval, ...] = ()

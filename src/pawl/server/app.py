@@ -29,7 +29,8 @@ def create_app() -> FastAPI:
     """Builds the app, to be wrapped in a `RequestGuard`. It answers 503 until it is `opened`.
 
     The server also describes its routes at `GET /openapi.json`, and has the web console at `GET
-    /console/`, which needs the right `admin`.
+    /console/`, which needs the right `admin`. There a browser whose key lacks that right gets 401
+    in place of 403, so that it asks for another.
     """
     # FastAPI's own pages of documentation would load scripts from another host.
     app = FastAPI(title="Pawl", version="1", docs_url=None, redoc_url=None, redirect_slashes=False)
