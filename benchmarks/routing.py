@@ -1,13 +1,16 @@
 """How well turns are routed. `benchmarks.mixture` times them, on trained specialists.
 
     python examples/mixture/tasks.py DATA TASKS
-    python -m benchmarks.routing DATA TASKS [--split val] [--only four clinc meaning]
+    python -m benchmarks.routing DATA TASKS [--split val] [--only four tools clinc described words]
 
-DATA holds clinc150/ and snips/. With `--split val` no test file is read, and nothing is saved.
+DATA holds clinc150/, snips/ and bfcl/. With `--split val` no test row is routed, and nothing is
+saved. BFCL has no such split, so a fixed half of its rows serves for each. `words` is CLINC150
+without an embedder, as on the light install. The other parts have the router that Pawl chooses.
 """
 
 import argparse
 import json
+import random
 import tempfile
 import time
 from collections import Counter, defaultdict
@@ -20,12 +23,13 @@ from benchmarks.routing_talk import conversations
 from pawl import Workspace
 from pawl.agent.routing.router import Router
 from pawl.core.harness import Harness, Routing, Sampling, Specialist
-from pawl.core.messages import Request, assistant, user
+from pawl.core.messages import Request, Tool, assistant, user
 from pawl.core.record import Json
 from pawl.core.tasks import Task
 from pawl.improve.routing import examples_from
 from pawl.project import owners
 from pawl.project.sets import load_set
+from pawl.project.specialists import with_routing_examples
 
 FOUR = ("chat", "agent", "coding", "genui")
 CONVERSATIONS = 1000
@@ -90,38 +94,75 @@ class Clinc:
 
         self.split = split
         self.held = {domain: part(split, domain) for domain in intents}
-        self.outside = [asked(text) for text, _ in rows[f"oos_{split}"]]
+        outside = rows["oos_test"] if split == "test" else rows["oos_val"] + rows["oos_train"]
+        self.outside = [asked(text) for text, _ in outside]
         self.examples = {
             domain: examples_from(Task(request=each) for each in part("train", domain))
             for domain in intents
         }
 
-    def harness(self, routing: Routing, described: str = "") -> Harness:
+    def router(self, workspace: Workspace, described: str = "") -> Router:
+        """Returns the router that these specialists get when they join a pair."""
         parts = [Specialist(name="default", sampling=Sampling())]
         for name, examples in self.examples.items():
             own = (
                 {"description": DESCRIPTIONS[name]} if name == described else {"routing": examples}
             )
             parts.append(Specialist(name=name, sampling=Sampling(), **own))
-        return Harness(model="", specialists=tuple(parts), router=routing)
+        runtime, harness = workspace._runtime, Harness(model="", specialists=tuple(parts))
+        return Router(with_routing_examples(runtime, harness), runtime.models.embedder, None)
 
-    def measure(self, workspace: Workspace, routing: Routing) -> Json:
-        def router(described: str = "") -> Router:
-            return Router(
-                self.harness(routing, described), workspace._runtime.models.embedder, None
-            )
-
-        began, whole = time.process_time(), router()
+    def measure(self, whole: Router) -> Json:
+        began = time.process_time()
         _ = whole.head
         found = {"fit_seconds": time.process_time() - began} | accuracy(whole, self.held)
         found["out_of_scope_recall"] = accuracy(whole, {"default": self.outside})["accuracy"]
         found["conversations"] = in_conversations(whole, self.held, self.split)
-        shares = {n: accuracy(router(n), self.held)["by_specialist"] for n in [*self.held][::3]}
-        found["one_by_its_description"] = {
+        return found
+
+    def one_by_its_description(self, workspace: Workspace) -> Json:
+        routers = ((name, self.router(workspace, name)) for name in [*self.held][::3])
+        shares = {name: accuracy(router, self.held)["by_specialist"] for name, router in routers}
+        return {
             "its_own": fmean(each[name] for name, each in shares.items()),
             "the_others": fmean(s for n, each in shares.items() for o, s in each.items() if o != n),
         }
-        return found
+
+
+def by_words(router: Router) -> Router:
+    routing = router.harness.router.model_copy(update={"embedder": None})
+    return Router(router.harness.model_copy(update={"router": routing}), None, None)
+
+
+def callers(data: Path, split: str) -> list[Request]:
+    """Returns BFCL's simple requests, each with its own tool. No specialist has seen their like."""
+    lines = (data / "bfcl" / "BFCL_v4_simple_python.json").read_text(encoding="utf-8").splitlines()
+    rows = [json.loads(line) for line in random.Random(0).sample(lines, len(lines))]
+    half = len(rows) // 2
+    return [
+        Request(
+            messages=(user(row["question"][0][-1]["content"]),),
+            tools=tuple(Tool(**function) for function in row["function"]),
+        )
+        for row in (rows[:half] if split == "test" else rows[half:])
+    ]
+
+
+def with_own_tools(router: Router, own: Sequence[Request], rows: Rows) -> Json:
+    """A client sends its tools with every turn, so the others' turns get five of them too."""
+    chance, tools = random.Random(0), [tool for request in own for tool in request.tools]
+    others = {
+        name: [r.model_copy(update={"tools": tuple(chance.sample(tools, 5))}) for r in rows[name]]
+        for name in rows
+        if name != "agent"
+    }
+    bare = [request.model_copy(update={"tools": ()}) for request in own]
+    return {
+        "turns": len(own),
+        "reach_the_agent": accuracy(router, {"agent": own})["accuracy"],
+        "with_the_tools_unread": accuracy(router, {"agent": bare})["accuracy"],
+        "others_with_tools": accuracy(router, others),
+    }
 
 
 def four_specialists(folder: Path, data: Path, tasks: Path) -> Workspace:
@@ -156,7 +197,7 @@ def share_of_time(workspace: Workspace, rows: Rows, count: int) -> Json:
     turns = {name: mean_seconds(workspace.ask, own) for name, own in texts.items()}
     found: Json = {"turns": count * len(turns), "turn_seconds": turns}
     for kind, embedder in (("words", None), ("meaning", runtime.models.preferred_embedder())):
-        changes = {"router": Routing(embedder=embedder)}
+        changes = {"router": Routing(embedder=embedder, version=2)}
         harness = runtime.pairs.harness(live).model_copy(update=changes)
         route = Router(harness, runtime.models._load_embedder, None).route
         own = {n: mean_seconds(lambda t, route=route: route(asked(t)), texts[n]) for n in texts}
@@ -173,7 +214,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("tasks", type=Path)
     parser.add_argument("--split", choices=("val", "test"), default="test")
-    parts = ("four", "clinc", "meaning")
+    parts = ("four", "tools", "clinc", "described", "words")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     given = parser.parse_args()
     file = records.RESULTS / "routing.json"
@@ -182,21 +223,22 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         workspace = four_specialists(Path(folder) / "four", given.data, given.tasks)
         rows, runtime = held_out(workspace, given.tasks, given.split), workspace._runtime
-        router, clinc = (
-            runtime.mixture(workspace.resolve("live")).router,
-            Clinc(given.data, given.split),
-        )
-        meaning = Routing(embedder=runtime.models.preferred_embedder())
+        router = runtime.mixture(workspace.resolve("live")).router
+        routers = {"meaning": router, "words": by_words(router)}
+        clinc, own = Clinc(given.data, given.split), callers(given.data, given.split)
+        measures: dict[str, Callable[[], Json]] = {
+            "four": lambda: {
+                kind: accuracy(each, rows)
+                | {"conversations": in_conversations(each, rows, given.split)}
+                for kind, each in routers.items()
+            },
+            "tools": lambda: {kind: with_own_tools(r, own, rows) for kind, r in routers.items()},
+            "clinc": lambda: clinc.measure(clinc.router(workspace)),
+            "described": lambda: clinc.one_by_its_description(workspace),
+            "words": lambda: clinc.measure(by_words(clinc.router(workspace))),
+        }
         for part in (part for part in parts if part in given.only):
-            if part == "four":
-                bare = Router(router.harness.model_copy(update={"router": Routing()}), None, None)
-                result[part] = {
-                    kind: accuracy(each, rows)
-                    | {"conversations": in_conversations(each, rows, given.split)}
-                    for kind, each in (("meaning", router), ("words", bare))
-                }
-            else:
-                result[part] = clinc.measure(workspace, meaning if part == "meaning" else Routing())
+            result[part] = measures[part]()
             print(part, json.dumps(result[part], indent=1), flush=True)
             if given.split == "test":
                 records.save("routing", result)

@@ -71,14 +71,17 @@ def test_a_tiny_model_really_learns_and_is_released(start, tmp_path):
     assert [answer["content"] for answer in answers] == words
 
 
+@pytest.mark.parametrize("vote", ["plain", "ridge"])
 @pytest.mark.parametrize("by_meaning", [False, True])
 def test_an_export_with_examples_and_a_shortlist_answers_alike(
-    start, adapter, tiny_model, models, tmp_path, by_meaning
+    start, adapter, tiny_model, models, tmp_path, monkeypatch, by_meaning, vote
 ):
+    monkeypatch.setattr(sys, "path", [str(tmp_path / "out"), *sys.path])
     workspace = start(sorting_rows(60), adapter=adapter(tiny_model(), use_rslora=True))
     folder = str(tiny.embedder_folder(models))
     embedder = ModelRef(id=folder, sha256=locate(folder).digest) if by_meaning else None
-    pair = edited(workspace, embedder=embedder, shown=2, constraint={"shortlist": 0.01})
+    constraint = {"shortlist": 0.01, "vote": vote}
+    pair = edited(workspace, embedder=embedder, shown=2, constraint=constraint)
     questions = ["plum", "a red dog", "cat 3", "unseen", "sheep<|im_end|>", "green pear 12"]
     answers = assert_export_agrees(workspace, pair, questions, tmp_path / "out")
     assert len({answer["content"] for answer in answers}) > 1

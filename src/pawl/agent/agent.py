@@ -19,7 +19,7 @@ from pawl.agent.builtin_tools import (
     builtin_tools_of,
 )
 from pawl.agent.conversation import DERIVED_EVENTS, Conversation, ConversationRules
-from pawl.agent.retrieval import VOTERS, ExampleIndex, Neighbours, shortlist
+from pawl.agent.retrieval import ExampleIndex, Neighbours, RidgeIndex, plain_votes, shortlist
 from pawl.agent.templates import example_question, filled
 from pawl.agent.tool_calls import (
     as_written,
@@ -81,7 +81,8 @@ class Agent:
         embedder = None
         if embedders and examples.embedder and (finds or skills.library):
             embedder = embedders(examples.embedder)
-        self._index = ExampleIndex(examples.pool, embedder) if finds else None
+        index = RidgeIndex if specialist.constraint.votes_by_ridge else ExampleIndex
+        self._index = index(examples.pool, embedder) if finds else None
         self.library = SkillLibrary(skills, embedder)
 
     def with_adapter(self, adapter: str | None) -> Self:
@@ -96,8 +97,14 @@ class Agent:
         """Retrieves the few-shot examples for each request."""
         if self._index is None:
             return [[] for _ in requests]
-        count = max(VOTERS, self.specialist.examples.shown + 1)
+        count = self.specialist.examples.shown + 1
         return self._index.nearest([request.user_text() for request in requests], count)
+
+    def allowed_labels(self, near: Neighbours) -> list[str]:
+        """Returns the labels that the vote of a request's nearest examples leaves to the model."""
+        constraint = self.specialist.constraint
+        votes = self._index.votes(near) if self._index else plain_votes(near)
+        return shortlist(votes, constraint.labels, constraint.shortlist)
 
     def begin(self, request: Request, near: Neighbours, real: Sequence[Tool] = ()) -> Conversation:
         """Opens a conversation. `real` are the tools that can be run here.
@@ -331,8 +338,7 @@ def _text_grammar(agent: Agent, conversation: Conversation) -> str | None:
     if agent.overrides.schema is not None:
         return grammars.for_exact_json(agent.overrides.schema)
     if constraint.kind == "labels" and constraint.labels:
-        labels = shortlist(conversation.near, constraint.labels, constraint.shortlist)
-        return grammars.for_labels(labels)
+        return grammars.for_labels(agent.allowed_labels(conversation.near))
     if constraint.kind == "a2ui":
         return outline_grammar(
             constraint.quoted, "\n".join(map(click_as_text, conversation.quotable))

@@ -22,6 +22,8 @@ MAX_MEMORY = 1000
 
 Neighbours = list[tuple[Example, float]]
 """Few-shot examples with their similarity to a request, the nearest first."""
+Votes = list[tuple[Example, float]]
+"""Examples with the weight that each gives to its answer."""
 
 
 class TextIndex:
@@ -36,31 +38,69 @@ class TextIndex:
         similarity: Any = self._vectors_of(texts) @ self._columns
         if not isinstance(similarity, np.ndarray):
             similarity = similarity.toarray()
-        # Rounded, so that ties fall to the pool's order and not to the batch's last bits.
-        similarity = similarity.astype(np.float64).round(4)
-        return [[(int(n), float(row[n])) for n in highest(row, count)] for row in similarity]
+        return _ranked(similarity, count)
 
 
 class ExampleIndex:
-    """Finds the examples of a pool whose inputs are nearest to a request."""
+    """Finds the examples of a pool whose inputs are nearest to a request, and counts their vote."""
 
     def __init__(self, pool: Sequence[Example], embedder: Embedder | None) -> None:
         self._pool = pool
         self._ranking = TextIndex([example.input for example in pool], embedder)
 
     def nearest(self, texts: Sequence[str], count: int) -> list[Neighbours]:
-        rows = self._ranking.nearest(texts, count)
+        """Returns `count` examples for each text, or as many as vote if that is more."""
+        rows = self._ranking.nearest(texts, max(count, VOTERS))
         return [[(self._pool[n], similarity) for n, similarity in row] for row in rows]
 
+    def votes(self, neighbours: Neighbours) -> Votes:
+        return plain_votes(neighbours)
 
-def shortlist(neighbours: Neighbours, labels: Sequence[str], share: float) -> list[str]:
+
+class RidgeIndex:
+    """The same as `ExampleIndex`, for the vote that `ridge_vote` describes."""
+
+    def __init__(self, pool: Sequence[Example], embedder: Embedder | None) -> None:
+        from pawl.agent import ridge_vote
+
+        texts = [example.input for example in pool]
+        self._pool, self._embedder, self._voters = pool, embedder, ridge_vote.VOTERS
+        self._places = {id(example): n for n, example in enumerate(pool)}
+        self._ridge = ridge_vote.RidgeVote(texts, self._embed(texts))
+
+    def nearest(self, texts: Sequence[str], count: int) -> list[Neighbours]:
+        similarity = self._ridge.similarities(texts, self._embed(texts))
+        rows = _ranked(similarity, max(count, self._voters))
+        return [[(self._pool[n], similarity) for n, similarity in row] for row in rows]
+
+    def votes(self, neighbours: Neighbours) -> Votes:
+        """A user's own correction is not in the pool. It has a whole vote if it is as similar as
+        the nearest example, and more or less by the same scale as in the plain vote.
+        """
+        pooled = [each for each in neighbours if id(each[0]) in self._places][: self._voters]
+        if not pooled:
+            return plain_votes(neighbours)
+        examples, similarities = zip(*pooled, strict=True)
+        weights = self._ridge.weights([self._places[id(e)] for e in examples], similarities)
+        own = [(e, s - similarities[0]) for e, s in neighbours if id(e) not in self._places]
+        return [*zip(examples, weights, strict=True), *plain_votes(own)]
+
+    def _embed(self, texts: Sequence[str]) -> Any:
+        return self._embedder.embed(texts) if self._embedder else None
+
+
+def plain_votes(neighbours: Neighbours) -> Votes:
+    return [(example, math.exp(alike / VOTE_SCALE)) for example, alike in neighbours[:VOTERS]]
+
+
+def shortlist(votes: Votes, labels: Sequence[str], share: float) -> list[str]:
     """Returns the labels with at least `share` of the top vote, or all if none has a vote."""
-    votes = dict.fromkeys(labels, 0.0)
-    for example, similarity in neighbours[:VOTERS]:
-        if (label := example.answer.content.strip()) in votes:
-            votes[label] += math.exp(similarity / VOTE_SCALE)
-    top = max(votes.values())
-    return [label for label, vote in votes.items() if vote >= share * top]
+    totals = dict.fromkeys(labels, 0.0)
+    for example, weight in votes:
+        if (label := example.answer.content.strip()) in totals:
+            totals[label] += weight
+    top = max(totals.values())
+    return [label for label, total in totals.items() if max(total, 0) >= share * top]
 
 
 def recall(memories: Sequence[Memory], said: str, count: int) -> list[Memory]:
@@ -80,6 +120,12 @@ def highest(row: Any, count: int) -> Any:
     floor = np.partition(row, -count)[-count] if 0 < count < len(row) else -np.inf
     places = np.flatnonzero(row >= floor)
     return places[np.argsort(-row[places], kind="stable")[:count]]
+
+
+def _ranked(similarity: Any, count: int) -> list[list[tuple[int, float]]]:
+    # Rounded, so that ties fall to the pool's order and not to the batch's last bits.
+    similarity = similarity.astype(np.float64).round(4)
+    return [[(int(n), float(row[n])) for n in highest(row, count)] for row in similarity]
 
 
 class _TfIdf:

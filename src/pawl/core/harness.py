@@ -530,6 +530,14 @@ class Constraint(Record):
     decline: str = ""
     """The one sentence that the model may say in place of a call, where no tool fits. Training
     teaches it when."""
+    vote: Literal["plain", "ridge"] = "plain"
+    """How the vote for the `shortlist` is counted. `plain` weighs each example by its similarity.
+    `ridge` fits a classifier to the nearest examples, which is better at telling close labels
+    apart. The search tries both."""
+
+    @property
+    def votes_by_ridge(self) -> bool:
+        return self.kind == "labels" and self.vote == "ridge" and bool(self.shortlist)
 
 
 class Specialist(Record):
@@ -602,6 +610,10 @@ class Routing(Record):
     caution: float = Field(default=0, ge=-10, le=10)
     """Raise it to send more turns to the default specialist, or lower it to send fewer. A step of
     0.2 is noticeable."""
+    version: Literal[1, 2] = 1
+    """The rules that it routes by, so that a stored pair routes as it was judged. 2 is set when a
+    specialist joins. It reads a request's tools, and with an embedder is better at follow-ups and
+    at requests that fit no specialist."""
 
 
 class Harness(Record):

@@ -160,6 +160,7 @@ def flatten(specialist: Specialist, chat: "ChatTokenizer", real: Sequence[Tool])
         "calls": None,
         "labels": list(constraint.labels),
         "shortlist": constraint.shortlist if voting else 0,
+        "ridge": bool(voting and examples.pool and constraint.votes_by_ridge),
         "voters": retrieval.VOTERS,
         "vote_scale": retrieval.VOTE_SCALE,
         "shown": examples.shown,

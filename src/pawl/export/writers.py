@@ -48,6 +48,9 @@ _SCRIPT_HOW = """\
 In Python, `Pair(folder).ask(text, call)` also has your `call(name, arguments)` run each tool |
 | `example.json`, `examples.safetensors` | The harness, worked out for that script |
 """
+_RIDGE = (
+    "| `ridge_vote.py`, `router_head.py` | The examples' vote. It needs `pip install scipy` |\n"
+)
 _MERGED = "| `models/NAME/` | The base with that specialist's adapter merged, for any engine |\n"
 _OTHER_SCRIPTS = (
     "| `specialists/NAME/` | The script of each other specialist, to which it routes |\n"
@@ -139,7 +142,8 @@ def write_scripted(context: ExportContext) -> str:
     _write_script(context, default, "")
     for specialist in others:
         _write_script(context, specialist, f"specialists/{specialist.name}/")
-    return _SCRIPT_HOW + _MERGED * (context.form == "merged") + _OTHER_SCRIPTS * bool(others)
+    rows = _SCRIPT_HOW + _RIDGE * (context.folder / "ridge_vote.py").exists()
+    return rows + _MERGED * (context.form == "merged") + _OTHER_SCRIPTS * bool(others)
 
 
 def _write_script(context: ExportContext, specialist: Specialist, place: str) -> None:
@@ -169,6 +173,19 @@ def _write_script(context: ExportContext, specialist: Specialist, place: str) ->
         "embedder": _embedder(context, specialist.examples, folder) if flat["examples"] else None,
     }
     context.write(f"{place}example.json", spec | flat)
+    if flat["ridge"]:
+        _write_ridge_vote(context, place)
+
+
+def _write_ridge_vote(context: ExportContext, place: str) -> None:
+    """Writes the vote's code beside a specialist's script, and beside the one that routes to it."""
+    vote = (files("pawl.agent") / "ridge_vote.py").read_text(encoding="utf-8")
+    head = (files("pawl.agent.routing") / "head.py").read_text(encoding="utf-8")
+    for each in {"", place}:
+        context.write(
+            f"{each}ridge_vote.py", vote.replace("pawl.agent.routing.head", "router_head")
+        )
+        context.write(f"{each}router_head.py", head)
 
 
 def _embedder(context: ExportContext, examples: Examples, folder: Path) -> Json | None:

@@ -26,6 +26,7 @@ _QUOTED_SHARE = 0.98
 _QUOTED_SEEN = 5
 _QUOTED_IN_ALL = 100
 _LARGER_POOL = 1.2
+_VOTES = {"ridge": "a classifier on the nearest examples", "plain": "the nearest examples' vote"}
 
 _MOST_TOKENS = 4096
 _MOST_THINKING = 4096
@@ -54,7 +55,9 @@ def propose_formats(context: ProposalContext) -> Iterator[Proposal]:
     if now.examples.pool and len(examples.pool) > _LARGER_POOL * len(now.examples.pool):
         yield "more examples", changed(now, examples=changed(now.examples, pool=examples.pool))
     if _can_vote(context):
-        yield "the nearest examples' vote", _voting(now, examples, 1.0)
+        for vote, description in _VOTES.items():
+            counted = changed(now, constraint=changed(now.constraint, vote=vote))
+            yield description, _voting(counted, examples, 1.0)
         if examples.embedder:
             by_words = changed(examples, embedder=None)
             yield "the vote of examples with the same words", _voting(now, by_words, 1.0)

@@ -297,6 +297,7 @@ def summarise_specialist(specialist: Specialist, adapter: str | None) -> Special
         details["labels"] = f"{len(constraint.labels):,}"
     if constraint.shortlist:
         details["shortlist"] = f"labels with {constraint.shortlist:g} of the examples' top vote"
+        details["shortlist"] += ", by ridge regression" * constraint.votes_by_ridge
     if specialist.tools:
         details["calls"] = f"spelling {specialist.spelling}, listing {specialist.listing}"
     if constraint.decline:

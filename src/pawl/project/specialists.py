@@ -31,8 +31,6 @@ from pawl.rollout.pairs import Pairs
 from pawl.store.events import BroughtEvent, CommitEvent, PlanEvent, VerdictEvent
 from pawl.store.store import Store
 
-# With so many examples each, words do nearly as well as meaning, in a fraction of the time.
-_ENOUGH = 1000
 # Of each specialist's practice tasks, so many are tried on the router in a generation.
 _LOOKED_AT, _LOOKED_AT_IN_A_HURRY = 3000, 300
 _NOT_SEARCHED = ("description", "routing", "allow")
@@ -106,16 +104,18 @@ def with_specialist(
 
 
 def with_routing_examples(runtime: Runtime, harness: Harness) -> Harness:
-    """Gives routing examples to each specialist that has tasks but no examples."""
+    """Gives routing examples to each specialist that has tasks but no examples.
+
+    The router is about to change in any case, so it also gets the latest rules and an embedder.
+    """
     if len(harness.specialists) == 1:
         return harness
     for part in (part for part in harness.specialists if not part.routing):
         found = routing_examples(runtime.store, part.name)
         harness = harness.with_specialist(part.model_copy(update={"routing": found}))
-    if not harness.router.embedder and any(len(s.routing) < _ENOUGH for s in harness.specialists):
-        router = harness.router.model_copy(update={"embedder": runtime.models.preferred_embedder()})
-        harness = harness.model_copy(update={"router": router})
-    return harness
+    embedder = harness.router.embedder or runtime.models.preferred_embedder()
+    router = harness.router.model_copy(update={"embedder": embedder, "version": 2})
+    return harness.model_copy(update={"router": router})
 
 
 def routing_examples(store: Store, name: str) -> tuple[str, ...]:

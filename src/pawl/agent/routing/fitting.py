@@ -94,10 +94,16 @@ _STRANGER = 0.1
 """How much a made-up request weighs against each specialist. It may by chance be that one's."""
 _STEPS = 80
 _SAMPLED = 500
+_EMBEDDED_FOLLOW_UPS = 1500
+_MEANING_SHARE = 0.7
+"""How much a follow-up's meaning counts, beside its form."""
 
 
-def fit(specialists: Sequence[Specialist], embedder: Embedder | None) -> Head:
-    """Fits a linear classifier for each specialist, and one for follow-ups."""
+def fit(specialists: Sequence[Specialist], embedder: Embedder | None, version: int = 1) -> Head:
+    """Fits a linear classifier for each specialist, and one for follow-ups.
+
+    `version` is that of the harness's router.
+    """
     groups = [texts_of(specialist) for specialist in specialists]
     follow, moving, strangers = made_turns(groups)
     texts = [*itertools.chain.from_iterable(groups), *strangers, *moving, *follow]
@@ -128,10 +134,17 @@ def fit(specialists: Sequence[Specialist], embedder: Embedder | None) -> Head:
     weights[: -len(follow), -1] *= len(follow) / 2 / weights[: -len(follow), -1].sum()
     shapes = shapes_of(texts)
     vectors = np.hstack([shapes, np.pad(meant, ((0, len(texts) - known), (0, 0)))])
-    # A follow-up shows in its form. So the made turns, which would be slow to embed, never are.
+    # Here a follow-up is told by its form alone, since most of the made turns are not embedded.
     free = np.ones((vectors.shape[1], signs.shape[1]), np.float32)
     free[shapes.shape[1] :, -1] = 0
     by_term, dense = _separate(words, vectors, free, signs, weights)
+    follow_ups = None
+    if embedder and version > 1:
+        follow_ups = embedder.embed(follow[:_EMBEDDED_FOLLOW_UPS])
+        direction, bias = _discriminant(follow_ups, meant)
+        # Each text has exactly one shape, so the shapes' weights serve as the bias.
+        dense[: shapes.shape[1], -1] += _MEANING_SHARE * bias
+        dense[shapes.shape[1] :, -1] = _MEANING_SHARE * direction
     examples, starts = meant if embedder else words[:known], np.cumsum(sizes) - sizes
     return Head(
         terms=kept,
@@ -143,6 +156,7 @@ def fit(specialists: Sequence[Specialist], embedder: Embedder | None) -> Head:
         starts=starts,
         described=described,
         sparse=np.array([_sparse(examples[a : a + n]) for a, n in zip(starts, sizes, strict=True)]),
+        follow_ups=follow_ups,
     )
 
 
@@ -160,6 +174,14 @@ def _sparse(examples: Any) -> float:
     alike = alike if isinstance(alike, np.ndarray) else alike.toarray()
     np.fill_diagonal(alike, 0)
     return round(float(np.quantile(alike.max(axis=1), 0.02)), 3)
+
+
+def _discriminant(positive: Any, negative: Any) -> tuple[Any, float]:
+    """Returns the ridge regression onto 1 and -1, in which the two sets weigh the same."""
+    ones, others = (np.pad(x, ((0, 0), (0, 1)), constant_values=1) for x in (positive, negative))
+    moments = ones.T @ ones / len(ones) + others.T @ others / len(others)
+    weights = np.linalg.solve(moments + 1e-3 * np.eye(len(moments)), ones.mean(0) - others.mean(0))
+    return weights[:-1], float(weights[-1])
 
 
 def _separate(words: Any, vectors: Any, free: Any, signs: Any, weights: Any) -> tuple[Any, Any]:

@@ -33,6 +33,8 @@ _HOPELESS = -0.7
 """With no better margin, no specialist is the likeliest."""
 _SHORT = 4
 """Words. So few, that fit no specialist, are seldom a new topic."""
+_LIKENESS = 4.0
+"""How much the similarity of a specialist's nearest example counts, beside its margin."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class RoutePrediction:
     sure: bool
     follows: bool
     """Whether it makes sense only after the turn before."""
+    ranking: tuple[int, ...]
+    """The places of all specialists, by their margins."""
 
 
 def own_words(text: str) -> str:
@@ -121,30 +125,63 @@ class Head:
     """For each specialist: whether it has too few examples to be told by more than likeness."""
     sparse: Any
     """For each specialist: how alike its loneliest examples are to their nearest."""
+    follow_ups: Any = None
+    """[follow-ups, width]. Only a router of version 2 with an embedder has them."""
 
     def read(self, texts: Sequence[str], vectors: Any, caution: float) -> list[RoutePrediction]:
         """Predicts for each text, as `own_words` gives it. `vectors` are embeddings, or None."""
         scale = BY_WORDS if vectors is None else BY_MEANING
         # Each example beside a description makes the contest more even.
-        handicaps = scale.handicap / np.sqrt(np.diff([*self.starts, self.examples.shape[0]]))
+        handicaps = scale.handicap / np.sqrt(self._sizes)
         familiar, found = np.minimum(scale.familiar, self.sparse), []
-        for text, margins, alike in zip(texts, *self.measure(texts, vectors), strict=True):
+        measured = zip(texts, *self.measure(texts, vectors), strict=True)
+        for n, (text, margins, alike) in enumerate(measured):
             nearest = np.where(self.described, -9, alike).max()
             fits = np.where(self.described, -9, margins[:-1])
             place, (second, fit) = int(fits.argmax()), np.sort(fits)[-2:]
-            lead = fit - max(second, -1)
-            sure = fit + lead / 2 + scale.weight * (nearest - familiar[place]) > caution
+            own = alike[place]
+            if self.follow_ups is None:
+                lead = fit - max(second, -1)
+                sure = fit + lead / 2 + scale.weight * (nearest - familiar[place]) > caution
+            else:
+                sure = fit + _LIKENESS * own - self._bars[place] > caution
             place = place if sure or fit > _HOPELESS else 0
             claims = self.described & (alike >= np.maximum(scale.described, nearest - handicaps))
             if claims.any():
                 place, sure = int((claims * (alike + handicaps)).argmax()), True
                 # A faint likeness is enough for a new topic, but not to outweigh a follow-up.
-                fit = min(1, alike[place] / scale.described - 1)
+                fit, own = min(1, alike[place] / scale.described - 1), alike[place]
             # The better it fits a specialist, the more it must look like a follow-up to be one.
-            follows = margins[-1] > 0.6 * max(fit, -0.2) - 0.3
-            follows |= not sure and len(words_of(text)) <= _SHORT and margins[-1] > -0.55
-            found.append(RoutePrediction(place, bool(sure), bool(follows)))
+            if self.follow_ups is None:
+                follows = margins[-1] > 0.6 * max(fit, -0.2) - 0.3
+                follows |= not sure and len(words_of(text)) <= _SHORT and margins[-1] > -0.55
+            else:
+                follows = self._follows(vectors[n], margins[-1], max(fit, -1), own)
+            ranking = tuple(int(each) for each in np.argsort(-fits, kind="stable"))
+            found.append(RoutePrediction(place, bool(sure), bool(follows), ranking))
         return found
+
+    def overlap(self, text: str, others: Sequence[set[str]]) -> float:
+        """Returns the largest share of a text's words that one of these sets of terms holds.
+
+        A word counts by its letters too, and the more the rarer it is.
+        """
+        rarest = self.rarity.max()
+        weights = {
+            term: (self.rarity[self._columns[term]] if term in self._columns else rarest) ** 2
+            for term in sorted(terms_of(text))
+            if not (term.startswith("~") or (" " in term and not term.startswith("#")))
+        }
+        held = (sum(w for term, w in weights.items() if term in other) for other in others)
+        return float(max(held, default=0) / (sum(weights.values()) or 1))
+
+    def _follows(self, vector: Any, margin: float, fit: float, own: float) -> bool:
+        """Weighs a turn's likeness to follow-ups against its fit to the likeliest specialist.
+
+        The weights are those of a logistic regression on three mixtures' validation turns.
+        """
+        nearest = np.sort(self.follow_ups @ vector)[-5:].mean().round(3)
+        return bool(2.8 * margin + 11.6 * nearest - 1.8 * fit - 2.4 * own > 2.0)
 
     def measure(self, texts: Sequence[str], vectors: Any) -> tuple[Any, Any]:
         """Returns the classifiers' margins, and the similarity of each specialist's nearest
@@ -161,6 +198,7 @@ class Head:
 
     def to_bytes(self) -> bytes:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays = {name: array for name, array in arrays.items() if array is not None}
         arrays["terms"] = np.frombuffer(json.dumps(self.terms).encode(), np.uint8)
         if not isinstance(sparse := self.examples, np.ndarray):
             arrays |= {"examples": sparse.data, "places": sparse.indices, "ends": sparse.indptr}
@@ -175,6 +213,19 @@ class Head:
             parts = arrays["examples"], arrays.pop("places"), arrays.pop("ends")
             arrays["examples"] = csr_array(parts, shape=(len(parts[2]) - 1, len(arrays["terms"])))
         return cls(**arrays)
+
+    @cached_property
+    def _sizes(self) -> Any:
+        return np.diff([*self.starts, self.examples.shape[0]])
+
+    @cached_property
+    def _bars(self) -> Any:
+        """For each specialist, the score at which a turn is surely its own.
+
+        The more examples it has, the nearer any text comes to one of them, so the more is asked.
+        Less is asked where its examples lie far apart.
+        """
+        return np.minimum(0.7 * np.log10(self._sizes) - 0.1, _LIKENESS * self.sparse + 0.7)
 
     @cached_property
     def _columns(self) -> dict[str, int]:

@@ -18,11 +18,12 @@ from pawl.core.episodes import RouteReason
 from pawl.core.errors import InputError
 from pawl.core.executors import Embedder
 from pawl.core.harness import Harness, ModelRef
-from pawl.core.messages import Message, Request
+from pawl.core.messages import Message, Request, Tool
 from pawl.genui.surfaces import click_in, in_words, messages_in
 
 if TYPE_CHECKING:
     from pawl.agent.routing.head import Head, RoutePrediction
+    from pawl.agent.routing.own_tools import OwnTools
 
 
 _CACHED_PREDICTIONS = 20_000
@@ -88,8 +89,8 @@ class Router:
         said = [[] if pin else list(map(_said, _latest(turns))) for turns in each]
         predictions = self._predict(text for texts in said for text in texts)
         return [
-            self._follow(turns, [predictions[text] for text in texts], pin)
-            for turns, texts in zip(each, said, strict=True)
+            self._follow(turns, [predictions[text] for text in texts], pin, request.tools)
+            for request, turns, texts in zip(requests, each, said, strict=True)
         ]
 
     @cached_property
@@ -100,16 +101,21 @@ class Router:
         key = digest([fitting.VERSION, identity(self.harness)])
         if self._heads is not None and (stored := self._heads.get(key)):
             return Head.from_bytes(stored)
-        head = fitting.fit(self.harness.specialists, self._embedder)
+        head = fitting.fit(self.harness.specialists, self._embedder, self.harness.router.version)
         if self._heads is not None:
             self._heads.put(key, head.to_bytes())
         return head
 
     def _follow(
-        self, turns: Sequence[Exchange], latest: Sequence["RoutePrediction"], pin: str
+        self,
+        turns: Sequence[Exchange],
+        latest: Sequence["RoutePrediction"],
+        pin: str,
+        tools: Sequence[Tool],
     ) -> Route:
         """Routes a conversation's turns in order, since each depends on the one before."""
         predictions = [*[None] * (len(turns) - len(latest)), *latest]
+        own_tools = self._own_tools(tools) if latest else None
         names: list[str] = []
         drawn: dict[str, str] = {}
         why: RouteReason = "pinned" if pin else "unsure"
@@ -122,16 +128,29 @@ class Router:
             elif prediction is None:
                 name = pin or self.names[0]
             else:
-                name, why = self._choose(prediction, names[-1] if names else None)
+                name, why = self._choose(turn, prediction, names[-1] if names else None, own_tools)
             names.append(name)
             drawn |= dict.fromkeys(_surfaces(turn), name)
         *earlier, last = names or [pin or self.names[0]]
         return Route(last, why, tuple(earlier) if set(earlier) - {last} else ())
 
-    def _choose(self, prediction: "RoutePrediction", before: str | None) -> tuple[str, RouteReason]:
+    def _own_tools(self, tools: Sequence[Tool]) -> "OwnTools | None":
+        from pawl.agent.routing.own_tools import OwnTools
+
+        return OwnTools(self.harness, tools) if tools and self.harness.router.version > 1 else None
+
+    def _choose(
+        self,
+        turn: Exchange,
+        prediction: "RoutePrediction",
+        before: str | None,
+        own_tools: "OwnTools | None",
+    ) -> tuple[str, RouteReason]:
         from pawl.agent.routing.head import choose
 
         place, why = choose(prediction, None if before is None else self.names.index(before))
+        if own_tools:
+            place, why = own_tools.choose(self.head, _said(turn), prediction, (place, why))
         return self.names[place], cast(RouteReason, why)
 
     def _answered_by(self, turn: Exchange) -> str:
@@ -182,8 +201,8 @@ def exchanges(messages: Iterable[Message]) -> list[list[Message]]:
 def identity(harness: Harness) -> str:
     """Returns a digest of everything that the head is fitted from."""
     parts = [[s.name, s.description, s.routing] for s in harness.specialists]
-    embedder = harness.router.embedder
-    return digest([parts, embedder and embedder.sha256])
+    embedder, version = harness.router.embedder, harness.router.version
+    return digest([parts, embedder and embedder.sha256, *([version] if version > 1 else [])])
 
 
 def view(request: Request, route: Route) -> Request:

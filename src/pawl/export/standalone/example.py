@@ -51,17 +51,19 @@ class Pair:
             model = PeftModel.from_pretrained(model, folder / spec["adapter"])
         self.model = model.eval()
         inputs = [example["input"] for example in spec["examples"]]
-        self.search = ByMeaning(spec["embedder"], folder) if spec["embedder"] else ByWords(inputs)
+        meaning = ByMeaning(spec["embedder"], folder) if spec["embedder"] else None
+        self.ridge = ByRidge(inputs, meaning) if spec.get("ridge") else None
+        self.search = self.ridge or meaning or ByWords(inputs)
 
     def ask(
         self, text: str, call: Callable[[str, Json], str] | None = None, steps: int = 16
     ) -> Json:
         """Returns the first reply or, given `call`, the first in words within so many `steps`."""
         text, spec = text.strip(), self.spec
-        scored = zip(spec["examples"], (round(s, 4) for s in self.search(text)), strict=True)
+        scored = enumerate(round(s, 4) for s in self.search(text))
         near = sorted(scored, key=lambda found: -found[1])
         messages = list(spec["system"])
-        for example, _ in reversed(near[: spec["shown"]]):
+        for example in (spec["examples"][n] for n, _ in reversed(near[: spec["shown"]])):
             messages += renumbered(example["turns"], sum(m["role"] == "tool" for m in messages))
         messages.append({"role": "user", "content": text})
         grammar = self.grammar(spec, text, near)
@@ -100,15 +102,17 @@ class Pair:
     def tokens(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text, add_special_tokens=False))
 
-    def grammar(self, forms: Json, text: str, near: list[tuple[Json, float]]) -> str | None:
+    def grammar(self, forms: Json, text: str, near: list[tuple[int, float]]) -> str | None:
         spec, quoting = self.spec, forms["quoting"]
         if spec["shortlist"]:
             votes = dict.fromkeys(spec["labels"], 0.0)
-            for example, similarity in near[: spec["voters"]]:
-                if (label := example["turns"][-1]["content"]) in votes:
-                    votes[label] += math.exp(similarity / spec["vote_scale"])
+            plain = [(n, math.exp(s / spec["vote_scale"])) for n, s in near[: spec["voters"]]]
+            for n, weight in self.ridge.votes(near) if self.ridge else plain:
+                if (label := spec["examples"][n]["turns"][-1]["content"]) in votes:
+                    votes[label] += weight
             least = spec["shortlist"] * max(votes.values())
-            return "start: LABEL\nLABEL: " + " | ".join(dump(k) for k in votes if votes[k] >= least)
+            allowed = (label for label, vote in votes.items() if max(vote, 0) >= least)
+            return "start: LABEL\nLABEL: " + " | ".join(map(dump, allowed))
         if quoting and len(text) <= quoting["longest"] and re.search(r'[^\s"]', text):
             pieces = re.findall(quoting["pieces"], text)
             if spec["calls"] not in ("lines", None):
@@ -243,11 +247,30 @@ class ByMeaning:
         self.longest = embedder["max_tokens"]
         self.pool = load_file(folder / "examples.safetensors")["vectors"]
 
-    @torch.inference_mode()
     def __call__(self, text: str) -> list[float]:
+        return list((self.pool @ self.embed(text)).tolist())
+
+    @torch.inference_mode()
+    def embed(self, text: str) -> Any:
         ids = self.tokenizer(text, truncation=True, max_length=self.longest, return_tensors="pt")
         vector = self.model(**ids).last_hidden_state[0].sum(0)
-        return list((self.pool @ (vector / vector.norm())).tolist())
+        return vector / vector.norm()
+
+
+class ByRidge:
+    """Similarity by words and meaning together, and a vote that is weighed by regression."""
+
+    def __init__(self, inputs: list[str], meaning: ByMeaning | None) -> None:
+        self.code, self.meaning = importlib.import_module("ridge_vote"), meaning
+        self.vote = self.code.RidgeVote(inputs, meaning.pool.numpy() if meaning else None)
+
+    def __call__(self, text: str) -> list[float]:
+        vectors = self.meaning.embed(text)[None].numpy() if self.meaning else None
+        return list(self.vote.similarities([text], vectors)[0].tolist())
+
+    def votes(self, near: list[tuple[int, float]]) -> list[tuple[int, float]]:
+        voters, similarities = zip(*near[: self.code.VOTERS], strict=True)
+        return list(zip(voters, self.vote.weights(voters, similarities), strict=True))
 
 
 def answer_in(text: str) -> str:
