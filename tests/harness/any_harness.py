@@ -122,11 +122,8 @@ specialists = st.builds(
         json_schema=objects,
         quoted=some(text),
         allow_text=st.booleans(),
-<<<<<<< HEAD
         decline=text,
-=======
         vote=st.sampled_from(["plain", "ridge"]),
->>>>>>> 8d41e3d (Let the search weigh the examples' vote by ridge regression)
     ),
     sampling=st.builds(
         Sampling,

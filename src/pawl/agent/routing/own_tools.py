@@ -13,7 +13,7 @@ from pawl.agent.schemas import arguments_of
 from pawl.core.harness import Harness
 from pawl.core.messages import Tool
 
-_ABOUT = 0.2
+_ABOUT = 0.35
 """A turn that shares so much of its words with a tool's description is about that tool."""
 _CHARACTERS_READ = 2000
 _BETWEEN_WORDS = re.compile(r"_|(?<=[a-z])(?=[A-Z])")
