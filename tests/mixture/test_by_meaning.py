@@ -56,4 +56,6 @@ def test_the_real_embedder_tells_follow_ups_new_topics_and_strangers_apart():
         assert (after(RAIN, text), after(FEES, text)) == ("weather", "bank")
     assert after(RAIN, f"ok, and {BAKE}") == "kitchen"
     for text in ("how long do elephants live", "show me paintings by Vermeer"):
+        assert router.route(Request(messages=(user(text),))).why == "unsure"
+    for text in ("who wrote the longest novel of modern Europe", "thank you", "hello"):
         assert after(RAIN, text) == "general"

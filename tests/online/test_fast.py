@@ -4,6 +4,7 @@ import pytest
 
 from pawl.core.messages import Call, assistant, user
 from pawl.gate.releases import last_proven
+from pawl.improve import proposers
 from pawl.project.versions import verdicts_on
 from tests import scripted
 from tests.mixture import shop
@@ -20,6 +21,12 @@ def work(script, start):
     made = start(scripted.sorting_rows(500))
     assert made.improve(skip="discover,attempt,audit,train")[0].released
     return made
+
+
+@pytest.fixture
+def plain_vote(monkeypatch):
+    """Under it, one wrong correction outvotes the many right examples that are less like a task."""
+    monkeypatch.delitem(proposers._VOTES, "ridge")
 
 
 def teach(work, label="tree", words=("oak", "elm")):
@@ -53,6 +60,7 @@ def test_the_first_update_of_a_pair_with_no_examples_finds_a_way_to_use_them(scr
     assert [answer(work, text) for text in ("oak", "cat 9001")] == ["tree", "animal"]
 
 
+@pytest.mark.usefixtures("plain_vote")
 def test_corrections_that_do_harm_are_refused_and_keep_no_later_ones_out(work):
     live = work.resolve("live")
     for who, word in zip(users("practice", 4), scripted.KINDS["fruit"], strict=True):
@@ -64,6 +72,7 @@ def test_corrections_that_do_harm_are_refused_and_keep_no_later_ones_out(work):
     assert [answer(work, text) for text in ("oak", scripted.KINDS["fruit"][0])] == ["tree", "fruit"]
 
 
+@pytest.mark.usefixtures("plain_vote")
 def test_a_gain_on_corrected_dev_tasks_hides_no_loss_on_the_others(work):
     fruits = scripted.KINDS["fruit"]
     for who, word in zip(users("practice", 4), fruits, strict=True):

@@ -95,8 +95,6 @@ _STRANGER = 0.1
 _STEPS = 80
 _SAMPLED = 500
 _EMBEDDED_FOLLOW_UPS = 1500
-_MEANING_SHARE = 0.7
-"""How much a follow-up's meaning counts, beside its form."""
 
 
 def fit(specialists: Sequence[Specialist], embedder: Embedder | None, version: int = 1) -> Head:
@@ -138,13 +136,10 @@ def fit(specialists: Sequence[Specialist], embedder: Embedder | None, version: i
     free = np.ones((vectors.shape[1], signs.shape[1]), np.float32)
     free[shapes.shape[1] :, -1] = 0
     by_term, dense = _separate(words, vectors, free, signs, weights)
-    follow_ups = None
+    follow_ups = follow_weights = None
     if embedder and version > 1:
         follow_ups = embedder.embed(follow[:_EMBEDDED_FOLLOW_UPS])
-        direction, bias = _discriminant(follow_ups, meant)
-        # Each text has exactly one shape, so the shapes' weights serve as the bias.
-        dense[: shapes.shape[1], -1] += _MEANING_SHARE * bias
-        dense[shapes.shape[1] :, -1] = _MEANING_SHARE * direction
+        follow_weights = _discriminant(follow_ups, meant)
     examples, starts = meant if embedder else words[:known], np.cumsum(sizes) - sizes
     return Head(
         terms=kept,
@@ -157,6 +152,7 @@ def fit(specialists: Sequence[Specialist], embedder: Embedder | None, version: i
         described=described,
         sparse=np.array([_sparse(examples[a : a + n]) for a, n in zip(starts, sizes, strict=True)]),
         follow_ups=follow_ups,
+        follow_weights=follow_weights,
     )
 
 
@@ -176,12 +172,11 @@ def _sparse(examples: Any) -> float:
     return round(float(np.quantile(alike.max(axis=1), 0.02)), 3)
 
 
-def _discriminant(positive: Any, negative: Any) -> tuple[Any, float]:
-    """Returns the ridge regression onto 1 and -1, in which the two sets weigh the same."""
+def _discriminant(positive: Any, negative: Any) -> Any:
+    """Fits a ridge regression onto 1 and -1, with both sets of one weight. The bias is last."""
     ones, others = (np.pad(x, ((0, 0), (0, 1)), constant_values=1) for x in (positive, negative))
     moments = ones.T @ ones / len(ones) + others.T @ others / len(others)
-    weights = np.linalg.solve(moments + 1e-3 * np.eye(len(moments)), ones.mean(0) - others.mean(0))
-    return weights[:-1], float(weights[-1])
+    return np.linalg.solve(moments + 1e-3 * np.eye(len(moments)), ones.mean(0) - others.mean(0))
 
 
 def _separate(words: Any, vectors: Any, free: Any, signs: Any, weights: Any) -> tuple[Any, Any]:

@@ -127,6 +127,8 @@ class Head:
     """For each specialist: how alike its loneliest examples are to their nearest."""
     follow_ups: Any = None
     """[follow-ups, width]. Only a router of version 2 with an embedder has them."""
+    follow_weights: Any = None
+    """[width + 1]. They tell those follow-ups from the examples by meaning. The bias is last."""
 
     def read(self, texts: Sequence[str], vectors: Any, caution: float) -> list[RoutePrediction]:
         """Predicts for each text, as `own_words` gives it. `vectors` are embeddings, or None."""
@@ -175,13 +177,17 @@ class Head:
         held = (sum(w for term, w in weights.items() if term in other) for other in others)
         return float(max(held, default=0) / (sum(weights.values()) or 1))
 
-    def _follows(self, vector: Any, margin: float, fit: float, own: float) -> bool:
+    def _follows(self, vector: Any, form: float, fit: float, own: float) -> bool:
         """Weighs a turn's likeness to follow-ups against its fit to the likeliest specialist.
 
         The weights are those of a logistic regression on three mixtures' validation turns.
         """
+        # A greeting or thanks is as short and vague as a follow-up, and only its form differs.
+        if fit <= _HOPELESS and form < -0.8:
+            return False
+        meaning = (vector @ self.follow_weights[:-1] + self.follow_weights[-1]).round(3)
         nearest = np.sort(self.follow_ups @ vector)[-5:].mean().round(3)
-        return bool(2.8 * margin + 11.6 * nearest - 1.8 * fit - 2.4 * own > 2.0)
+        return bool(2.8 * (form + 0.7 * meaning) + 11.6 * nearest - 1.8 * fit - 2.4 * own > 2.0)
 
     def measure(self, texts: Sequence[str], vectors: Any) -> tuple[Any, Any]:
         """Returns the classifiers' margins, and the similarity of each specialist's nearest
