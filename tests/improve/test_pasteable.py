@@ -121,6 +121,29 @@ def test_a_templates_examples_have_the_variables_that_it_reads_and_go_before_its
     assert found["1 example in the prompt"].template[0].content.endswith("}}\nReply:")
 
 
+def test_a_templates_examples_are_also_proposed_as_earlier_turns():
+    def row(said):
+        request = Request(messages=(user(said),), variables={"tier": "gold"})
+        return Task(request=request, references=(assistant("Yes."),))
+
+    def proposed(*template):
+        worked = [row("Free?"), row("{{x}}?"), row("Is ann@example.com in?")]
+        fields = {"template": template, "template_input": "question"}
+        found = propose(prompt_proposers.propose_fixed_examples, worked=worked, **fields)
+        return found.get("1 example as earlier turns")
+
+    rules, asked = Message(role="system", content="Be kind."), user("{{tier}}: {{question}}")
+    shown = proposed(rules, asked)
+    assert shown.template == (rules, user("gold: Free?"), assistant("Yes."), asked)
+    assert not proposed(*shown.template)
+    assert not proposed(Message(role="system", content="{{tier}}"), user("{{question}}"))
+
+    now = changed(shown, template=(rules, asked))
+    assert prompt_proposers.only_adds_turns(now, shown)
+    assert not prompt_proposers.only_adds_turns(now, changed(shown, prompt="More."))
+    assert not prompt_proposers.only_adds_turns(now, changed(now, template=(rules, asked, asked)))
+
+
 def test_examples_show_each_label_and_failures_first():
     worked = [task(f"thing {n}", assistant(f"kind{n % 10}")) for n in range(40)]
     failures = [(worked[37], attempt(assistant("no")))]

@@ -67,7 +67,9 @@ def endpoint(reader):
             return "I cannot help with that."
         city, person, word = facts[-1]
         found = person if word == "Who" else city
-        return found if "Answer:" in asked else f"The answer to that is {found}."
+        has_turns = any(message["role"] == "assistant" for message in body["messages"])
+        is_shown = has_turns or ("Answer:" in asked and "Input:" not in asked)
+        return found if is_shown else f"The answer to that is {found}."
 
     server = servers.Server(answer)
     reader.stand_ins["http://localhost:8080/v1"] = server.url
@@ -119,10 +121,12 @@ def test_a_rag_prompt(walk, reader, endpoint):
     assert template.text == (EXAMPLES / "rag-prompt/prompt.txt").read_text()
     assert "Released" in printed_by(said, "improve")
     pasted = printed_by(said, "show g1")
-    assert pasted != template.text and template.text.split("\n\n")[1].strip() in pasted
+    *examples, last = json.loads(pasted)
+    assert [each["role"] for each in examples] == ["user", "assistant"] * 3
+    assert last == {"role": "user", "content": template.text.strip()}
     assert not [body for body in endpoint.bodies if "{{" in str(body)]
-    Path("pasted.txt").write_text(pasted)
-    assert "Nothing changed" in reader.run("pawl", "commit", "--prompt", "pasted.txt").out
+    Path("pasted.json").write_text(pasted.replace("our staff", "our people"))
+    assert "Candidate" in reader.run("pawl", "commit", "--prompt", "pasted.json").out
 
 
 def test_an_agent_in_your_own_code(walk, reader, script, monkeypatch):

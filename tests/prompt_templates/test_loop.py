@@ -94,7 +94,7 @@ def test_a_generation_never_sends_braces_and_releases_a_template(make, server, p
     workspace = make(data=rows(150))
     workspace.improve(pasteable=pasteable)
     assert workspace.resolve("live") != workspace.resolve("g0")
-    assert harness_of(workspace).default.template[0].content.endswith(RAG)
+    assert harness_of(workspace).default.template[-1].content.endswith(RAG)
     sent = [str(body["messages"]) for body in server.bodies]
     assert not [text for text in sent if "{{" in text or "Context: \\n" in text]
     assert workspace.verify() == []

@@ -8,11 +8,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from pawl.core.harness import Specialist
+from pawl.core.messages import Message
 from pawl.core.prompts import placeholders, prompt_texts, variables_of, with_prompt_text
 from pawl.core.tasks import Task
-from pawl.core.templates import find_name
+from pawl.core.templates import as_literal, fill, find_name, names_in
 from pawl.improve.example_pool import can_be_shown
-from pawl.improve.proposals import Proposal, ProposalContext, first_that_fit
+from pawl.improve.proposals import Proposal, ProposalContext, changed, first_that_fit
 from pawl.tasks import pii
 
 _MOST_LABELS = 200
@@ -33,14 +34,23 @@ def propose_fixed_examples(context: ProposalContext) -> Iterator[Proposal]:
     if any(_HEADING in text for text in prompt_texts(now).values()):
         return
     failed = {case.task.id for case in context.failures}
-    turns, ranked = Counter[str](), list[tuple[int, str]]()
+    turns, ranked = Counter[str](), list[tuple[int, str, Task]]()
     for task in sorted(context.worked, key=lambda task: task.id not in failed):
         answer = task.references[0].content.strip()
         if turns[answer] < _MANY and (text := _example(task, now)):
             turns[answer] += 1
-            ranked.append((turns[answer], text))
+            ranked.append((turns[answer], text, task))
     # Answers take turns, so that each is shown before any is shown twice.
-    examples = [text for _, text in sorted(ranked, key=lambda each: each[0])]
+    ranked.sort(key=lambda each: each[0])
+    if added := _as_turns(now, [task for *_, task in ranked]):
+        count, template = len(added) // 2, (*now.template[:-1], *added, now.template[-1])
+        yield (
+            f"{count} example{'s' * (count > 1)} as earlier turns",
+            changed(now, template=template),
+        )
+        if any(message.role == "assistant" for message in now.template):
+            return  # Its examples are turns already.
+    examples = [text for _, text, _ in ranked]
     each_answer = len(turns) if _labels(context.worked) else 0
     for count in (each_answer if _MANY < each_answer <= _MOST else _MANY, _FEW):
         if shown := first_that_fit(examples, count, _MOST_CHARACTERS):
@@ -85,6 +95,37 @@ def added_to(text: str, lines: str) -> str:
     place = next((n for n, each in enumerate(paragraphs) if placeholders(each)), len(paragraphs))
     before = (each.rstrip("\n") for each in paragraphs[:place])
     return "\n\n".join([*before, lines, *paragraphs[place:]])
+
+
+def only_adds_turns(now: Specialist, proposal: Specialist) -> bool:
+    """Tells whether a proposal only puts fixed messages before a template's last one."""
+    old, new = now.template, proposal.template
+    added = new[len(old) - 1 : -1]
+    if not old or not added or any(names_in(message.content) for message in added):
+        return False
+    return proposal == changed(now, template=(*old[:-1], *added, old[-1]))
+
+
+def _as_turns(now: Specialist, tasks: Sequence[Task]) -> list[Message]:
+    """Writes a few tasks as questions and replies, which small models follow where text fails.
+
+    There are none unless the template's last message is the user's, and has every placeholder.
+    """
+    if not now.template or now.template[-1].role != "user":
+        return []
+    *earlier, last = (message.content for message in now.template)
+    if any(names_in(text) for text in earlier):
+        return []
+    turns, room = list[Message](), _MOST_CHARACTERS
+    for task in tasks:
+        values = {**task.request.variables, now.template_input: task.request.user_text()}
+        asked, answer = as_literal(fill(last, values)), task.references[0].content.strip()
+        if asked not in earlier and (size := len(asked) + len(answer)) <= room:
+            turns += Message(role="user", content=asked), Message(role="assistant", content=answer)
+            room -= size
+        if len(turns) == 2 * _FEW:
+            break
+    return turns
 
 
 def _with_cue(now: Specialist) -> Specialist:

@@ -265,14 +265,14 @@ def _is_pasteable(now: Specialist, proposal: Specialist) -> bool:
     texts, rewritten = prompt_texts(proposal), now
     for name in prompt_texts(now).keys() & texts.keys():
         rewritten = with_prompt_text(rewritten, name, texts[name])
-    return rewritten == proposal
+    return rewritten == proposal or prompt_proposers.only_adds_turns(now, proposal)
 
 
 def _fillable(now: Specialist, proposal: Specialist) -> Specialist | None:
     """Returns a proposal with the placeholders that each prompt has now, if it can have them."""
     old, new = prompt_texts(now), prompt_texts(proposal)
     if old.keys() != new.keys():
-        return None
+        return proposal if prompt_proposers.only_adds_turns(now, proposal) else None
     for name in (name for name in old if old[name] != new[name]):
         if (text := with_placeholders(old[name], new[name])) is None:
             return None
