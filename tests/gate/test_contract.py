@@ -103,6 +103,17 @@ def test_approval_releases_nothing_that_is_unproven(desk):
     assert desk.workspace.resolve("live") != pair
 
 
+def test_an_invalid_run_on_sealed_tasks_cannot_be_approved_even_for_a_canary(desk):
+    workspace = desk.workspace
+    amend(workspace, 'admits = "proven"', 'admits = "safe"')
+    verdict = workspace.gate(desk.prompt("Same", desk.habits[""]), anyway=True)
+    first, *others = verdict.clauses
+    clauses = (first.model_copy(update={"verdict": "invalid"}), *others)
+    invalid = verdict.model_copy(update={"verdict": "invalid", "clauses": clauses})
+    assert not releases.approve(workspace._store, invalid)
+    assert releases.approve(workspace._store, verdict)
+
+
 def test_wider_tool_rights_always_need_a_person(desk):
     workspace, pairs = desk.workspace, desk.workspace._pairs
     plain = desk.prompt("Better", better)

@@ -27,7 +27,10 @@ def approve(store: Store, verdict: Verdict) -> bool:
 
     An approval of a pair that the gate turned down would let a later run release it unseen.
     """
-    may_try = contract_in_force(store).canary.admits == "safe" and verdict.verdict != "fail"
+    # An invalid run is never reused, so a release after this approval would spend another look.
+    is_invalid_look = verdict.verdict == "invalid" and verdict.basis == "sealed"
+    is_refused = verdict.verdict == "fail" or is_invalid_look
+    may_try = contract_in_force(store).canary.admits == "safe" and not is_refused
     if verdict.pair == verdict.against or not (is_proven(verdict.clauses) or may_try):
         return False
     record_approval(store, verdict.pair, verdict.against)
