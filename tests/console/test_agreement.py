@@ -6,8 +6,10 @@ import sys
 
 import pytest
 
+from pawl.core.harness import Example
+from pawl.core.messages import assistant
 from pawl.gate import approvals
-from pawl.store.events import ApprovalEvent, RollbackEvent
+from pawl.store.events import ApprovalEvent, CommitEvent, RollbackEvent
 from tests.console.browsing import links, words
 from tests.console.lifecycle import (
     Learner,
@@ -45,6 +47,9 @@ def agreed(workspace, client, capsys):
     assert table(home, "Pair") == table(report, "Pair")
     for row, shown, line in zip(log, table(home, "Pair")[::-1], printed, strict=False):
         assert shown["Now"].lower() == row["state"] == workspace.show(row["pair"]).state
+        assert shown["Gate"].lower().replace("pass if approved", "inconclusive") == (
+            row["verdict"] or ""
+        )
         assert line.endswith(row["state"]) and f"{row['score']:.1%}" in line
         assert shown["Score"].startswith(f"{row['score']:.1%}")
         if gain := row["gain"]:
@@ -216,6 +221,55 @@ def test_the_history_still_reads_after_an_erasure_of_weights(waiting, ui, capsys
     assert waiting.verify() == []
 
 
+def erase_weights(workspace, ref):
+    learnt = (each.input for each in workspace.why(ref).weights[0].trajectories)
+    workspace.erase(text=max(learnt, key=len), weights=True)
+
+
+def test_a_successor_does_not_get_the_score_of_erased_weights(learning, ui):
+    (learning.path / "harness" / "prompt.md").write_text("Think.\n")
+    learning.commit()
+    generation(learning)
+    assert learning.log()[1].score and learning.status().gains
+    erase_weights(learning, "g1")
+    assert learning.resolve("live") == learning.resolve("g1") != learning.resolve("g0")
+    client, row = ui(learning), learning.log()[1]
+    assert (row.score, row.gain, learning.status().gains) == (None, None, ())
+    for page in (client.get("/").text, report_of(learning)):
+        assert "No score" in tile(page, "Live") and "Not measured" in tile(page, "Since")
+        assert table(page, "Pair")[0]["Score"] == ""
+    assert table(client.get("/verdicts").text, "Verdict")[0]["Now"] == "Erased"
+    assert "not those of today's g1" in plain(report_of(learning))
+
+
+def test_a_successor_has_not_earned_the_release_of_erased_weights(learning):
+    amend(learning, "approval = false", "approval = true")
+    (learning.path / "harness" / "prompt.md").write_text("Think.\n")
+    learning.commit()
+    generation(learning)
+    assert learning.log()[1].state == "waiting"
+    erase_weights(learning, "g1")
+    assert (learning.log()[1].state, learning.status().awaiting) == ("not released", ())
+
+
+def test_a_pair_keeps_its_own_verdict_when_an_erasure_makes_it_of_a_later_one(learning):
+    generation(learning)
+    own, gains = learning.log()[1], learning.status().gains
+    pairs, g1 = learning._pairs, learning.resolve("g1")
+    part = pairs.harness(g1).default
+    pool = (Example(input="Ada Lovelace", answer=assistant("odd")),)
+    part = part.model_copy(update={"examples": part.examples.model_copy(update={"pool": pool})})
+    later = pairs.put(
+        pairs.get(g1).base, pairs.harness(g1).with_specialist(part), pairs.get(g1).adapters
+    )
+    learning._store.history.append(CommitEvent(pair=later, from_=g1), blobs=pairs.blobs(later))
+    learning.release(later, override="it is urgent")
+    learning.erase(text="Ada Lovelace")
+    assert learning.resolve("live") == g1
+    assert (learning.log()[1], learning.status().gains) == (own, gains)
+    assert learning.rollback() == learning.resolve("g0")
+
+
 def test_status_and_log_stay_quick_after_a_release(waiting):
     waiting.approve("g1")
     program = (
@@ -229,6 +283,7 @@ def test_status_and_log_stay_quick_after_a_release(waiting):
 def test_the_report_shows_what_a_refused_candidate_changes(parity, tmp_path):
     (prompt := tmp_path / "prompt.md").write_text("A secret recipe.")
     assert parity.gate(parity.commit(prompt=prompt)).verdict == "inconclusive"
+    assert table(report_of(parity), "Verdict")[0]["Verdict"] == "Inconclusive"
     assert "+A secret recipe." in plain(report_of(parity, examples=True)).replace("+ ", "+")
     shared = plain(report_of(parity))
     assert re.search("What it changes .*prompt", shared) and "secret" not in shared

@@ -8,7 +8,10 @@ import pytest
 
 from pawl import Workspace
 from pawl.cli.verdict_text import as_text
+from pawl.report.episode_index import EpisodeFilter
 from pawl.report.model_card import model_card
+from pawl.report.report import write_report
+from pawl.report.views import Views
 from tests.formats import make, reading, stand_ins
 from tests.serving.stage import Stage
 
@@ -34,6 +37,19 @@ def held_to(found, expected):
 def test_it_reads_as_its_own_release_read_it(root):
     expected = json.loads((root / "expected.json").read_text())
     assert held_to(reading.read(root), expected) == expected
+
+
+@pytest.mark.slow
+def test_its_history_and_episodes_can_be_shown(root):
+    runs = episodes = 0
+    for folder in (each.parent for each in root.glob("*/.pawl")):
+        with closing(Views(folder)) as views:
+            assert len(views.sealed_reads()) == views.sealed_status().gate_runs
+            views.index.refresh(None)
+            runs += views.sealed_status().gate_runs
+            episodes += len(list(views.index.every(EpisodeFilter())))
+        assert write_report(folder, root / "report.html", examples=True)
+    assert runs and episodes
 
 
 def test_a_judges_wins_are_shown_as_wins(root):

@@ -85,9 +85,10 @@ def rollback(store: Store, ref: str | None) -> str:
     """Makes a pair live again: the one that `ref` names, or else the previous release."""
     releases = release_line(store)
     line = releases.standing
-    if ref is None and len(line) < 2:
+    earlier = [pair for pair in line if pair != line[-1]]  # An erasure can make one pair of two.
+    if ref is None and not earlier:
         raise InputError("there is no earlier release to go back to", mend="See `pawl log`.")
-    target = line[-2] if ref is None else resolve(store, ref)
+    target = earlier[-1] if ref is None else resolve(store, ref)
     if target not in releases.ever:
         raise InputError(
             f"{short(target)} has never been live, so there is no going back to it",

@@ -19,9 +19,7 @@ from pawl.store.store import Store
 
 def log(store: Store, states: PairStates) -> list[GenerationRow]:
     """Returns a row for `g0`, and one for each generation that has ended."""
-    measured = states.measured(states.first)
-    is_candidate = measured is not None and store.current(measured.against) != states.first
-    score, stopped_early = _sealed_score(measured, is_candidate=is_candidate)
+    score, stopped_early = _sealed_score(states.measured(states.first), states.first)
     rows = [
         GenerationRow(
             generation=0,
@@ -39,8 +37,9 @@ def log(store: Store, states: PairStates) -> list[GenerationRow]:
     for entry in store.history.generations():
         ended, verdict = entry.event, states.verdict_of(entry.event)
         offer = json.loads(store.get(ended.candidates))
-        score, stopped_early = _sealed_score(verdict, is_candidate=True)
         pair, is_new = store.current(ended.pair), ended.change != "none"
+        is_erased = is_new and states.is_erased(ended.pair)
+        score, stopped_early = _sealed_score(states.measured(pair) if is_erased else verdict, pair)
         row = GenerationRow(
             generation=ended.generation,
             pair=pair,
@@ -58,7 +57,7 @@ def log(store: Store, states: PairStates) -> list[GenerationRow]:
             difficulty=ended.difficulty,
             variety=Variety.model_validate(ended.variety) if ended.variety else None,
             state=states(pair) if is_new else None,
-            gain=states.gain(verdict),
+            gain=verdict.scores if verdict and not is_erased else None,
         )
         rows.append(row)
     return rows
@@ -66,12 +65,15 @@ def log(store: Store, states: PairStates) -> list[GenerationRow]:
 
 def score_curve(store: Store, states: PairStates) -> list[GenerationPoint]:
     """Returns a point for each row of the log. It adds the scores on dev, and the intervals."""
-    verdicts = [None, *(states.verdict_of(entry.event) for entry in store.history.generations())]
+    events = [None, *(entry.event for entry in store.history.generations())]
     curve = []
-    for point, row, verdict in zip(points(store), log(store, states), verdicts, strict=False):
+    for point, row, ended in zip(points(store), log(store, states), events, strict=False):
         score, alone = point.score, point.harness_only
-        if not point.generation:
+        verdict = states.verdict_of(ended) if ended else None
+        if ended is None:
             score = most_reliable([states.estimate(states.measured(row.pair), row.pair), score])
+        elif states.is_erased(ended.pair):
+            score, alone = states.estimate(states.measured(row.pair), row.pair), None
         elif verdict and (own := states.estimate(verdict, row.pair)):
             # From one verdict, so that the two scores are on the same tasks.
             without = verdict.harness_only or verdict.against
@@ -115,10 +117,8 @@ def trained_in(store: Store, curve: list[GenerationPoint]) -> dict[int, list[int
     return {p.generation: sorted(history(p.pair) - history(p.rival)) for p in weighted}
 
 
-def _sealed_score(
-    verdict: VerdictSummary | None, *, is_candidate: bool
-) -> tuple[float | None, bool]:
-    """Returns the candidate's score or the baseline's, and whether the gate stopped early."""
+def _sealed_score(verdict: VerdictSummary | None, pair: str) -> tuple[float | None, bool]:
+    """Returns a pair's score as candidate or as baseline, and whether the gate stopped early."""
     if verdict is None or (scores := verdict.scores) is None or scores.on != "sealed":
         return None, False
-    return scores.after if is_candidate else scores.before, scores.stopped_early
+    return scores.after if verdict.pair == pair else scores.before, scores.stopped_early

@@ -29,14 +29,14 @@ from pawl.report.views import Overview
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_SHAPES = {"released": "o", "unproven": "D", "refused": "X", "unoffered": "s"}
+_SHAPES = {"released": "o", "inconclusive": "D", "refused": "X", "unoffered": "s"}
 _DRAWING = threading.Lock()  # matplotlib's settings are global.
 
 _STATUSES = {
-    "inconclusive": "unproven",
+    "inconclusive": "inconclusive",
     "fail": "refused",
     "invalid": "refused",
-    "pass": "unproven",
+    "pass": "inconclusive",
 }
 
 
@@ -118,7 +118,7 @@ def prose(text: str) -> Markup:
 
 
 def point_statuses(overview: Overview) -> list[str]:
-    """Returns each point's marker: released, unproven, refused (or rolled back) or unoffered."""
+    """Returns each point's marker: released, inconclusive, refused or unoffered."""
     rated_worse = {entry.pair for entry in overview.audit_log if entry.how == "rolled back"}
 
     def status(point: GenerationPoint) -> str:
@@ -144,8 +144,8 @@ def chart(overview: Overview, links: Links) -> Markup:
     """Returns the score curve as SVG, each point linking to its verdict."""
     markers = []
     for point, status in zip(overview.points, point_statuses(overview), strict=True):
-        fate = status.replace("unoffered", "not offered")
-        fate = fate if point.state in (None, "not released") else point.state
+        judged = point.outcome or "not offered"
+        fate = judged if point.state in (None, "not released") else point.state
         label = f"g{point.generation}: {fate}"
         if score := point.score:
             label += f", {score.mean:.1%} on {score.n:,} {score.on} tasks"

@@ -8,7 +8,7 @@ from pawl.gate.canary import all_canaries
 from pawl.gate.release_line import release_line
 from pawl.project.results import Approval, PairedGain, PairState
 from pawl.report.timeline import ScoreEstimate, VerdictSummary, verdict_scores, verdict_summaries
-from pawl.store.events import GenerationEvent, ReleaseEvent, RollbackEvent
+from pawl.store.events import GenerationEvent, InitEvent, ReleaseEvent, RollbackEvent, VerdictEvent
 from pawl.store.store import Store
 
 
@@ -20,7 +20,7 @@ class PairStates:
         self.line = release_line(store)
         self.live, self.first = store.history.live(), store.history.first_pair()
         self._releases = [entry.event for entry in store.history.releases()]
-        self._last_release = {self._current(event.pair): event for event in self._releases}
+        self._last_release = {self._scored_as(event.pair): event for event in self._releases}
         canaries = (each for each in all_canaries(store) if not each.is_shadow)
         self._canaries = {self._current(each.pair): each.state for each in canaries}
 
@@ -39,12 +39,24 @@ class PairStates:
     @cached_property
     def verdicts(self) -> dict[str, VerdictSummary]:
         """Every verdict by its digest, the oldest first."""
+        name = self._scored_as
 
         def renamed(each: VerdictSummary) -> VerdictSummary:
-            pairs = {"pair": self._current(each.pair), "against": self._current(each.against)}
+            gains = tuple(
+                gain.model_copy(update={"pair": name(gain.pair), "over": name(gain.over)})
+                for gain in each.gains
+            )
+            pairs = {"pair": name(each.pair), "against": name(each.against), "gains": gains}
             return each.model_copy(update=pairs)
 
-        return {each.name: renamed(each) for each in self._as_given}
+        return {each.name: renamed(each) for each in verdict_summaries(self._store)}
+
+    def is_erased(self, pair: str) -> bool:
+        """Tells whether an erasure has replaced this pair with one that its scores do not fit.
+
+        Such a successor has other weights, or had been judged as a pair of its own.
+        """
+        return pair in self._erased and self._current(pair) != pair
 
     @property
     def awaiting(self) -> list[VerdictSummary]:
@@ -96,19 +108,21 @@ class PairStates:
 
     def verdict_of(self, generation: GenerationEvent) -> VerdictSummary | None:
         """Returns the verdict that released a generation's pair, or else the latest on it."""
-        pair = self._current(generation.pair)
         if generation.change == "none":
             return None
-        if release := self._last_release.get(pair):
-            return self.verdicts.get(release.verdict)
-        return self._last_sealed.get(pair) or self.verdicts.get(generation.verdict or "")
+        pair = self._scored_as(generation.pair)
+        latest = self._last_sealed.get(pair) or self.verdicts.get(generation.verdict or "")
+        return self.released_by(pair) or latest
+
+    def released_by(self, pair: str) -> VerdictSummary | None:
+        """Returns the verdict of a pair's latest release."""
+        release = self._last_release.get(pair)
+        return self.verdicts.get(release.verdict) if release else None
 
     def measured(self, pair: str) -> VerdictSummary | None:
         """Returns the latest verdict that scored a pair on either side. Sealed comes before dev."""
-        scored = [each for each in reversed(self._as_given) if each.scores]
-        # Erasing a pair's weights can turn it into another, which keeps its own score.
+        scored = (each for each in reversed(self.verdicts.values()) if each.scores)
         own = [each for each in scored if pair in (each.pair, each.against)]
-        own = own or [v for v in scored if pair in map(self._current, (v.pair, v.against))]
         return max(own, key=lambda each: each.basis == "sealed", default=None)
 
     def estimate(self, verdict: VerdictSummary | None, pair: str) -> ScoreEstimate | None:
@@ -116,15 +130,8 @@ class PairStates:
         if verdict is None:
             return None
         scores = verdict_scores(self._store, self._store.get_record(verdict.name, Verdict))
-        return scores.get(self._current(pair))
-
-    def gain(self, verdict: VerdictSummary | None, over: str = "") -> PairedGain | None:
-        """Returns what a verdict measured against another pair, by default its baseline."""
-        for each in verdict.gains if verdict else ():
-            pairs = {"pair": self._current(each.pair), "over": self._current(each.over)}
-            if verdict and pairs["over"] == (over or verdict.against):
-                return each.model_copy(update=pairs)
-        return None
+        wanted = self._scored_as(pair)
+        return next((s for name, s in scores.items() if self._scored_as(name) == wanted), None)
 
     def gains_since_first(self) -> list[PairedGain]:
         """Returns the live pair's gain over g0, if both have ever run the same tasks.
@@ -132,17 +139,28 @@ class PairStates:
         Otherwise it returns the gain of each release between them, which cannot be added up.
         """
         own = (v for v in reversed(self.verdicts.values()) if v.pair == self.live != self.first)
-        if direct := [gain for verdict in own if (gain := self.gain(verdict, self.first))]:
+        if direct := [gain for verdict in own if (gain := verdict.gain_over(self.first))]:
             return [max(direct, key=lambda gain: gain.on == "sealed")]
         steps, pair, releases = [], self.live, dict(self._last_release)
         while pair != self.first and (release := releases.pop(pair, None)):
-            steps.append(self.gain(self.verdicts.get(release.verdict)))
-            pair = self._current(release.from_)
-        return [gain for gain in reversed(steps) if gain]
+            steps.append(self.verdicts.get(release.verdict))
+            pair = self._scored_as(release.from_)
+        return [step.scores for step in reversed(steps) if step and step.scores]
+
+    def _scored_as(self, pair: str) -> str:
+        """Returns the pair that holds this one's scores: its successor, if it only lost text."""
+        return pair if self.is_erased(pair) else self._current(pair)
 
     @cached_property
-    def _as_given(self) -> list[VerdictSummary]:
-        return verdict_summaries(self._store)
+    def _erased(self) -> set[str]:
+        found, history = set[str](), self._store.history
+        judged = history.entries(InitEvent, VerdictEvent)
+        for erasure in reversed(history.erasures()):
+            unlike = found | {each.event.pair for each in judged if each.seq < erasure.seq}
+            blobs = erasure.event.blobs
+            drops_adapters = None in blobs.values()  # All else has a successor.
+            found |= {old for old, new in blobs.items() if drops_adapters or new in unlike}
+        return found
 
     @cached_property
     def _earned(self) -> dict[str, VerdictSummary]:
@@ -152,7 +170,7 @@ class PairStates:
             for v in self.verdicts.values()
             if v.against == self.live and (v.earned or v.outcome == "fail" or v.is_for_release)
         }
-        return {pair: verdict for pair, verdict in last.items() if verdict.earned}
+        return {pair: v for pair, v in last.items() if v.earned and not self.is_erased(pair)}
 
     @cached_property
     def _last_sealed(self) -> dict[str, VerdictSummary]:

@@ -372,7 +372,10 @@ class VerdictSummary(Record):
     @property
     def scores(self) -> PairedGain | None:
         """Returns its scores against the baseline."""
-        return self.gains[0] if self.gains else None
+        return self.gain_over(self.against)
+
+    def gain_over(self, pair: str) -> PairedGain | None:
+        return next((each for each in self.gains if each.over == pair), None)
 
 
 def verdict_summaries(store: Store) -> list[VerdictSummary]:

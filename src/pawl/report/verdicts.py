@@ -80,6 +80,8 @@ class VerdictView:
     time: str
     state: PairState
     """What the candidate is today."""
+    is_erased: bool
+    """Whether an erasure has since replaced the candidate, with a pair that scores otherwise."""
     released: bool
     """Whether it went live on this measurement, even if it has been rolled back since."""
     overridden: bool
@@ -123,6 +125,7 @@ def verdict_view(
         verdict=verdict,
         time=summary.time,
         state=states(verdict.pair),
+        is_erased=states.is_erased(verdict.pair),
         released=release is not None,
         overridden=bool(release and release.override),
         earned=summary.earned,

@@ -92,10 +92,11 @@ class Overview:
 
 
 def overview(store: Store) -> Overview:
-    states, log = PairStates(store), audit_log(store)
+    states = PairStates(store)
     live, curve = states.live, score_curve(store, states)
     on_curve = (point.score for point in curve if point.state == "live")
-    released = _released_by(store, live, log)
+    summary = states.released_by(live)
+    released = read_verdict(store, summary.name) if summary else None
     return Overview(
         points=curve,
         live=most_reliable([*on_curve, states.estimate(states.measured(live), live)]),
@@ -103,18 +104,13 @@ def overview(store: Store) -> Overview:
         specialists=_specialists(released),
         stopped_early=bool(released and released.stopped),
         sealed_status=sealed_status(store),
-        audit_log=log,
+        audit_log=audit_log(store),
         states=states,
         trained_in=trained_in(store, curve),
         sealed_changed=len({tuple(look.event.batches) for look in store.history.looks()}) > 1,
         audit=last_audit(store, live) or last_audit(store, None),
         canary=reports(store)[-1] if running_canary(store) else None,
     )
-
-
-def _released_by(store: Store, live: str, log: list[AuditLogEntry]) -> Verdict | None:
-    releases = [d for d in log if d.is_release and d.verdict and store.current(d.pair) == live]
-    return read_verdict(store, releases[-1].verdict) if releases else None
 
 
 def _specialists(verdict: Verdict | None) -> dict[str, Comparison]:
