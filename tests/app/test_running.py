@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from pawl.core.episodes import Step
 from pawl.core.errors import InputError
 from tests import scripted
 
@@ -121,6 +122,15 @@ def test_a_crash_is_not_kept_for_the_next_command(app, monkeypatch, notes):
     monkeypatch.setenv("SORTER_KIND", "fruit")
     with type(made)("work") as again:
         assert again.eval("data.csv").score > 0.2
+
+
+@pytest.mark.parametrize("finish", ["stop", "length"])
+def test_a_crash_says_whether_the_last_reply_was_cut(sorter, project, script, notes, finish):
+    project(stage="tidy = int")
+    script.reply = lambda prompt: Step(text="fru", finish=finish)
+    assert sorter.eval("data.csv", sorter.commit(), tasks=2).score == 0
+    assert "crashed on a task, which scores 0: ValueError" in notes.text
+    assert ("cut at max_tokens" in notes.text) == (finish == "length")
 
 
 def test_a_crash_on_a_sealed_task_does_not_quote_it(sorter, project, notes, capfd):

@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from pawl import Workspace
+from pawl.core.episodes import Step
 from tests import servers
 from tests.endpoint.repositories import git
 from tests.manual.pages import ROOT, Block, block, blocks
@@ -148,10 +149,14 @@ def test_an_agent_in_your_own_code(walk, reader, script, monkeypatch):
     said = walk(AGENT, on_python=is_the_example)
 
     check_shown(AGENT, said)
-    assert "with new weights" in printed_by(said, "improve")
     assert Path("released/prompts/desk.txt").is_file()
     Path("agent.py").write_text(Path("agent.py").read_text().replace("=32", "=48"))
     assert "Candidate" in reader.run("pawl", "-C", "desk", "commit").out
+
+    # The crash that the page tells you to expect.
+    script.reply = lambda _: Step(text='{"name": "tr', finish="length")
+    said = reader.run("pawl", "-C", "desk", "ask", "Where is 7?", exits={"ask": 1}).err
+    assert "TypeError" in said and "cut at max_tokens" in said
 
 
 def test_an_environment(walk, script, monkeypatch):

@@ -132,6 +132,8 @@ def _why_incomplete(answer: "Answer") -> str:
 
     if answer.ending == "done":
         return ""
+    if answer.ending == "crashed" and answer.finish == "length":
+        return f"{_STOPPED['crashed']} The model's last reply was cut at max_tokens."
     if answer.ending != "answered":
         return _STOPPED.get(answer.ending, "There is no answer.")
     if answer.finish == "length":
@@ -175,7 +177,7 @@ def _describe_event(event: "Event") -> str:
         return f"request: {event.request.messages[-1].text()}"
     if event.call is not None:
         outcome = "" if event.outcome == "ok" else f" ({event.outcome})"
-        return f"{event.call.name}{outcome} -> {event.text or '(no result)'}"
+        return f"{event.call.name}{outcome} -> {event.text or '(no result went back to the model)'}"
     if event.kind == "user":
         return ""
     named = event.kind in ("state", "skill", "variable", "saved")

@@ -149,8 +149,11 @@ class Applications:
         crash = next(event for event in reversed(episode.events) if event.kind == "crashed")
         if self._is_first((app.digest(), crash.name)):  # Not again for each prompt that is tried.
             said = "" if is_sealed else crash.text.rpartition("\n")[2][:_REPORT_SHOWN]
+            was_cut = bool(episode.steps) and episode.steps[-1].finish == "length"
             self._progress.note(
-                f"The application of {short(episode.pair)} crashed, which scores 0: {crash.name}."
+                f"The application of {short(episode.pair)} crashed on a task, which scores 0: "
+                f"{crash.name}."
+                + (" The model's last reply was cut at max_tokens." if was_cut else "")
                 + (f"\n  {said}" if said else "")
             )
 
