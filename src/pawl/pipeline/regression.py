@@ -67,9 +67,10 @@ def _outlook(units: int, contract: Contract) -> str:
     )
     least, more = (points(stopped_loss(margin, units, alpha)) for margin in (quiet, noisy))
     return (
-        f"The gate will measure their noise, and choose a margin that {RATE:.0%} of harmless edits "
-        f"pass.\nWith no noise, a loss of {least} is then stopped {RATE:.0%} of the time. If a "
-        f"fifth of the scores move, a loss of {more} is."
+        "Even a harmless edit of a prompt moves some scores. The gate will measure how many, and "
+        f"allow a loss just large enough that {RATE:.0%} of such edits pass.\nIf they move none, "
+        f"a real loss of {least} is stopped {RATE:.0%} of the time. If they move a fifth of the "
+        f"scores, the loss must be {more} to be stopped as often."
     )
 
 
