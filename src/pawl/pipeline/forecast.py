@@ -79,7 +79,8 @@ class Forecast:
         if gate and may_stop_early(self.gate, self.live, tasks):
             note(f"That is for {tasks:,} sealed tasks. A gate that stops early takes less.")
         if gate and asked.tokens:
-            note("--tokens limits the loop, and not the gate or probes. max_spend caps those too.")
+            cap = " max_spend caps those too." if self.models.config.endpoints else ""
+            note(f"--tokens limits the loop, and not the gate or probes.{cap}")
         in_all = duration(asked.generations * (loop.total + gate))
         if self._limit == UNLIMITED:
             note(f"In all about {in_all}. --budget sets a limit.")

@@ -106,7 +106,7 @@ def abandon(store: Store, progress: Progress) -> None:
     """Drops the interrupted plan, if there is one."""
     if plan := unfinished(store):
         store.history.append(AbandonEvent(plan=plan.number))
-        progress.note("The interrupted run was dropped. The next `improve` starts afresh.")
+        progress.note("The interrupted run was dropped.")
 
 
 def parse_budget(budget: str | float | None) -> float | None:
