@@ -8,8 +8,10 @@ When Pawl learns to store something new, store one here and read it in `reading.
 |---|---|
 | `shop/` | A workspace on weights, with two specialists, users, and a run that was interrupted |
 | `desk/` | A workspace on an endpoint, with a calibrated judge |
+| `till/`, `agent/`, `faq/` | Since 0.2.0: workspaces on an environment, an application and a template |
 | `base/` | A random model, kept because pairs name it by its digest |
 | `registry/`, `export/`, `snapshot.json` | What `shop` wrote outside itself |
+| `imported.txt` | Since 0.2.0: the digest of a pair with tools that `shop` imported |
 | `state/` | `XDG_STATE_HOME`, with a made-up key of trust |
 | `expected.json`, `given.json` | How this release read it all, and the API keys that it gave out |
 """
@@ -32,7 +34,7 @@ from pawl.cli.main import main
 from pawl.store.events import StageEvent
 from pawl.testing import override
 from tests import tiny
-from tests.formats import reading, stand_ins
+from tests.formats import own_code, reading, stand_ins
 from tests.mixture import shop
 from tests.scripted import amend, write_csv
 from tests.serving.stage import Stage, bearer
@@ -48,7 +50,13 @@ command = "made-up-server"
 env = { API_TOKEN = "made-up-token" }
 [pawl]
 version = 1
-specialists = [{ name = "bank" }, { name = "weather", description = "The weather." }]
+[[pawl.specialists]]
+name = "bank"
+[[pawl.specialists]]
+name = "weather"
+description = "The weather."
+spelling = "spans"
+constraint = { kind = "tools", decline = "Not here." }
 """
 
 
@@ -70,6 +78,7 @@ def make(root, inputs, patch, run_on):
         _hand_out(work)
         _interrupt(work, script, inputs)
     _desk(root, inputs)
+    own_code.make(root, inputs, script)
     (root / "given.json").write_text(json.dumps(given))
     (root / "expected.json").write_text(json.dumps(reading.read(root)))
 
@@ -95,6 +104,7 @@ def _serve(work, inputs):
     keys = {name: work.add_key(name) for name in ("app", "old")}
     keys["u1"] = work.add_key("u1", user="u1")
     work.revoke_key("old")
+    work.trust_key("app")
     amend(work, 'admits = "proven"', 'admits = "safe"')
     amend(work, "# recall = 0.8", "recall = 0")
     candidate = work.commit(prompt=_prompt(inputs, "Sort it well."))
@@ -103,10 +113,12 @@ def _serve(work, inputs):
         for n, (text, _) in enumerate(shop.rows("bank", 6, 7000)):
             turn = stage.chat(text, keys["app"], user=f"u{n + 1}").json()["id"]
             said = {"id": turn} | ({"score": 1} if n % 2 else {"correction": "bank-odd"})
+            said |= {"comment": "That was quick."} if n == 1 else {}
             stage.http.post("/v1/feedback", json=said, headers=bearer(keys["app"]))
         one = stage.respond("show fees on my savings account 8000", keys["u1"]).json()["id"]
         assert stage.respond("and on 8001", keys["u1"], previous_response_id=one).is_success
     work.stop_canary()
+    work.approve_feedback([work.review_feedback()[0].id])
     return keys
 
 
@@ -114,11 +126,15 @@ def _tend(work, inputs):
     work.release(work.commit(prompt=_prompt(inputs, "Sort.")), anyway=True, override="Shorter.")
     work.rollback()
     [task] = work.open_sealed(1, reason="To see one.")
-    work.correct(next(work.episodes())["task"], "bank-odd", also=True)
+    kept, undone, *_ = dict.fromkeys(episode["task"] for episode in work.episodes())
+    for corrected in (kept, undone):
+        work.correct(corrected, "bank-odd", also=True)
+    work.undo_correction(undone)
     work.forget("u6")
     assert work.erase(task.request.user_text()).tasks
     (file := inputs / "tools.toml").write_text(_TOOLS)
-    work.trust(work.import_hcp(file))
+    work.trust(imported := work.import_hcp(file))
+    (work.path.parent / "imported.txt").write_text(imported)
     work.remember("u1", "My dog is called Zzyzx.")
     assert work.train_personal("u1").verdict == "pass"
 

@@ -18,6 +18,7 @@ from pawl.project.config import CONFIG, Config, read_toml
 from pawl.project.memory import read_snapshot
 from pawl.project.trust import read_private
 from pawl.serving.responses import Responses
+from tests.formats import own_code
 from tests.scripted import Notes, harness_of
 
 
@@ -28,7 +29,13 @@ def read(root):
             "desk": _history(desk) | _endpoint(desk),
             "registry": Workspace.published(root / "registry"),
         }
-        return to_jsonable_python(found)
+        if (imported := root / "imported.txt").exists():
+            found["imported"] = harness_of(shop, imported.read_text())
+    for name in own_code.NAMES:
+        if (root / name).exists():
+            with Workspace(root / name) as work:
+                found[name] = _history(work)
+    return to_jsonable_python(found)
 
 
 def _history(work):

@@ -3,6 +3,7 @@
 import json
 import tarfile
 from contextlib import closing
+from importlib.metadata import version
 
 import pytest
 
@@ -12,17 +13,24 @@ from pawl.report.episode_index import EpisodeFilter
 from pawl.report.model_card import model_card
 from pawl.report.report import write_report
 from pawl.report.views import Views
-from tests.formats import make, reading, stand_ins
+from tests.formats import make, own_code, reading, stand_ins
 from tests.serving.stage import Stage
 
 
-@pytest.fixture(params=sorted(make.SPECIMENS.iterdir()), ids=lambda file: file.name)
+SPECIMENS = sorted(make.SPECIMENS.iterdir())
+
+
+@pytest.fixture(params=SPECIMENS, ids=lambda file: file.name)
 def root(request, tmp_path, monkeypatch, run_on):
     with tarfile.open(request.param) as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     stand_ins.script_the_engine(run_on)
     return tmp_path
+
+
+def test_this_release_has_a_specimen():
+    assert make.SPECIMENS / f"{version('pawl-loop')}.tar.xz" in SPECIMENS
 
 
 def held_to(found, expected):
@@ -70,6 +78,16 @@ def test_its_interrupted_run_resumes_and_its_ledgers_verify(root):
         assert not shop.status().interrupted
         assert not shop.verify()
         assert not desk.verify()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("root", SPECIMENS[1:], ids=lambda file: file.name, indirect=True)
+def test_its_environment_and_its_application_still_run(root, run_on):
+    stand_ins.script_the_engine(run_on).reply = own_code.reply
+    with Workspace(root / "till") as till, Workspace(root / "agent") as agent:
+        assert till.eval(tasks=4).score == 1
+        assert agent.ask("Where is order 7?").message.content == "ORDER 7 IS ON ITS WAY"
+        assert not till.verify() + agent.verify()
 
 
 def test_its_keys_still_open_the_server_and_a_revoked_one_does_not(root):
