@@ -158,6 +158,8 @@ def power_of(batches: Sequence[Batch], charged: Sequence[Charge], contract: Cont
             f"The gate's next run can prove a gain of about {100 * gain:.0f} percentage points or "
             f"more, on {look.units:,} sealed tasks at an alpha of {look.alpha:.2g}."
         )
+        if look.units < sum(len(batch.tasks) for batch in look.fresh):
+            text += " Near duplicates count as one task."
         if gain > _LARGE:
             text += f" Smaller gains need more tasks: {add}"
             whole = smallest_gain(look.units, look.alpha / look.spend)
