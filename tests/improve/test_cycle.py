@@ -46,6 +46,11 @@ def begin(start, pupil):
     return make
 
 
+def raced(workspace, proposal):
+    races = stage(workspace, "search", SearchResult)
+    return [any(each.description == proposal for each in race.field) for race in races]
+
+
 def stage(workspace, name, kind):
     return [journal.recall(name, kind) for journal in journals(workspace._store)]
 
@@ -162,11 +167,13 @@ def test_a_gain_too_small_to_prove_waits_and_spends_nothing(begin, notes):
 
 @pytest.mark.slow
 def test_a_proposal_that_lost_sits_out_the_next_generation(begin):
+    (workspace := begin(160, 80, "tasks = 16")).improve(3, budget="9h", skip="gate,train")
+    assert raced(workspace, "3 examples") == [True, False, True]
+
+
+def test_under_a_limit_examples_are_not_searched_for_weights_that_will_learn_more(begin):
     (workspace := begin(160, 80, "tasks = 16")).improve(3, budget="9h", skip="gate")
-    raced = [
-        {e.description for e in race.field} for race in stage(workspace, "search", SearchResult)
-    ]
-    assert ["3 examples" in each for each in raced] == [True, False, True]
+    assert raced(workspace, "3 examples") == [True, False, False]
 
 
 @pytest.mark.slow

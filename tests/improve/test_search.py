@@ -156,6 +156,22 @@ def test_poor_candidates_cost_little_and_the_cheaper_of_two_equals_wins():
     assert dev.run_by == {"1 10": 16, "2 10": 16, "8 500": 256, "8 100": 256}
 
 
+def test_an_agents_costly_proposal_is_found_out_before_it_overruns_the_budget():
+    class Episodes(Course):
+        def measure(self, pair, count, doing):
+            measured = super().measure(pair, max(count, self.run_by[pair]), doing)
+            return measured.model_copy(update={"scores": measured.scores[:count], "steps": 3})
+
+        def spent(self):
+            return sum(tasks * int(pair.split()[1]) for pair, tasks in self.run_by.items())
+
+    dev = Episodes()
+    deadline = Deadline(dev.spent, 30_000, pace=200)
+    allowance = Budget(30_000, "tokens", deadline, NEVER, SealedInfo())
+    successive_halving(dev, {pair: pair for pair in ("1 200", "2 8000")}, deadline, allowance, 1)
+    assert 0 < dev.run_by["2 8000"] and dev.spent() <= 30_000
+
+
 def test_first_weights_put_values_first_only_where_every_free_text_is_quoted():
     now = Specialist(
         name="m", tools=TOOLS[:1], constraint=Constraint(kind="tools"), sampling=Sampling()

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean, pstdev
 
-from pawl.improve.budget import Budget, Deadline
+from pawl.improve.budget import UNLIMITED, Budget, Deadline
 from pawl.improve.context import FEWEST_ON_DEV, FIRST_ROUND, DevSet
 from pawl.improve.records import Measured, RankedPair, SearchResult
 
@@ -20,6 +20,7 @@ FEWEST_COMPARED = 8
 _WANTED = 3
 # A pair that has not run yet may cost so many times as much as those that have.
 _SURPRISE = 3
+_PILOT = 2
 
 
 def successive_halving(
@@ -64,7 +65,10 @@ def successive_halving(
                 break
             admitted += int(min(fitting, dev.width))
             dev.ahead(pairs[place:admitted], count)
-        measured = measure(pair, guess, 2)
+        if deadline.left < UNLIMITED and any(m.steps > 1 for m in field):
+            # A harness that makes an agent loop costs many times more than any so far.
+            guess = max(guess, cost(dev.measure(pair, _PILOT, f"Trying {candidates[pair]}")))
+        measured = measure(pair, guess, _PILOT)
         is_in = len(measured.scores) == count and budget.affords(measured, deadline)
         (field if is_in else out).append(measured)
     while True:
