@@ -130,3 +130,9 @@ def test_skills_runbooks_and_equipment_are_shown_by_name():
         *("MCP server time: added", '  command: "uvx"', '  args: ["x"]'),
         *("file t.py: changed", "  text:", "    -a = 1", "    +a = 2"),
     ]
+
+
+def test_quoted_arguments_are_listed_as_added_and_removed():
+    old, new = (Constraint(kind="tools", quoted=("a.x", each)) for each in ("b.y", "c.z"))
+    lines = diff(specialist(constraint=old), specialist(constraint=new))
+    assert lines == ["quoted arguments: +1 -1", '  + "c.z"', '  - "b.y"']

@@ -59,6 +59,8 @@ def _diff_specialist(before: Specialist, after: Specialist) -> Iterator[str]:
     states = ({state.name: _state(state) for state in side.runbook.states} for side in sides)
     yield from diff_tables("runbook state", *states)
     yield from _diff_items("labels", before.constraint.labels, after.constraint.labels, str, _show)
+    quoted = (before.constraint.quoted, after.constraint.quoted)
+    yield from _diff_items("quoted arguments", *quoted, str, _show)
     pools = (before.examples.pool, after.examples.pool)
     yield from _diff_items("examples", *pools, Example.model_dump_json, _example)
     yield from _diff_items("routing examples", before.routing, after.routing, str, _show)
@@ -181,7 +183,7 @@ _APART: Any = {
     "tools": True,
     "routing": True,
     "examples": {"pool"},
-    "constraint": {"labels"},
+    "constraint": {"labels", "quoted"},
     "skills": {"library"},
     "repl": {"tools"},
     "runbook": {"states"},
