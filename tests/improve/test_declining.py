@@ -120,6 +120,7 @@ def test_an_empty_list_of_calls_is_read_as_a_decline(tmp_path):
         (assistant("None of my tools paints."), 1),
         (assistant(calls=(Call(name="open_valve", arguments={}),)), 0),
         (assistant('{"name": "open_valve", "argum'), 0),
+        (assistant("open_valve\nthe big one"), 0),
         (assistant(), 0),
     ],
 )
@@ -162,6 +163,17 @@ def test_requests_on_the_applications_own_topics_are_left_out():
     assert every.isdisjoint(outside("open the valve", use="probes"))
     assert not outside("öffne das Ventil")
     assert not outside("open the valve", "fallback")
+
+
+def test_only_topics_that_recur_make_a_scope_too_broad_to_decline_anything():
+    def tasks(texts):
+        return [Task(request=Request(messages=(user(f"the {text}"),))) for text in texts]
+
+    every = unrelated_requests("taught", [], tasks(["valve"]))
+    topics = "weather music joke recipe flight bank translate math history capital sport stock "
+    topics += "doctor car taxi poem code news calendar email traffic movie hotel pizza pet space"
+    assert 0 < len(unrelated_requests("taught", [], tasks(topics.split()))) < len(every) / 2
+    assert not unrelated_requests("taught", [], tasks(2 * topics.split()))
 
 
 @pytest.mark.slow

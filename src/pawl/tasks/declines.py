@@ -11,8 +11,8 @@ _NO_LABEL = re.compile(
     r"none(?:oftheabove)?|others?|oos|outof(?:scope|domain)|no(?:label|intent|match|tool)|unknown"
     r"|(?:nlu)?fallback|irrelevant|unrelated|offtopic|notapplicable"
 )
-# JSON, a tag, or a bare name with `key: value` under it.
-_CALL = re.compile(r"\s*(?:[{\[<]|[\w.-]+\n[\w.-]+: )")
+# JSON, a tag, or a bare name with an argument under it.
+_CALL = re.compile(r"\s*(?:[{\[<]|[\w.-]*\w\n\S)")
 _OPENING = 240
 _I = r"\b(?:i|we)(?:'m|'re| am| are)?(?: \w+ly| just| still| also)?"
 _WILL_NOT = r"(?:can ?not|can't|won't|will not|(?:un|not )able to|not (?:going|allowed) to)"

@@ -41,16 +41,22 @@ def unrelated_requests(use: Use, tools: Sequence[Tool], tasks: Sequence[Task]) -
     if not is_english or any(is_no_label(tool.name) for tool in tools):
         return []
     counts = Counter(word for each in requests for word in each)
-    known = {word for word, count in counts.items() if count > _IN_SCOPE * len(requests)}
     described = (f"{key} {text}" for tool in tools for key, text in leaves(tool.to_json()))
-    known.update(words(_CAPITAL.sub(" ", " ".join(described))))
-    topics = _topics()[use]
-    outside = [
-        examples
-        for topic, examples in topics.items()
-        if known.isdisjoint(word + ending for word in topic.split() for ending in _ENDINGS)
-    ]
-    return [text for each in outside for text in each] if 2 * len(outside) > len(topics) else []
+    of_tools, topics = set(words(_CAPITAL.sub(" ", " ".join(described)))), _topics()[use]
+
+    def unmentioned(chance: float) -> list[str]:
+        known = of_tools | {word for word, count in counts.items() if count > chance}
+        return [
+            topic
+            for topic in topics
+            if known.isdisjoint(word + ending for word in topic.split() for ending in _ENDINGS)
+        ]
+
+    # In a small set one mention leaves a topic out, but does not show that the scope is broad.
+    by_chance = _IN_SCOPE * len(requests)
+    if 2 * len(unmentioned(max(1, by_chance))) <= len(topics):
+        return []
+    return [text for topic in unmentioned(by_chance) for text in topics[topic]]
 
 
 @cache
