@@ -16,7 +16,6 @@ from pawl.report.views import Views
 from tests.formats import make, own_code, reading, stand_ins
 from tests.serving.stage import Stage
 
-
 SPECIMENS = sorted(make.SPECIMENS.iterdir())
 
 

@@ -169,7 +169,7 @@ def test_an_agents_costly_proposal_is_found_out_before_it_overruns_the_budget():
     deadline = Deadline(dev.spent, 30_000, pace=200)
     allowance = Budget(30_000, "tokens", deadline, NEVER, SealedInfo())
     successive_halving(dev, {pair: pair for pair in ("1 200", "2 8000")}, deadline, allowance, 1)
-    assert 0 < dev.run_by["2 8000"] and dev.spent() <= 30_000
+    assert dev.run_by["2 8000"] > 0 and dev.spent() <= 30_000
 
 
 def test_first_weights_put_values_first_only_where_every_free_text_is_quoted():
