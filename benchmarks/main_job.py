@@ -1,4 +1,4 @@
-"""The main job on public data, through the public commands and with default settings.
+"""The main job on public data, through the public commands.
 
     python -m benchmarks.main_job DATA WORK [banking77 snips e2e]
 
@@ -23,7 +23,8 @@ from benchmarks.records import save
 class Study:
     train: str
     test: str
-    budget: str
+    flags: str
+    """For `pawl improve`."""
     tools: str | None = None
     tested: tuple[str, ...] = ("base", "harness-only", "released")
     """The others are measured on the sealed tasks alone, where a long prompt makes them slow."""
@@ -32,10 +33,14 @@ class Study:
 
 
 STUDIES = {
-    "banking77": Study("train.csv", "test.csv", "20m"),
-    "snips": Study("train.jsonl", "test.jsonl", "95m", "tools.json", tested=("released",)),
+    "banking77": Study("train.csv", "test.csv", "--tokens 30k --skip train", tested=("released",)),
+    "snips": Study("train.jsonl", "test.jsonl", "--budget 95m", "tools.json", tested=("released",)),
     "e2e": Study(
-        "devset.csv", "testset_w_refs.csv", "12m", tested=("base", "released"), second_look=True
+        "devset.csv",
+        "testset_w_refs.csv",
+        "--budget 12m",
+        tested=("base", "released"),
+        second_look=True,
     ),
 }
 
@@ -51,9 +56,9 @@ def run(name: str, data: Path, work: Path) -> dict[str, Any]:
         tools = ["--tools", data / study.tools] if study.tools else []
         pawl("init", work, "--data", data / study.train, *tools)
     if len(pawl("-C", work, "log")) == 1:
-        pawl("-C", work, "improve", "--budget", study.budget)
+        pawl("-C", work, "improve", *study.flags.split())
     start, generation = pawl("-C", work, "log")
-    trained = generation["trained"] or generation["best"]
+    trained = generation["trained"] or generation["best"] or generation["pair"]
     looks = len(pawl("-C", work, "show", trained)["verdicts"])
     if study.second_look and looks <= 1 and generation["pair"] != trained:
         subprocess.run([sys.executable, "-m", "pawl", "-C", work, "release", trained], check=False)
@@ -73,7 +78,7 @@ def run(name: str, data: Path, work: Path) -> dict[str, Any]:
             test[role] |= restaurant_facts.measure(answers, data / study.test)
     if name == "banking77":
         test["tf-idf svm"] = svm(data / study.train, data / study.test)
-    return {"budget": study.budget, "generation": generation, "verdicts": verdicts, "test": test}
+    return {"flags": study.flags, "generation": generation, "verdicts": verdicts, "test": test}
 
 
 def svm(train: Path, test: Path) -> dict[str, float]:

@@ -8,7 +8,7 @@ When Pawl learns to store something new, store one here and read it in `reading.
 |---|---|
 | `shop/` | A workspace on weights, with two specialists, users, and a run that was interrupted |
 | `desk/` | A workspace on an endpoint, with a calibrated judge |
-| `till/`, `agent/`, `faq/` | Since 0.2.0: workspaces on an environment, an application and a template |
+| `till/`, `agent/`, `faq/` | Since 0.2.0: an environment, an application and a template |
 | `base/` | A random model, kept because pairs name it by its digest |
 | `registry/`, `export/`, `snapshot.json` | What `shop` wrote outside itself |
 | `imported.txt` | Since 0.2.0: the digest of a pair with tools that `shop` imported |
