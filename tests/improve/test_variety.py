@@ -42,7 +42,7 @@ def test_each_task_counts_once_and_a_teachers_episodes_not_at_all():
         "Variety: 5 tasks with 1 distinct request (by difficulty: 4 at 2, 1 at 10). The 4 that "
         "passed have 3 distinct episodes and 2 tool sequences, of which the commonest makes up 75%."
     )
-    assert variety.describe(variety.measure([tried(0, 0, passed=False)])).endswith("None passed.")
+    assert variety.describe(variety.measure([tried(0, 0, passed=False)])).endswith("none of them.")
     assert variety.measure([]) is None
 
 

@@ -116,7 +116,10 @@ def _write_templates(harness: Harness, folder: Path) -> list[str]:
 
 
 def _losses(lost: dict[str, list[str]], endpoint: str | None) -> list[str]:
-    lines = [f"Of {name}, this form does not carry: {', '.join(lost[name])}." for name in lost]
+    lines = [
+        f"The harness of `{name}` has parts that this export does not carry: {', '.join(parts)}."
+        for name, parts in lost.items()
+    ]
     return [*lines, _PARTLY] if lines and not endpoint else lines
 
 

@@ -74,7 +74,7 @@ def describe(found: Variety) -> str:
         levels = (f"{count:,} at {level}" for level, count in found.by_difficulty.items())
         text += f" (by difficulty: {', '.join(levels)})"
     if not found.passed:
-        return f"{text}. None passed."
+        return f"{text}. The pair that this generation began with passed none of them."
     kinds = _count(found.episodes, "distinct answer")
     if found.tool_sequences:
         sequences = _count(found.tool_sequences, "tool sequence")
