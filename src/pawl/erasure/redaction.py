@@ -19,7 +19,7 @@ from pawl.project.text_matcher import TextMatcher, harness_without_rows
 
 # Other things find a part by these, or they are Pawl's own words.
 _HARNESS_KEYS = """api compaction encoding event id kind listing loading model name path role sha256
-    spelling template_form tool_choice type writes"""
+    spelling template_form tool_choice type vote writes"""
 _FIXED_IN_HARNESSES = frozenset(_HARNESS_KEYS.split())
 
 # Keys whose values are Pawl's own words. Changed, the record could not be read.
