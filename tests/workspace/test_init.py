@@ -115,7 +115,7 @@ def test_conversations_count_once_and_are_taught_from_their_start(start, notes, 
     shown = {m for task in taught for m in task.request.messages if m.role == "assistant"}
     assert len(taught) == 10
     assert shown <= {task.references[0] for task in taught}
-    assert "30 sealed tasks" in notes.text and "to release anything: 6 tasks" in notes.text
+    assert "30 sealed tasks" in notes.text and "to release anything: it has 6 tasks" in notes.text
 
 
 def test_one_odd_system_message_does_not_keep_the_usual_one_out(start, notes, tmp_path):

@@ -59,11 +59,11 @@ def assert_export_agrees(workspace, ref, questions, folder):
 
 
 def test_a_tiny_model_really_learns_and_is_released(start, tmp_path):
-    # The answer is the request's first word. Its other words are shared with other answers.
+    # The answer is the request's first word. A search would find that with no training.
     words = ["apple", "dog", "red", "pear"]
     rows = [(f"{w} {n} {n + 1} or {n + 2}", w) for n in range(70) for w in words]
     workspace = start(rows, settings=LEARNING)
-    [row] = workspace.improve()
+    [row] = workspace.improve(skip="search")
     assert (row.released, row.change) == (True, "weights")
     answers = assert_export_agrees(
         workspace, "live", [f"{w} 5 or 9" for w in words], tmp_path / "o"
