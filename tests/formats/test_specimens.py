@@ -59,7 +59,8 @@ def test_its_history_and_episodes_can_be_shown(root):
     assert runs and episodes
 
 
-def test_a_judges_wins_are_shown_as_wins(root):
+@pytest.mark.parametrize("root", SPECIMENS[:1], ids=lambda file: file.name, indirect=True)
+def test_a_judges_wins_that_were_stored_as_scores_are_shown_as_wins(root):
     with Workspace(root / "desk") as desk:
         [verdict] = (shown := desk.show("live")).verdicts
         card = model_card(desk._store, desk._pairs, shown.pair)
