@@ -77,7 +77,7 @@ def measure(work: Path, generations: int) -> dict[str, Any]:
         [*pawl, "ui", "--port", "0"], stderr=subprocess.PIPE, text=True
     ) as server:
         try:
-            url = re.findall(r"http://[\d.:]+", server.stderr.readline())[0]
+            url = next(u for line in server.stderr for u in re.findall(r"http://[\d.:]+", line))
             with httpx2.Client(base_url=url, timeout=300, trust_env=False) as client:
                 result = {"start_seconds": round(time.perf_counter() - started, 1)}
                 result |= pages(client, generations)
