@@ -2,12 +2,16 @@
 
 from functools import cache, cached_property
 
-from pawl.core.verdicts import Verdict
 from pawl.gate import approvals
 from pawl.gate.canary import all_canaries
 from pawl.gate.release_line import release_line
 from pawl.project.results import Approval, PairedGain, PairState
-from pawl.report.timeline import ScoreEstimate, VerdictSummary, verdict_scores, verdict_summaries
+from pawl.report.timeline import (
+    ScoreEstimate,
+    VerdictSummary,
+    stored_verdict_scores,
+    verdict_summaries,
+)
 from pawl.store.events import GenerationEvent, InitEvent, ReleaseEvent, RollbackEvent, VerdictEvent
 from pawl.store.store import Store
 
@@ -129,7 +133,7 @@ class PairStates:
         """Returns a pair's score in a verdict, with its interval."""
         if verdict is None:
             return None
-        scores = verdict_scores(self._store, self._store.get_record(verdict.name, Verdict))
+        scores = stored_verdict_scores(self._store, verdict.name)
         wanted = self._scored_as(pair)
         return next((s for name, s in scores.items() if self._scored_as(name) == wanted), None)
 

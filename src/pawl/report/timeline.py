@@ -252,6 +252,15 @@ def verdict_scores(store: Store, verdict: Verdict) -> dict[str, ScoreEstimate]:
     ).of
 
 
+def stored_verdict_scores(store: Store, name: str) -> dict[str, ScoreEstimate]:
+    """Returns `verdict_scores` by a verdict's digest, and reads it only if they are not cached."""
+
+    def make() -> _Scores:
+        return _Scores(of=_verdict_scores(store, store.get_record(name, Verdict)))
+
+    return cached(store, f"_Scores {store.current(name)}", _Scores, make).of
+
+
 def _verdict_scores(store: Store, verdict: Verdict) -> dict[str, ScoreEstimate]:
     evidence = marked(store.get_record(verdict.evidence, Evidence))
     if (findings := evidence.findings) is None or verdict.verdict == "invalid":
