@@ -158,10 +158,11 @@ class AttemptRunner:
                 gained[len(earlier)] += made.passed or is_gain
                 found.update([task.id] if len(earlier) > 1 and (made.passed or is_gain) else ())
                 graded += bool(made.score) and not made.passed
+                if not self._goes_on(task, earlier):
+                    continue
                 least = _least_yield(tried, gained) if len(waiting) > reach else _PAYS
                 pays = _pays(len(earlier) + 1, tried, gained, least)
-                goes_on = pays and self._goes_on(task, earlier)
-                if goes_on and (avoid := _to_avoid(earlier)) is not None:
+                if pays and (avoid := _to_avoid(earlier)) is not None:
                     unsolved.append(replace(each, avoid=avoid))
             if solved.total() < _HOPELESS * tried[1]:
                 enough = tried.total() >= _HOPELESS_AFTER

@@ -40,7 +40,8 @@ FIRST_ROUND = 16
 """How many dev tasks a pair is first measured on, where the budget allows it."""
 FEWEST_ON_DEV = 4
 """How many it is measured on whatever the budget, if the generation needs it."""
-_PILOT = 2
+PILOT = 2
+"""How many it is measured on first, where an episode may be costly."""
 # A server answers several requests in the time of one, so a narrower batch says little of its pace.
 _SIDE_BY_SIDE = 8
 _DISLIKED = "A user was given this very answer and disliked it, so it scores 0."
@@ -258,14 +259,14 @@ class DevSet:
         at all it stops after those.
         """
         most, known = int(min(FIRST_ROUND, max(FEWEST_ON_DEV, checks))), self.run_by[pair]
-        count = max(known, most if min(seconds, tokens) == math.inf else _PILOT)
+        count = max(known, most if min(seconds, tokens) == math.inf else PILOT)
         while True:
             measured = self.measure(pair, count, doing)
             limits = ((seconds, measured.seconds), (tokens, measured.cost("tokens")))
             fitting = min(limit / cost if cost else math.inf for limit, cost in limits)
             fewest = FEWEST_ON_DEV
             if self.is_served and seconds != math.inf:
-                fewest = _PILOT + _SIDE_BY_SIDE
+                fewest = PILOT + _SIDE_BY_SIDE
             wanted = int(min(len(self), most, max(fewest, fitting)))
             if wanted <= count or not seconds:
                 return measured

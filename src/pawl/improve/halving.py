@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean, pstdev
 
 from pawl.improve.budget import UNLIMITED, Budget, Deadline
-from pawl.improve.context import FEWEST_ON_DEV, FIRST_ROUND, DevSet
+from pawl.improve.context import FEWEST_ON_DEV, FIRST_ROUND, PILOT, DevSet
 from pawl.improve.records import Measured, RankedPair, SearchResult
 
 # In standard errors: so far behind, a candidate drops out; less than so, it is the leader's equal.
@@ -20,7 +20,6 @@ FEWEST_COMPARED = 8
 _WANTED = 3
 # A pair that has not run yet may cost so many times as much as those that have.
 _SURPRISE = 3
-_PILOT = 2
 
 
 def successive_halving(
@@ -67,8 +66,8 @@ def successive_halving(
             dev.ahead(pairs[place:admitted], count)
         if deadline.left < UNLIMITED and any(m.steps > 1 for m in field):
             # A harness that makes an agent loop costs many times more than any so far.
-            guess = max(guess, cost(dev.measure(pair, _PILOT, f"Trying {candidates[pair]}")))
-        measured = measure(pair, guess, _PILOT)
+            guess = max(guess, cost(dev.measure(pair, PILOT, f"Trying {candidates[pair]}")))
+        measured = measure(pair, guess, PILOT)
         is_in = len(measured.scores) == count and budget.affords(measured, deadline)
         (field if is_in else out).append(measured)
     while True:

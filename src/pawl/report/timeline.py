@@ -244,21 +244,19 @@ def points(store: Store) -> list[GenerationPoint]:
 
 def verdict_scores(store: Store, verdict: Verdict) -> dict[str, ScoreEstimate]:
     """Returns the scores of a candidate and its rivals. An invalid verdict has none."""
-    return cached(
-        store,
-        f"_Scores {verdict.digest()}",
-        _Scores,
-        lambda: _Scores(of=_verdict_scores(store, verdict)),
-    ).of
+    return _cached_scores(store, verdict.digest(), lambda: verdict)
 
 
 def stored_verdict_scores(store: Store, name: str) -> dict[str, ScoreEstimate]:
     """Returns `verdict_scores` by a verdict's digest, and reads it only if they are not cached."""
+    return _cached_scores(store, store.current(name), partial(store.get_record, name, Verdict))
 
-    def make() -> _Scores:
-        return _Scores(of=_verdict_scores(store, store.get_record(name, Verdict)))
 
-    return cached(store, f"_Scores {store.current(name)}", _Scores, make).of
+def _cached_scores(
+    store: Store, digest: str, read: Callable[[], Verdict]
+) -> dict[str, ScoreEstimate]:
+    key = f"_Scores {digest}"
+    return cached(store, key, _Scores, lambda: _Scores(of=_verdict_scores(store, read()))).of
 
 
 def _verdict_scores(store: Store, verdict: Verdict) -> dict[str, ScoreEstimate]:
