@@ -98,6 +98,26 @@ def test_a_class_may_be_one_part_of_an_answer(answer, name):
     assert (found.name, is_large(found.scores)) == (name, True)
 
 
+@pytest.mark.parametrize(
+    ("said", "values", "lost", "names"),
+    [
+        ("A table in Town {}", 20, 1, []),
+        ("A table in Town {}", 20, 20, ["book", "book.city"]),
+        ("A table in Town {}", 10, 1, ["book.city=town 0"]),
+        ("A table at postcode {}", 20, 1, ["book.city=town 0"]),
+    ],
+)
+def test_many_values_that_are_copied_from_the_request_are_one_class(said, values, lost, names):
+    sealed = [
+        task(f"{said.format(n % values)} for {n}", calling("book", city=f"town {n % values}"))
+        for n in range(100)
+    ]
+    wrong = [each for n, each in enumerate(sealed) if n % values < lost]
+    run = paired_run(sealed, right, lambda t: "" if t in wrong else right(t))
+    found = classes.measure(run, [], [], lambda pair, tasks: [])
+    assert [each.name for each in found if is_large(each.scores)] == names
+
+
 def test_a_hurried_look_sees_a_class_that_none_of_its_tasks_has():
     sealed = [task(f"s{n}", "common") for n in range(20)]
     [found] = classes.measure(

@@ -1,6 +1,7 @@
 """Measures each class on the tasks that ask for it, so that no class is lost unseen.
 
-A class is a label, a tool, or the value of a field or an argument.
+A class is a label, a tool, or the value of a field or an argument. A field whose many values are
+copied from the request is one class, since the pair finds those values and does not choose them.
 
 A rare class has few sealed tasks. Where it seems to lose most of its right answers, more of its
 tasks are run, from dev and then from practice. The gain is never tested on those.
@@ -15,6 +16,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from pawl.core.messages import Message, unfenced
+from pawl.core.quotes import is_quote, quotable
 from pawl.core.tasks import Task
 from pawl.core.verdicts import Paired
 from pawl.gate.clauses.large_losses import is_large, loses_most
@@ -38,6 +40,7 @@ _LONGEST_NAME = 80
 _TOOL, _LABEL = "tool", "label"
 _MOST_VALUES = 100
 """A field with more different values holds names or free text, and no classes."""
+_MOST_COPIED_VALUES, _COPIED = 10, 0.9
 _SEPARATOR = re.compile(r"[,;|](?!\d)")
 
 
@@ -209,8 +212,24 @@ def _classes(tasks: Sequence[Task]) -> _Memberships:
     for key, name in chain.from_iterable(parts.values()):
         values[key][name] += 1
     repeating = {key for key, counts in values.items() if _is_categorical(key[1], counts)}
+    varied = {
+        key
+        for key in repeating
+        if key[1] not in (_TOOL, _LABEL) and len(values[key]) > _MOST_COPIED_VALUES
+    }
+    quoted = Counter(
+        key
+        for task in {task.id: task for task in tasks}.values()
+        for key, name in parts[task.id]
+        if key in varied and is_quote(name.removeprefix(key[1]), quotable(task.request).casefold())
+    )
+    copied = {key for key in varied if quoted[key] >= _COPIED * values[key].total()}
     return {
-        id: {name: key[1] for key, name in sorted(own) if key in repeating}
+        id: {
+            key[1].removesuffix("=") if key in copied else name: key[1]
+            for key, name in sorted(own)
+            if key in repeating
+        }
         for id, own in parts.items()
     }
 
