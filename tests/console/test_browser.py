@@ -20,6 +20,7 @@ draws = pytest.mark.skipif(
 
 def click(page, role, name):
     page.get_by_role(role, name=name).first.click()
+    page.wait_for_load_state()
 
 
 def test_from_the_curve_to_a_broken_task_then_approve_and_roll_back(waiting, ui, page):

@@ -23,7 +23,8 @@ CUT_OFF = """() => [...document.querySelectorAll("html, body *")]
 def test_a_search_stays_inside_a_kind_of_failure(caller, ui, page):
     page.goto(str(attempted(caller, ui).base_url))
     click(page, "link", "Calls play_music")
-    count = page.locator(".episodes tbody tr").count()
+    count = 5
+    expect(page.locator(".episodes tbody tr")).to_have_count(count)
     page.get_by_label("Text").fill(" something  do ")
     click(page, "button", "Filter")
     page.wait_for_url("**/*text=*")
