@@ -236,6 +236,9 @@ class TrainConfig(Record):
     """So many episodes in a row stay together when they are shuffled."""
     tokens: int = 0
     """The most tokens to compute. 0: no limit."""
+    weight_rms: float = 0
+    """The learning rate is meant for a base whose weights have this root mean square. A trainer
+    that can measure its base scales the rate in proportion. 0: the rate is taken as it is."""
 
 
 class TrainResult(Record):

@@ -2,11 +2,13 @@
 
 import gc
 import itertools
+import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
+from statistics import median
 from typing import Any, Literal
 
 import numpy as np
@@ -44,6 +46,7 @@ from pawl.engine.weights import model_config, quantisation
 _PACKABLE = {"full_attention", "sliding_attention"}
 # Mamba-2 pads each row to whole chunks, at a cost in the square of their size. Any size is right.
 _SCAN_CHUNK = 64
+_MEASURED_LAYERS = 15
 # These are unpacked on loading. Their kernels are code from the hub, and have no pass back.
 _UNPACKED = ("mxfp4", "fp8")
 # A narrower model spends its time between the products, and would not repay compiling the kernels.
@@ -118,6 +121,14 @@ class Network:
     def path(self) -> GenerationPath:
         """How the model generates."""
         return "packed" if self.packed else "cached" if self.state_layout else "uncached"
+
+    @cached_property
+    def weight_rms(self) -> float:
+        """The root mean square of a typical linear layer's weights, to two digits."""
+        layers = list(self.linears.values())
+        sample = random.Random(0).sample(layers, min(len(layers), _MEASURED_LAYERS))
+        squares = median(each.matrix.weight.float().square().mean().item() for each in sample)
+        return float(f"{squares**0.5:.2g}")
 
     def check_trainable(self) -> None:
         """Raises `InputError` if the base is quantised in a way that takes no adapter."""

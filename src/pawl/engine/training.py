@@ -108,6 +108,9 @@ class LoraTrainer:
         at = load_checkpoint(self._checkpoint, run, optimizer)
         resumed = replace(at)
         steps = math.ceil(count * config.epochs / config.batch_size)
+        rate = config.learning_rate
+        if config.weight_rms:
+            rate *= self._engine.network.weight_rms / config.weight_rms
         dropped: set[tuple[int, int]] = set()
         saved = self._now()
         for batch in itertools.islice(_batches(count, config), at.steps, steps):
@@ -122,7 +125,7 @@ class LoraTrainer:
             dropped.update(n for n, row in made.items() if row is None)
             if rows := [row for row in made.values() if row and row.places]:
                 loss, tokens = self._gradients.accumulate(rows, weights)
-                _update(optimizer, config.learning_rate * min(done / _WARM_UP, 1 - done), loss)
+                _update(optimizer, rate * min(done / _WARM_UP, 1 - done), loss)
                 at.loss += (loss - at.loss) / min(at.steps + 1, 20)
                 at.rows, at.tokens = at.rows + len(rows), at.tokens + tokens
             at.steps, at.seconds = at.steps + 1, resumed.seconds + self._now() - started
@@ -180,7 +183,7 @@ def _update(optimizer: torch.optim.Optimizer, rate: float, loss: float) -> None:
     if not math.isfinite(loss) or not norm.isfinite():
         raise TrainingError(
             "training diverged, and its result was thrown away",
-            mend="Lower learning_rate under [improve] in pawl.toml, or use float32.",
+            mend="Set a lower learning_rate under [improve] in pawl.toml, or use float32.",
         )
     for group in optimizer.param_groups:
         group["lr"] = rate * group["share"]

@@ -24,6 +24,8 @@ METHODS = {
 
 # A small set needs smaller batches and more passes, to reach enough steps.
 ENOUGH_ROWS = 2000
+# Adam's step ignores how large the weights are, and bases differ in that tenfold.
+_RATE, _RATE_IS_FOR_RMS = 1e-3, 0.075
 
 
 @dataclass(frozen=True)
@@ -106,8 +108,10 @@ class ImproveSettings(Record):
     teaches the weights what a long prompt says."""
     rank: int = Field(default=16, ge=1, le=512)
     """The rank of the LoRA adapter."""
-    learning_rate: float = Field(default=1e-3, gt=0, le=1)
-    """The learning rate for a new adapter. Further training and GRPO use a fraction of it."""
+    learning_rate: float = Field(default=0, ge=0, le=1)
+    """The learning rate for a new adapter. Further training and GRPO use a fraction of it. With 0,
+    it follows the size of the base's weights: about 0.0025 for SmolLM2-135M, and a tenth of that
+    for Granite 4."""
     batch_size: int = Field(default=0, ge=0)
     """The episodes in one training step. With 0, Pawl chooses by the size of the training set."""
     epochs: float = Field(default=0, ge=0, le=1000)
@@ -141,10 +145,11 @@ class ImproveSettings(Record):
         """Returns the hyperparameters for training on this many examples."""
         return TrainConfig(
             rank=self.rank,
-            learning_rate=self.learning_rate,
+            learning_rate=self.learning_rate or _RATE,
             batch_size=self.batch_size or (8 if examples > ENOUGH_ROWS else 4),
             epochs=self.epochs or min(8, max(2, math.ceil(ENOUGH_ROWS / max(1, examples)))),
             seed=seed,
+            weight_rms=0 if self.learning_rate else _RATE_IS_FOR_RMS,
         )
 
 
@@ -164,7 +169,7 @@ TEMPLATE = """\
 # embedder = "sentence-transformers/all-MiniLM-L6-v2"  # "": find examples by words alone
 # method = "passing"  # or "grpo", or "distil"
 # rank = 16
-# learning_rate = 0.001
+# learning_rate = 0  # 0: by the size of the base's weights
 # batch_size = 0  # 0: 8, or 4 for a small set
 # epochs = 0  # 0: 2, and up to 8 the first time that a small set is trained on
 """

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from pawl.core.digests import digest
 from pawl.core.errors import InputError
-from pawl.core.executors import TrainConfig, Trainer
+from pawl.core.executors import Trainer
 from pawl.core.messages import Request
 from pawl.core.progress import duration
 from pawl.core.tasks import SetName, Task
@@ -150,14 +150,9 @@ def train(
         ]
         runtime.progress.update("Collecting its current replies to train on", 0)
         rows += examples.rehearsal_examples(agent, runtime.models.executor_for(pair), rehearsed)
-    settings = runtime.config.improve
-    recipe = TrainConfig(
-        rank=settings.rank,
-        learning_rate=settings.learning_rate * _RATE_FACTOR,
-        batch_size=8,
-        epochs=1,
-        seed=runtime.config.seed,
-    )
+    usual = runtime.config.improve.train_config(len(rows), runtime.config.seed)
+    rate = usual.learning_rate * _RATE_FACTOR
+    recipe = usual.model_copy(update={"learning_rate": rate, "batch_size": 8, "epochs": 1})
     # A run that is stopped in the gate goes on from there.
     taught = [[row.prompt.messages[-1].content, row.reply] for row in rows]
     note = user_files.workshop() / digest([key.digest(), recipe.digest(), taught])

@@ -41,7 +41,7 @@ _MOST_ROUNDS = 16
 _FIRST_TASKS, _FEWEST_TASKS = 8, 32
 _GROUPS_IN_A_STEP = 2
 # Of the rate for imitating. A policy gradient is far noisier.
-_GENTLER = 0.5
+_GENTLER = 0.25
 # It gives up after so many tasks in a row whose tries all scored alike.
 _PATIENCE = 96
 # Episodes that are imitated, for each task of a round.
@@ -197,14 +197,14 @@ class _GrpoLoop:
     ) -> TrainResult:
         ctx, settings = self.ctx, self.ctx.settings
         assert ctx.trainer is not None
+        config = settings.train_config(len(examples), seed)
         changes = {
             "epochs": 1,
-            "learning_rate": settings.learning_rate * _GENTLER,
+            "learning_rate": config.learning_rate * _GENTLER,
             "batch_size": settings.batch_size or _GROUPS_IN_A_STEP * settings.tries,
             "group": settings.tries,
         }
-        config = settings.train_config(len(examples), seed).model_copy(update=changes)
-        job = TrainJob(examples, config, ctx.adapter(pair))
+        job = TrainJob(examples, config.model_copy(update=changes), ctx.adapter(pair))
         return run_training(ctx.trainer, job, ctx.progress, f"{doing}, training")
 
 
