@@ -1,43 +1,59 @@
-"""A small workspace moved from SmolLM2-135M to the 360M.
+"""A released pair moved from SmolLM2-135M to a stronger base.
 
-    python -m benchmarks.rebase DATA WORK [--budget 6m]
+    python -m benchmarks.rebase DATA WORK [--base MODEL]
 
-DATA holds banking77/. WORK is a folder to work in, and the same command resumes there.
+DATA holds banking77/, of which only `train.csv` is read. The weights alone learn 30 of its labels
+from 400 rows, and 1,200 other rows are sealed. The same command resumes in WORK.
 """
 
 import argparse
+import csv
 import json
-import shutil
+import random
 import time
 from pathlib import Path
 
 from benchmarks import records
-from benchmarks.servers import NEWER, small_workspace
 from pawl import Workspace
 from pawl.cli.terminal import progress
+
+LABELS, ROWS, SEALED, TOKENS = 30, 400, 1200, 40_000
+
+
+def released_pair(data: Path, work: Path) -> Workspace:
+    with (data / "banking77/train.csv").open(newline="", encoding="utf-8") as file:
+        head, *rows = csv.reader(file)
+    chance = random.Random(0)
+    labels = set(chance.sample(sorted({label for _, label in rows}), LABELS))
+    rows = chance.sample([row for row in rows if row[1] in labels], ROWS + SEALED)
+    work.mkdir(parents=True, exist_ok=True)
+    for name, part in (("train.csv", rows[:ROWS]), ("sealed.csv", rows[ROWS:])):
+        with (work / name).open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([head, *part])
+    if not (folder := work / "workspace").exists():
+        Workspace.init(folder, work / "train.csv", sealed=work / "sealed.csv").close()
+    workspace = Workspace(folder, progress=progress)
+    if len(workspace.log()) == 1:
+        workspace.improve(tokens=TOKENS, skip="search")
+    return workspace
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--budget", default="6m")
+    parser.add_argument("--base", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     given = parser.parse_args()
-    if not (folder := given.work / "rebased").exists():
-        shutil.copytree(small_workspace(given.data, given.work), folder)
-    with Workspace(folder, progress=progress) as opened:
-        started = time.monotonic()
-        verdict = opened.rebase(NEWER, budget=given.budget)
-        seconds = round(time.monotonic() - started)
-    first = verdict.clauses[0]
+    with released_pair(given.data, given.work) as workspace:
+        first, started = workspace.log()[1], time.process_time()
+        verdict = workspace.rebase(given.base)
+    gain = verdict.clauses[0].comparison
     result = {
-        "model": NEWER,
-        "budget": given.budget,
-        "seconds": seconds,
-        "processor_seconds": round(time.process_time()),
+        "model": given.base,
+        "first_generation": first.to_json(),
+        "processor_seconds": round(time.process_time() - started),
         "verdict": verdict.verdict,
-        "basis": verdict.basis,
-        "comparison": first.comparison and first.comparison.model_dump(),
+        "comparison": gain and gain.model_dump(),
         "reasons": {c.name: c.reason for c in verdict.clauses if c.verdict != "pass"},
     }
     records.save("rebase", result)

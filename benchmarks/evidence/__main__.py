@@ -16,7 +16,8 @@ from pathlib import Path
 
 from benchmarks import records
 from benchmarks.evidence import conditions
-from benchmarks.evidence.loop import COMPOUNDING, PARTS
+from benchmarks.evidence.compounding import COMPOUNDING, VARIANTS
+from benchmarks.evidence.loop import PARTS
 from benchmarks.evidence.peers import PEERS
 from benchmarks.evidence.proposers import PROPOSERS
 from benchmarks.evidence.self_checks import SELF_CHECKS
@@ -24,6 +25,7 @@ from benchmarks.evidence.setting import MEDIUM, Setting
 
 STUDIES = {
     "compounding": COMPOUNDING,
+    "variants": VARIANTS,
     "parts": PARTS,
     "peers": PEERS,
     "proposers": PROPOSERS,

@@ -107,8 +107,9 @@ def set_keys(file: Path, table: str, values: Result) -> None:
     file.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
-def improve(workspace: Workspace, generations: int, **limits: Any) -> None:
-    if len(workspace.log()) == 1 or workspace.status().interrupted:
+def improve(workspace: Workspace, generations: int, after: int = 0, **limits: Any) -> None:
+    """Runs the generations that follow the first `after`, unless they have run."""
+    if len(workspace.log()) == after + 1 or workspace.status().interrupted:
         workspace.improve(generations, **limits)
 
 
