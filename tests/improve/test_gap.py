@@ -78,6 +78,13 @@ def test_a_majority_is_half_of_the_tries_with_no_tie():
     assert majority(groups) == [[1, 1, 0, 0], [0] * 4, [1, 0, 1, 0], [0] * 4]
 
 
+def test_worked_answers_vote_with_their_results():
+    worked = ["3 + 4 = 7, and 7 - 2 = 5.", "The answer is 5.00", "5 + 1 = 6", "I cannot say."]
+    groups = [list(map(said, worked)), [said("No idea."), said("No idea.")]]
+    assert majority(groups, by_result=True) == [[1, 1, 0, 0], [0, 0]]
+    assert majority(groups) == [[0] * 4, [1, 1]]
+
+
 def test_confidence_counts_neither_forced_tokens_nor_silence():
     groups = [[said("a", -0.1), said("b", 0, 0, 0, 0, -2)], [said("c", -0.5, -0.5), said("d")]]
     assert confidence(groups) == [[True, False], [False, False]]

@@ -33,6 +33,7 @@ from pawl.core.tasks import Task
 from pawl.improve.records import Attempt
 from pawl.rollout.pairs import Pairs
 from pawl.rollout.runner import RolloutRunner
+from pawl.tasks.checkers.mathematics import boxed, final_result, is_marked, read_number
 
 T = TypeVar("T")
 
@@ -190,8 +191,10 @@ class SelfChecks:
     def _accept(
         self, signal: str, pair: str, tasks: Sequence[Task], groups: Groups
     ) -> list[list[bool]]:
-        if signal != "verdict":
-            return {"majority": majority, "confidence": confidence}[signal](groups)
+        if signal == "majority":
+            return majority(groups, by_result=_ask_for_results(self.checked()))
+        if signal == "confidence":
+            return confidence(groups)
         specialist = self._specialist(pair)
         adapter = self.pairs.get(pair).adapters.get(specialist.name)
         told = "\n\n".join(prompt_texts(specialist).values())
@@ -224,11 +227,14 @@ def sample_groups(
     return groups
 
 
-def majority(groups: Groups) -> list[list[bool]]:
-    """Accepts an answer that at least half of a task's tries give, two at least, with no tie."""
-    accepted = []
+def majority(groups: Groups, *, by_result: bool = False) -> list[list[bool]]:
+    """Accepts an answer that at least half of a task's tries give, two at least, with no tie.
+
+    `by_result`: answers agree if they reach the same final result, however they work it out.
+    """
+    accepted, vote = [], _result if by_result else ballot
     for group in groups:
-        ballots = [ballot(episode) if is_whole(episode) else None for episode in group]
+        ballots = [vote(episode) if is_whole(episode) else None for episode in group]
         top = Counter(filter(None, ballots)).most_common(2)
         votes = [count for _, count in top] + [0, 0]
         won = votes[0] >= max(2, len(group) / 2) and votes[0] > votes[1]
@@ -318,6 +324,17 @@ def ballot(episode: Episode) -> str:
     except ValueError:
         words = " ".join(words.casefold().split())
     return json.dumps([calls, words])
+
+
+def _result(episode: Episode) -> str:
+    result = final_result(episode.answer.content, numeric=True)
+    return f"{found.value.normalize()} {found.scale}" if (found := read_number(result)) else result
+
+
+def _ask_for_results(tasks: Sequence[Task]) -> bool:
+    """Tells whether every reference is a number, or marks its final result."""
+    texts = [each.content for task in tasks for each in task.references]
+    return bool(texts) and all(read_number(t) or is_marked(t) or boxed(t) for t in texts)
 
 
 def _interval(units: list[list[Observed]]) -> tuple[float, float]:
