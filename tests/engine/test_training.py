@@ -87,6 +87,21 @@ def test_it_learns_to_answer_and_stop_and_peft_loads_the_result(
     assert_agrees(model, engine.chat.prompt_ids([user("apple")], ()), steps[0])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_rate_that_is_meant_for_other_weights_is_scaled(dtype, tiny_model, engine_for, tmp_path):
+    engine = engine_for(tiny_model(), dtype=dtype)
+    layers = tiny.reference(tiny_model()).model.layers.parameters()
+    rms = torch.cat([each.flatten() for each in layers if each.dim() == 2]).square().mean().sqrt()
+    assert engine.network.weight_rms == pytest.approx(rms.item(), rel=0.1)
+
+    def trained(**changes):
+        recipe = RECIPE.model_copy(update={"epochs": 2, **changes})
+        return train(LoraTrainer(engine, tmp_path), recipe=recipe).adapter
+
+    scaled = trained(weight_rms=2 * engine.network.weight_rms)
+    assert scaled == trained(learning_rate=RECIPE.learning_rate / 2) != trained()
+
+
 def test_only_the_reply_and_its_end_carry_loss(tiny_model, engine_for, tmp_path):
     engine = engine_for(tiny_model())
     row = LoraTrainer(engine, tmp_path).row(LESSONS[0])
