@@ -1,4 +1,4 @@
-"""How well turns are routed. `benchmarks.mixture` times them, on trained specialists.
+"""How well turns are routed.
 
     python examples/mixture/tasks.py DATA TASKS
     python -m benchmarks.routing DATA TASKS [--split val] [--only four tools clinc described words]
@@ -22,7 +22,7 @@ from benchmarks import records
 from benchmarks.routing_talk import conversations
 from pawl import Workspace
 from pawl.agent.routing.router import Router
-from pawl.core.harness import Harness, Routing, Sampling, Specialist
+from pawl.core.harness import Harness, Sampling, Specialist
 from pawl.core.messages import Request, Tool, assistant, user
 from pawl.core.record import Json
 from pawl.core.tasks import Task
@@ -180,33 +180,6 @@ def held_out(workspace: Workspace, tasks: Path, split: str) -> Rows:
     else:
         found = {n: workspace._read(tasks / "test" / f"{n}.jsonl", None, None, n) for n in FOUR}
     return {name: [task.request for task in found[name]] for name in FOUR}
-
-
-def share_of_time(workspace: Workspace, rows: Rows, count: int) -> Json:
-    """One turn at a time, with all loaded. Each text is new, and no embedding is cached."""
-    runtime, live = workspace._runtime, workspace.resolve("live")
-    texts = {n: [r.user_text() for r in own if len(r.messages) == 1] for n, own in rows.items()}
-
-    def mean_seconds(run: Callable[[str], object], own: Sequence[str]) -> float:
-        run(own[0])
-        began = time.perf_counter()
-        for text in own[1 : count + 1]:
-            run(text)
-        return (time.perf_counter() - began) / count
-
-    turns = {name: mean_seconds(workspace.ask, own) for name, own in texts.items()}
-    found: Json = {"turns": count * len(turns), "turn_seconds": turns}
-    for kind, embedder in (("words", None), ("meaning", runtime.models.preferred_embedder())):
-        changes = {"router": Routing(embedder=embedder, version=2)}
-        harness = runtime.pairs.harness(live).model_copy(update=changes)
-        route = Router(harness, runtime.models._load_embedder, None).route
-        own = {n: mean_seconds(lambda t, route=route: route(asked(t)), texts[n]) for n in texts}
-        found[kind] = {
-            "route_seconds": fmean(own.values()),
-            "share": sum(own.values()) / sum(turns.values()),
-            "largest_share": max(own[name] / turns[name] for name in own),
-        }
-    return found
 
 
 def main() -> None:
