@@ -1,10 +1,19 @@
-"""Study 5: each signal's gap, and training on a signal with no reference."""
+"""Each signal's gap, and training on a signal with no reference."""
 
 import json
 from dataclasses import dataclass
 
 from benchmarks.evidence.questions import SETS
-from benchmarks.evidence.setting import MEDIUM, SMALL, Result, Setting, improve, marks, set_keys
+from benchmarks.evidence.setting import (
+    GRANITE,
+    MEDIUM,
+    SMALL,
+    Result,
+    Setting,
+    improve,
+    marks,
+    set_keys,
+)
 
 _ASKED = 200
 _SIGNALS = ["majority", "verdict", "confidence"]
@@ -68,5 +77,5 @@ class Training:
 SELF_CHECKS = {
     f"{questions}-{size}": Cell(model, questions)
     for questions in SETS
-    for size, model in (("135m", SMALL), ("360m", MEDIUM))
-} | {"training": Training(MEDIUM, "regions")}
+    for size, model in (("135m", SMALL), ("360m", MEDIUM), ("granite", GRANITE))
+} | {"training": Training(GRANITE, "sums")}

@@ -18,6 +18,7 @@ from pawl.store.store import Store
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+GRANITE = "ibm-granite/granite-4.0-350m"
 
 Result = dict[str, Any]
 

@@ -25,9 +25,10 @@ from pathlib import Path
 import checks
 import surfaces
 
-ROWS = {"chat": 300, "agent": 500, "coding": 150, "genui": 900}
-SEALED, TEST = 40, 500
-LONGEST_SOLUTION = 160
+ROWS = {"chat": 300, "agent": 800, "coding": 300, "genui": 900}
+# A smaller gain takes more tasks to prove.
+SEALED = {"chat": 40, "agent": 60, "coding": 120, "genui": 40}
+TEST = 500
 
 
 def read(file):
@@ -48,8 +49,8 @@ def agent(data, test, count):
 
 
 def coding(data, test, count):
-    """Ids 11 to 510 are MBPP's test. Of the others, only short solutions are learnt from."""
-    rows = [
+    """Ids 11 to 510 are MBPP's test."""
+    return [
         {
             "prompt": row["text"],
             "code": ast.unparse(ast.parse(row["code"])),
@@ -58,7 +59,6 @@ def coding(data, test, count):
         for row in read(data / "mbpp/mbpp.jsonl")
         if (11 <= row["task_id"] <= 510) == test
     ]
-    return [row for row in rows if test or len(row["code"]) <= LONGEST_SOLUTION]
 
 
 def genui(data, test, count):
@@ -84,9 +84,10 @@ def write(file, rows):
 
 def main(data, out, size=1):
     for make in (chat, agent, coding, genui):
-        name, count = f"{make.__name__}.jsonl", round(size * (SEALED + ROWS[make.__name__]))
+        name, sealed = f"{make.__name__}.jsonl", SEALED[make.__name__]
+        count = round(size * (sealed + ROWS[make.__name__]))
         rows = shuffled(make(data, False, count))[:count]
-        sealed = min(round(size * SEALED), len(rows) // 3)
+        sealed = min(round(size * sealed), len(rows) // 3)
         write(out / "sealed" / name, rows[:sealed])
         write(out / name, rows[sealed:])
         write(out / "test" / name, shuffled(make(data, True, TEST))[:TEST])
