@@ -105,6 +105,7 @@ def test_a_class_may_be_one_part_of_an_answer(answer, name):
         ("A table in Town {}", 20, 20, ["book", "book.city"]),
         ("A table in Town {}", 10, 1, ["book.city=town 0"]),
         ("A table at postcode {}", 20, 1, ["book.city=town 0"]),
+        (f"Pick one of {[f'town {n}' for n in range(20)]}: {{}}", 20, 1, ["book.city=town 0"]),
     ],
 )
 def test_many_values_that_are_copied_from_the_request_are_one_class(said, values, lost, names):
@@ -116,6 +117,16 @@ def test_many_values_that_are_copied_from_the_request_are_one_class(said, values
     run = paired_run(sealed, right, lambda t: "" if t in wrong else right(t))
     found = classes.measure(run, [], [], lambda pair, tasks: [])
     assert [each.name for each in found if is_large(each.scores)] == names
+
+
+def test_a_value_that_no_request_gives_stays_a_class_beside_copied_ones():
+    sealed = [
+        task(f"town {n % 20} for {n}", calling("book", city=f"town {n % 20}")) for n in range(100)
+    ]
+    sealed += [task(f"here for {n}", calling("book", city="none")) for n in range(5)]
+    run = paired_run(sealed, right, lambda t: "" if t in sealed[100:] else right(t))
+    [found] = classes.measure(run, [], [], lambda pair, tasks: [])
+    assert (found.name, is_large(found.scores)) == ("book.city=none", True)
 
 
 def test_a_hurried_look_sees_a_class_that_none_of_its_tasks_has():

@@ -11,9 +11,10 @@ import json
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from statistics import fmean
 
 from pawl.core.messages import Message, unfenced
 from pawl.core.quotes import is_quote, quotable
@@ -40,7 +41,7 @@ _LONGEST_NAME = 80
 _TOOL, _LABEL = "tool", "label"
 _MOST_VALUES = 100
 """A field with more different values holds names or free text, and no classes."""
-_MOST_COPIED_VALUES, _COPIED = 10, 0.9
+_MOST_COPIED_VALUES, _COPIED = 10, 0.5
 _SEPARATOR = re.compile(r"[,;|](?!\d)")
 
 
@@ -212,26 +213,34 @@ def _classes(tasks: Sequence[Task]) -> _Memberships:
     for key, name in chain.from_iterable(parts.values()):
         values[key][name] += 1
     repeating = {key for key, counts in values.items() if _is_categorical(key[1], counts)}
-    varied = {
-        key
-        for key in repeating
-        if key[1] not in (_TOOL, _LABEL) and len(values[key]) > _MOST_COPIED_VALUES
-    }
-    quoted = Counter(
-        key
-        for task in {task.id: task for task in tasks}.values()
-        for key, name in parts[task.id]
-        if key in varied and is_quote(name.removeprefix(key[1]), quotable(task.request).casefold())
-    )
-    copied = {key for key in varied if quoted[key] >= _COPIED * values[key].total()}
+    copied: set[str] = set()
+    for key in repeating:
+        if key[1] not in (_TOOL, _LABEL) and len(values[key]) > _MOST_COPIED_VALUES:
+            asking = ((t, name) for t in tasks for own, name in parts[t.id] if own == key)
+            copied |= _copied(key[1], values[key].keys(), asking)
     return {
         id: {
-            key[1].removesuffix("=") if key in copied else name: key[1]
+            key[1].removesuffix("=") if name in copied else name: key[1]
             for key, name in sorted(own)
             if key in repeating
         }
         for id, own in parts.items()
     }
+
+
+def _copied(key: str, names: Collection[str], asking: Iterable[tuple[Task, str]]) -> set[str]:
+    """Returns the classes of a field whose value the requests give away, if there are many.
+
+    A request that also quotes other values, as a list of options does, leaves a choice.
+    """
+    alone = defaultdict(list)
+    for task, name in asking:
+        said, own = quotable(task.request).casefold(), name.removeprefix(key)
+        values = (each.removeprefix(key) for each in names)
+        quoted = [value for value in values if value in said and is_quote(value, said)]
+        alone[name].append(own in quoted and all(value in own for value in quoted))
+    found = {name for name, each in alone.items() if fmean(each) >= _COPIED}
+    return found if len(found) > _MOST_COPIED_VALUES else set()
 
 
 def _is_categorical(key: str, counts: Counter[str]) -> bool:
