@@ -162,7 +162,10 @@ def test_requests_on_the_applications_own_topics_are_left_out():
     assert "Get me a taxi to the station" in every - outside("list the taxis")
     assert every.isdisjoint(outside("open the valve", use="probes"))
     assert not outside("öffne das Ventil")
-    assert not outside("open the valve", "fallback")
+    assert not outside("hvordan bliver vejret for i morgen") | outside("jaka to będzie pogoda")
+    for tool in ("fallback", "search", "google_search", "searchWeb"):
+        assert not outside("open the valve", tool)
+    assert outside("open the valve", "search_valves")
 
 
 def test_only_topics_that_recur_make_a_scope_too_broad_to_decline_anything():
@@ -174,6 +177,32 @@ def test_only_topics_that_recur_make_a_scope_too_broad_to_decline_anything():
     topics += "doctor car taxi poem code news calendar email traffic movie hotel pizza pet space"
     assert 0 < len(unrelated_requests("taught", [], tasks(topics.split()))) < len(every) / 2
     assert not unrelated_requests("taught", [], tasks(2 * topics.split()))
+
+
+@pytest.mark.slow
+def test_a_users_own_sentence_is_kept_and_taught(valves):
+    workspace, own = valves.begin([*calling(200), *declining(30)]), "Sorry, I only work valves."
+    valves.commit("Wary.", valves.habits[""][0], True, decline=own)
+    [generation] = workspace.improve(skip="gate")
+    assert harness_of(workspace, generation.best).default.constraint.decline == own
+    assert {each.reply for each in valves.script.taught[0] if "_valve" not in each.reply} == {own}
+
+
+@pytest.mark.parametrize("chats", [False, True])
+@pytest.mark.slow
+def test_one_that_has_a_lone_tool_or_also_chats_is_taught_only_its_own_declines(
+    valves, chats, tmp_path
+):
+    rows = [*list(calling(400))[::2], *declining(20)]
+    workspace = valves.begin(rows, TOOLS if chats else TOOLS[:1])
+    if chats:
+        jokes = [row(f"joke {n}", {"role": "assistant", "content": f"Ha {n}."}) for n in range(30)]
+        workspace.add_tasks(jsonl(tmp_path / "chat.jsonl", jokes))
+    workspace.improve(skip="gate")
+    declined = [
+        e.prompt.messages[-1].content for e in valves.script.taught[0] if e.reply == DECLINE
+    ]
+    assert declined and all("paint the fence" in each for each in declined)
 
 
 @pytest.mark.slow

@@ -41,7 +41,7 @@ from pawl.core.harness import (
     Specialist,
     State,
 )
-from pawl.core.messages import Message, Request, Tool, assistant, user
+from pawl.core.messages import DECLINE, Message, Request, Tool, assistant, user
 from pawl.core.model_output import read_tagged_calls, split_thinking, without_thinking
 from pawl.core.quotes import quotable
 from pawl.genui.codec import (
@@ -208,6 +208,8 @@ class Agent:
 
     def write(self, answer: Message, tools: Sequence[Tool], said: str) -> str:
         """Returns an answer as the model would write it. It is the reverse of `read`."""
+        if (decline := self.specialist.constraint.decline) and answer == assistant(DECLINE):
+            answer = assistant(decline)  # A row with no call is read as Pawl's own sentence.
         return as_written(answer, tools, said, self.specialist.constraint, self.call_parser)
 
     def training_examples(

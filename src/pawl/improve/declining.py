@@ -20,13 +20,9 @@ _SHARE = 0.05
 
 
 def with_decline(ctx: LoopContext, pair: str, now: Specialist) -> Specialist:
-    """Lets the specialist decline, if its constraint demands a call and it can be taught when.
-
-    A lone tool is more often a form for the answer than a choice, and so is always called.
-    """
+    """Lets the specialist decline, if its constraint demands a call and it can be taught when."""
     rule, choice = now.constraint, ctx.pairs.harness(pair).equipment.provider.tool_choice
-    must_call = rule.kind == "tools" and not (rule.allow_text or rule.decline)
-    if must_call and now.tools[1:] and choice in (None, "auto") and _unrelated(ctx, now):
+    if not rule.decline and choice in (None, "auto") and _unrelated(ctx, now):
         return changed(now, constraint=changed(rule, decline=DECLINE))
     return now
 
@@ -49,8 +45,14 @@ def with_declines(
 
 
 def _unrelated(ctx: LoopContext, now: Specialist) -> list[str]:
-    tasks = list(ctx.practice.given.values())
-    if ctx.practice.is_app or not now.tools or not _are_plain(tasks):
+    """Returns the requests to decline, for a specialist that must choose among several tools.
+
+    A lone tool is more often a form for the answer than a choice, and one that may answer in words
+    has a scope that its tools do not show.
+    """
+    tasks, rule = list(ctx.practice.given.values()), now.constraint
+    must_choose = rule.kind == "tools" and not rule.allow_text and now.tools[1:]
+    if ctx.practice.is_app or not must_choose or not _are_plain(tasks):
         return []
     return unrelated_requests("taught", now.tools, tasks)
 

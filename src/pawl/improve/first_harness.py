@@ -10,7 +10,7 @@ from pawl.agent.tool_calls import read_json
 from pawl.core.episodes import Episode
 from pawl.core.executors import Capabilities
 from pawl.core.harness import Constraint, Examples, Sampling, Specialist
-from pawl.core.messages import Message, Tool, assistant
+from pawl.core.messages import DECLINE, Message, Tool, assistant
 from pawl.core.record import Json
 from pawl.core.tasks import Task
 from pawl.genui.codec import a2ui_to_outline
@@ -123,7 +123,7 @@ def cover(specialist: Specialist, taught: Sequence[Task]) -> Specialist:
 def _room_for_words(constraint: Constraint, answers: Sequence[Message]) -> Json:
     """Allows the answers that make no call: as the `decline` if they are one refusal."""
     said = {answer.content.strip() for answer in answers if not answer.calls}
-    if constraint.allow_text or said <= {constraint.decline}:
+    if constraint.allow_text or said <= {constraint.decline, constraint.decline and DECLINE}:
         return {}
     if len(said) == 1 and declines(assistant(sentence := said.pop())):
         return {"decline": sentence}

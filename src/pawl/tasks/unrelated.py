@@ -23,7 +23,9 @@ _ENDINGS = ("", "s", "es", "d", "ed", "ing", "al", "ion", "or")
 # A word in fewer of the requests is taken for chance, such as a word in a song's title.
 _IN_SCOPE = 0.002
 _READ = 5000
-_ENGLISH = frozenset({"the", "my", "to", "for", "of", "what", "how", "you", "and", "please"})
+# Common in English, and no common word of another language.
+_ENGLISH = frozenset({"the", "what", "how", "you", "and", "please", "this", "with", "that", "from"})
+_ANSWERS_ANYTHING = frozenset({"web", "internet", "google", "wikipedia", "browse", "browser"})
 _ENGLISH_SHARE = 0.3
 _CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
@@ -32,17 +34,18 @@ def unrelated_requests(use: Use, tools: Sequence[Tool], tasks: Sequence[Task]) -
     """Returns the requests for this use that neither these tools nor these tasks are about.
 
     There are none if the tasks are not in English, if they touch most topics, or if a tool is
-    there to take whatever the others do not.
+    there to take whatever the others do not, as a web search is.
     """
     in_scope = [task for task in tasks if not needs_no_call(task)]
     sample = in_scope[:: len(in_scope) // _READ + 1]
     requests = [set(words(task.request.user_text())) for task in sample]
     is_english = sum(bool(each & _ENGLISH) for each in requests) > _ENGLISH_SHARE * len(requests)
-    if not is_english or any(is_no_label(tool.name) for tool in tools):
-        return []
-    counts = Counter(word for each in requests for word in each)
     described = (f"{key} {text}" for tool in tools for key, text in leaves(tool.to_json()))
     of_tools, topics = set(words(_CAPITAL.sub(" ", " ".join(described)))), _topics()[use]
+    catches_all = any(is_no_label(tool.name) or words(tool.name) == ["search"] for tool in tools)
+    if not is_english or catches_all or of_tools & _ANSWERS_ANYTHING:
+        return []
+    counts = Counter(word for each in requests for word in each)
 
     def unmentioned(chance: float) -> list[str]:
         known = of_tools | {word for word, count in counts.items() if count > chance}
