@@ -41,6 +41,12 @@ def test_the_result_and_a_follow_up_return_to_whoever_called():
     assert routed([SEARCH], *turn, assistant("Proust."), "why is that") == "weather"
 
 
+@pytest.mark.parametrize("said", ["try again", "do it again", "why is that"])
+def test_a_follow_up_is_not_drawn_by_the_wording_of_a_description(said):
+    wordy = Tool(name="lookup", description="Do not try it again. Why? That is slow.")
+    assert routed([wordy], BAKE, assistant("An hour."), said) == "kitchen"
+
+
 def test_the_pairs_own_tools_and_a_pin_change_nothing():
     assert routed([Tool(name="forecast")], ODD) == "general"
     assert routed([SEARCH], ODD, pin="bank") == "bank"

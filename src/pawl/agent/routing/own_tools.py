@@ -8,7 +8,7 @@ that is surely another's, and is not about the tools, stays that one's.
 import re
 from collections.abc import Sequence
 
-from pawl.agent.routing.head import Head, RoutePrediction, own_words, terms_of
+from pawl.agent.routing.head import Head, RoutePrediction, own_words, terms_of, words_of
 from pawl.agent.schemas import arguments_of
 from pawl.core.harness import Harness
 from pawl.core.messages import Tool
@@ -28,7 +28,9 @@ class OwnTools:
         self._callers = {
             n for n, s in enumerate(parts) if s.constraint.kind == "tools" or s.tools or s.allow
         }
-        self._terms = [terms_of(_described(tool)) for tool in tools if tool.name not in declared]
+        own = [tool for tool in tools if tool.name not in declared]
+        self._terms = [terms_of(_described(tool)) for tool in own]
+        self._named = {word for tool in own for word in words_of(_names(tool))}
 
     def choose(
         self, head: Head, said: str, prediction: RoutePrediction, chosen: tuple[int, str]
@@ -37,13 +39,18 @@ class OwnTools:
         place, why = chosen
         if not (self._terms and self._callers) or place in self._callers:
             return chosen
+        # A follow-up's few words, such as "not like that", stand in many a description.
+        if why == "stayed" and self._named.isdisjoint(words_of(own_words(said))):
+            return chosen
         if why == "unsure" or head.overlap(own_words(said), self._terms) >= _ABOUT:
             return next(n for n in prediction.ranking if n in self._callers), "matched"
         return chosen
 
 
+def _names(tool: Tool) -> str:
+    return _BETWEEN_WORDS.sub(" ", " ".join([tool.name, *arguments_of(tool)]))
+
+
 def _described(tool: Tool) -> str:
-    arguments = arguments_of(tool)
-    about = (str(schema.get("description", "")) for schema in arguments.values())
-    names = _BETWEEN_WORDS.sub(" ", " ".join([tool.name, *arguments]))
-    return " ".join([names, tool.description, *about])[:_CHARACTERS_READ]
+    about = (str(schema.get("description", "")) for schema in arguments_of(tool).values())
+    return " ".join([_names(tool), tool.description, *about])[:_CHARACTERS_READ]
