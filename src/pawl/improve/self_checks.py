@@ -332,9 +332,10 @@ def _result(episode: Episode) -> str:
 
 
 def _ask_for_results(tasks: Sequence[Task]) -> bool:
-    """Tells whether every reference is a number, or marks its final result."""
+    """Tells whether every reference is a number, or marks one as its final result."""
     texts = [each.content for task in tasks for each in task.references]
-    return bool(texts) and all(read_number(t) or is_marked(t) or boxed(t) for t in texts)
+    results = (final_result(t, numeric=False) if is_marked(t) or boxed(t) else t for t in texts)
+    return bool(texts) and all(map(read_number, results))
 
 
 def _interval(units: list[list[Observed]]) -> tuple[float, float]:
