@@ -122,9 +122,10 @@ class OfferBuilder:
         return gains(*(dev.measure(m.pair, count, "Measuring the gain on dev") for m in both))
 
     def _is_unsettled(self, differences: list[float]) -> bool:
-        """Tells whether the budget cut dev short while a gain was within two standard errors."""
+        """Tells whether the budget cut dev short with some wins, and no clear loss."""
         cut_short = len(differences) < self._enough_of_dev
-        return cut_short and fmean(differences) + 2 * standard_error(differences) >= 0
+        is_near = fmean(differences) + 2 * standard_error(differences) > 0
+        return cut_short and is_near and max(differences) > 0
 
     @property
     def _enough_of_dev(self) -> int:
