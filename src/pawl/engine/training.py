@@ -109,8 +109,8 @@ class LoraTrainer:
         resumed = replace(at)
         steps = math.ceil(count * config.epochs / config.batch_size)
         rate = config.learning_rate
-        if config.weight_rms:
-            rate *= self._engine.network.weight_rms / config.weight_rms
+        if config.weight_rms and (measured := self._engine.network.weight_rms):
+            rate *= measured / config.weight_rms
         dropped: set[tuple[int, int]] = set()
         saved = self._now()
         for batch in itertools.islice(_batches(count, config), at.steps, steps):

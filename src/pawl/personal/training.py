@@ -27,7 +27,7 @@ from pawl.store.cache import Cache
 from pawl.store.disk import writing
 from pawl.store.users import UserStore, user_store
 
-_RATE_FACTOR = 0.7
+_RATE_FACTOR = 0.3
 """Times the loop's learning rate. This adapter has to leave all else as it was."""
 
 _REHEARSED, _DEV = 48, 100
