@@ -1,15 +1,17 @@
 """A released pair moved from SmolLM2-135M to a stronger base.
 
-    python -m benchmarks.rebase DATA WORK [--base MODEL]
+    python -m benchmarks.rebase DATA WORK [--base MODEL] [--workspace FOLDER]
 
 DATA holds banking77/, of which only `train.csv` is read. The weights alone learn 30 of its labels
-from 400 rows, and 1,200 other rows are sealed. The same command resumes in WORK.
+from 400 rows, and 1,200 other rows are sealed. `--workspace` moves a copy of that workspace
+instead. The same command resumes in WORK.
 """
 
 import argparse
 import csv
 import json
 import random
+import shutil
 import time
 from pathlib import Path
 
@@ -43,7 +45,10 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--base", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--workspace", type=Path)
     given = parser.parse_args()
+    if given.workspace and not (given.work / "workspace").exists():
+        shutil.copytree(given.workspace, given.work / "workspace")
     with released_pair(given.data, given.work) as workspace:
         first, started = workspace.log()[1], time.process_time()
         verdict = workspace.rebase(given.base)
@@ -56,7 +61,7 @@ def main() -> None:
         "comparison": gain and gain.model_dump(),
         "reasons": {c.name: c.reason for c in verdict.clauses if c.verdict != "pass"},
     }
-    records.save("rebase", result)
+    records.save("rebase-workspace" if given.workspace else "rebase", result)
     print(json.dumps(result, indent=1))
 
 
