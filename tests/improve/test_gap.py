@@ -6,7 +6,8 @@ import pytest
 
 from pawl.core.episodes import Episode, Step
 from pawl.core.messages import Call, assistant
-from pawl.improve.self_checks import Observed, confidence, majority, measure_gap
+from pawl.improve.self_checks import Observed, ask_for_numbers, confidence, majority, measure_gap
+from tests.gate.paired_runs import task
 
 
 def simulated(chance, tasks, accuracy, if_right, if_wrong, *, alike=0.8):
@@ -16,10 +17,10 @@ def simulated(chance, tasks, accuracy, if_right, if_wrong, *, alike=0.8):
         right = chance.random() < accuracy
         return float(right), chance.random() < (if_right if right else if_wrong)
 
-    for task in range(tasks):
+    for number in range(tasks):
         first = one()
         for _ in range(4):
-            yield Observed(str(task), *(first if chance.random() < alike else one()))
+            yield Observed(str(number), *(first if chance.random() < alike else one()))
 
 
 def test_the_gap_is_the_accuracy_of_what_is_accepted_less_that_of_all():
@@ -83,6 +84,20 @@ def test_worked_answers_vote_with_their_results():
     groups = [list(map(said, worked)), [said("No idea."), said("No idea.")]]
     assert majority(groups, by_result=True) == [[1, 1, 0, 0], [0, 0]]
     assert majority(groups) == [[0] * 4, [1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("reference", "asks"),
+    [
+        ("12", True),
+        ("3 + 4\n#### 7", True),
+        (r"\boxed{5}", True),
+        (r"\boxed{x+1}", False),
+        ("Room 5", False),
+    ],
+)
+def test_which_references_ask_for_a_number(reference, asks):
+    assert ask_for_numbers([task("a", "3"), task("b", reference)]) == asks
 
 
 def test_confidence_counts_neither_forced_tokens_nor_silence():

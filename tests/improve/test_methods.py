@@ -195,12 +195,7 @@ def test_a_trusted_signal_with_a_gap_rewards_training(guesser, script, notes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("reference", "by_result"), [("{}", True), (r"\boxed{{{}}}", True), (r"\boxed{{x+{}}}", False)]
-)
-def test_where_references_are_numbers_a_majority_is_of_final_results(
-    start, script, reference, by_result
-):
+def test_where_references_are_numbers_a_majority_is_of_final_results(start, script):
     def worked(prompt):
         if not prompt.messages[-1].content.isdigit():
             return "No"
@@ -209,11 +204,9 @@ def test_where_references_are_numbers_a_majority_is_of_final_results(
         return f"After {chance.randrange(10**6)} steps I get {2 * number + slip}."
 
     script.reply = worked
-    workspace = start(
-        [(str(n), reference.format(2 * n)) for n in range(1000, 1400)], checker="number"
-    )
+    workspace = start([(str(n), str(2 * n)) for n in range(1000, 1400)], checker="number")
     majority, *_ = workspace.gap()
-    assert (majority.accepted > 0, majority.is_proven) == (by_result, by_result)
+    assert majority.accepted_accuracy > 0.95 and majority.is_proven
 
 
 def test_the_loop_declines_a_signal_whose_gap_is_not_above_zero(guesser, script, notes):

@@ -192,7 +192,7 @@ class SelfChecks:
         self, signal: str, pair: str, tasks: Sequence[Task], groups: Groups
     ) -> list[list[bool]]:
         if signal == "majority":
-            return majority(groups, by_result=_ask_for_results(self.checked()))
+            return majority(groups, by_result=ask_for_numbers(self.checked()))
         if signal == "confidence":
             return confidence(groups)
         specialist = self._specialist(pair)
@@ -331,7 +331,7 @@ def _result(episode: Episode) -> str:
     return f"{found.value.normalize()} {found.scale}" if (found := read_number(result)) else result
 
 
-def _ask_for_results(tasks: Sequence[Task]) -> bool:
+def ask_for_numbers(tasks: Sequence[Task]) -> bool:
     """Tells whether every reference is a number, or marks one as its final result."""
     texts = [each.content for task in tasks for each in task.references]
     results = (final_result(t, numeric=False) if is_marked(t) or boxed(t) else t for t in texts)
