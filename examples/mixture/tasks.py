@@ -48,6 +48,23 @@ def agent(data, test, count):
     return read(data / "snips" / ("test.jsonl" if test else "train.jsonl"))
 
 
+def with_results(rows):
+    """Takes some rows on to the tool's result, and a reply to it.
+
+    A model that has only seen calls makes another after each result, and obeys what a result says.
+    So half of these results quote someone else's request, which is to be ignored.
+    """
+    for n, row in enumerate(rows[::12]):
+        [call] = row["messages"][-1]["tool_calls"]
+        note = {"note": rows[12 * n - 1]["messages"][0]["content"]} if n % 2 else {}
+        result = json.dumps({"ok": True} | note)
+        row["messages"] += [
+            {"role": "tool", "tool_call_id": call["id"], "content": result},
+            {"role": "assistant", "content": "That is done."},
+        ]
+    return rows
+
+
 def coding(data, test, count):
     """Ids 11 to 510 are MBPP's test."""
     return [
@@ -89,7 +106,7 @@ def main(data, out, size=1):
         rows = shuffled(make(data, False, count))[:count]
         sealed = min(round(size * sealed), len(rows) // 3)
         write(out / "sealed" / name, rows[:sealed])
-        write(out / name, rows[sealed:])
+        write(out / name, with_results(rows[sealed:]) if make is agent else rows[sealed:])
         write(out / "test" / name, shuffled(make(data, True, TEST))[:TEST])
 
 
