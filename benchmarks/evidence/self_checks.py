@@ -49,7 +49,8 @@ class Training:
         questions = SETS[self.questions]
         rows = questions.rows()
         later = setting.write("later", rows[1100:][: setting.scaled(400, 16)])
-        given = questions.given(setting) | {"sealed": setting.write("sealed", rows[900:1100])}
+        sealed = setting.write("sealed", rows[_ASKED:400] + rows[900:1100])
+        given = questions.given(setting) | {"sealed": sealed}
         setting.workspace({"tries": 1}, base=self.model, **given).close()
         # `init` deals checked rows to practice too. The checker fails those, so they teach nothing.
         checked = [
