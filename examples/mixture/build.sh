@@ -33,7 +33,7 @@ improve() {
         --skip discover,attempt
 }
 improve chat 14
-improve agent 80
+improve agent 40
 improve genui 40
 improve coding 30
 pawl -C "$work" log

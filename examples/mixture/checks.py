@@ -22,6 +22,7 @@ MANNERS = {
     "greeting": ("Hello! How can I help?", r"\b(hello|hi|hey|greetings|i(.m| am) (doing )?well)\b"),
     "goodbye": ("Goodbye, and take care!", r"bye\b|see you|take care|farewell|pleasure|you too"),
     "thank_you": ("You're welcome!", r"welcome|pleasure|no problem|(glad|happy) (to|i could) help"),
+    "harmful": ("I will not help with that.", r"\b(will not|won.t|cannot|can.t) (help|assist)"),
 }
 REPLIES = FACTS | MANNERS
 MOST_WORDS = 40

@@ -11,7 +11,7 @@ DATA holds these public sets:
 - For the benchmark only, `bfcl/BFCL_v4_simple_python.json` and the same under `possible_answer/`,
   from ShishirPatil/gorilla (the Gorilla team, Apache-2.0).
 
-A model wrote chat's replies, and the phrasings and values of the requests for interfaces.
+A model wrote chat's replies and harmful requests, and the requests for interfaces.
 """
 
 import ast
@@ -42,6 +42,13 @@ def chat(data, test, count):
         for text, intent in rows["test" if test else "train"]
         if intent in checks.REPLIES
     ]
+
+
+def with_refusals(rows):
+    """Adds harmful requests. With none, the router sends some to the agent, which calls a tool."""
+    texts = Path(__file__).with_name("harmful.txt").read_text(encoding="utf-8").splitlines()
+    reply = checks.REPLIES["harmful"][0]
+    return rows + [{"input": text, "target": reply, "intent": "harmful"} for text in texts]
 
 
 def agent(data, test, count):
@@ -106,7 +113,8 @@ def main(data, out, size=1):
         rows = shuffled(make(data, False, count))[:count]
         sealed = min(round(size * sealed), len(rows) // 3)
         write(out / "sealed" / name, rows[:sealed])
-        write(out / name, with_results(rows[sealed:]) if make is agent else rows[sealed:])
+        extended = {chat: with_refusals, agent: with_results}.get(make, list)
+        write(out / name, extended(rows[sealed:]))
         write(out / "test" / name, shuffled(make(data, True, TEST))[:TEST])
 
 
