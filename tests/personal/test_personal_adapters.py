@@ -275,6 +275,24 @@ def test_any_memory_gives_questions_and_the_gates_are_not_taught(memory, answer)
     assert not set(REHEARSED) & set(CHECKED)
 
 
+@pytest.mark.parametrize("count", ["3", "three"])
+def test_a_number_is_the_value_however_it_is_written(count):
+    assert Fact.of(f"I have {count} children").subject == ["children"]
+
+
+def test_its_own_tasks_are_rehearsed_at_length_and_more_for_more_facts(work, pupil, script):
+    seen, train = [], pupil.train
+    pupil.train = lambda rows, *args, **options: seen.append(rows) or train(rows, *args, **options)
+    work.train_personal("ada")
+    for n in range(27):
+        work.remember("ada", f"My {'abcdefghi'[n % 9] * (3 + n // 9)} is number {n}.")
+    work.train_personal("ada")
+    few, many = ([r for r in rows if r.prompt.messages[-1].content in dict(ROWS)] for rows in seen)
+    assert len(many) > 3 * len(few) > 0
+    room = {p.messages[-1].content: p.sampling.max_tokens for p in reversed(script.asked)}
+    assert room[few[0].prompt.messages[-1].content] > room[REHEARSED[0]]
+
+
 def test_a_question_that_fits_two_facts_is_not_taught():
     facts = [Fact.of(f"My favourite {thing} is green") for thing in ("colour", "tea")]
     taught, _ = examples.split_questions(QuestionGenerator(facts, {}), facts[0], 0)

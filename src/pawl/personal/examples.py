@@ -16,11 +16,13 @@ from pawl.personal.questions import REHEARSED, Fact, QuestionGenerator
 from pawl.project import owners
 from pawl.project.runtime import Runtime
 
-TAUGHT, HELD_BACK = 32, 2
+TAUGHT, HELD_BACK = 64, 2
 """Questions for each fact."""
 _REPEATS = 8
-_OPENING = 14
-"""Tokens. Whether a reply stays general is decided in its first words."""
+_OPENING, _ANSWER = 14, 64
+"""Tokens of a reply to rehearse. Whether one stays general is decided in its first words, but the
+specialist's own tasks are scored on all of it."""
+_FEWEST_OWN = 48
 _DRAWS = 500
 
 
@@ -80,6 +82,11 @@ def general_questions(generator: QuestionGenerator, facts: int, seed: int) -> li
     return [*REHEARSED, *itertools.islice(generator.others(str(seed)), facts * TAUGHT // 3)]
 
 
+def own_task_count(facts: int) -> int:
+    """Returns how many examples rehearse the specialist's own tasks."""
+    return max(_FEWEST_OWN, facts * TAUGHT // 10)
+
+
 def user_request(text: str) -> Request:
     return Request(messages=(user(text),))
 
@@ -96,12 +103,23 @@ def correction_examples(agent: Agent, corrections: Sequence[Task]) -> Iterator[T
 
 
 def rehearsal_examples(
-    agent: Agent, executor: Executor, requests: Sequence[Request]
+    agent: Agent, executor: Executor, general: Sequence[str], own: Sequence[Task], facts: int
 ) -> list[TrainingExample]:
-    """Makes examples of the specialist's own replies, so that training does not change them."""
+    """Makes examples of the specialist's own replies, so that training does not change them.
 
+    Its `own` tasks are repeated where they are too few for so many facts.
+    """
+    kept = _replies(agent, executor, [task.request for task in own], _ANSWER)
+    repeats = min(_REPEATS, round(own_task_count(facts) / max(1, len(own))))
+    return _replies(agent, executor, [*map(user_request, general)], _OPENING) + kept * repeats
+
+
+def _replies(
+    agent: Agent, executor: Executor, requests: Sequence[Request], tokens: int
+) -> list[TrainingExample]:
     def answered(place: int, prompt: Prompt) -> Work[tuple[int, TrainingExample]]:
-        short = {"temperature": 0, "max_tokens": _OPENING}
+        most = min(tokens, prompt.sampling.max_tokens or tokens)
+        short = {"temperature": 0, "max_tokens": most}
         brief = replace(prompt, sampling=prompt.sampling.model_copy(update=short))
         step: Step = (yield brief).value
         return place, TrainingExample(replace(prompt, grammar=None, adapter=None), step.text, step)

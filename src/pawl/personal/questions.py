@@ -19,7 +19,7 @@ from pawl.core.executors import Embedder
 from pawl.project.runtime import Runtime
 from pawl.rollout.pairs import uncached_embeddings
 from pawl.tasks.duplicates import SMALL_WORDS
-from pawl.tasks.words import content_words, words
+from pawl.tasks.words import NUMBER_WORDS, content_words, words
 
 _WORD = re.compile(r"[\w'’]+")
 _SUBJECT = re.compile(r"(?:please )?(?:remember|note)(?: that|:|,)? |(?=the user)", re.IGNORECASE)
@@ -245,6 +245,7 @@ class Fact:
     def subject(self) -> list[str]:
         """Returns the keys without the value: its names and numbers, or else its last key."""
         plain = [key for key in self.keys if key.islower() or self.said.startswith(key)]
+        plain = [key for key in plain if key not in NUMBER_WORDS]
         return plain if 0 < len(plain) < len(self.keys) else self.keys[:-1] or self.keys
 
     def is_in(self, reply: str, question: str) -> bool:

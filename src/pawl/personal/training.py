@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from pawl.core.digests import digest
 from pawl.core.errors import InputError
 from pawl.core.executors import Trainer
-from pawl.core.messages import Request
 from pawl.core.progress import duration
 from pawl.core.tasks import SetName, Task
 from pawl.core.users import CompatibilityKey, PersonalAdapter, is_from_user
@@ -27,10 +26,10 @@ from pawl.store.cache import Cache
 from pawl.store.disk import writing
 from pawl.store.users import UserStore, user_store
 
-_RATE_FACTOR = 0.3
+_RATE_FACTOR = 0.6
 """Times the loop's learning rate. This adapter has to leave all else as it was."""
 
-_REHEARSED, _DEV = 48, 100
+_DEV = 100
 
 
 def consolidate(
@@ -119,15 +118,14 @@ def _train_and_gate(
             return again
         runtime.progress.note("It fails under the live pair, so it is trained anew.")
     practice = [t for t in _shared_tasks(runtime, "practice", data) if not t.instance]
-    practice = practice[:_REHEARSED]
+    practice = practice[: examples.own_task_count(len(facts))]
     taught = {fact: texts for fact, (texts, _) in asked.items()}
     general = (
         examples.general_questions(generator, len(facts), seed)
         if part.constraint.kind == "none"
         else []
     )
-    requests = [*map(examples.user_request, general), *(task.request for task in practice)]
-    adapter = train(runtime, user_files, key, taught, corrections, requests, seconds)
+    adapter = train(runtime, user_files, key, taught, corrections, general, practice, seconds)
     return gated(adapter, tuple(task.id for task in practice))
 
 
@@ -137,7 +135,8 @@ def train(
     key: CompatibilityKey,
     asked: dict[Fact, list[str]],
     corrections: Sequence[Task],
-    rehearsed: Sequence[Request],
+    general: Sequence[str],
+    practice: Sequence[Task],
     seconds: float | None,
 ) -> str:
     """Trains the adapter and returns its name. It and its checkpoint stay in the user's folder."""
@@ -149,7 +148,8 @@ def train(
             *examples.correction_examples(agent, corrections),
         ]
         runtime.progress.update("Collecting its current replies to train on", 0)
-        rows += examples.rehearsal_examples(agent, runtime.models.executor_for(pair), rehearsed)
+        executor = runtime.models.executor_for(pair)
+        rows += examples.rehearsal_examples(agent, executor, general, practice, len(asked))
     usual = runtime.config.improve.train_config(len(rows), runtime.config.seed)
     rate = usual.learning_rate * _RATE_FACTOR
     recipe = usual.model_copy(update={"learning_rate": rate, "batch_size": 8, "epochs": 1})
