@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.evidence import results
 from benchmarks.evidence.proposers import is_the_reflectors
 from benchmarks.evidence.results import Score, best, gain, live, released, score, scored, stored
-from benchmarks.evidence.setting import Result
+from benchmarks.evidence.setting import GRANITE, Result
 
 Rows = Iterator[Sequence[str]]
 _ARMS = {
@@ -19,6 +19,13 @@ _ARMS = {
     "no-discovery": "No discovery",
     "no-discovery-again": "No discovery, seed 1",
     "no-audit": "No audit",
+}
+_CONTROLS = {"at-once": "With the same 140 references", "ceiling": "With every reference"}
+_VARIANTS = {
+    "no-discovery": "No discovery",
+    "grpo": '`method = "grpo"`',
+    "deeper": "`tries = 24`",
+    "shallower": "`tries = 2`",
 }
 _COSTS = ("Tokens", "Checks", "CPU minutes")
 
@@ -32,21 +39,21 @@ def compounding(folder: Path) -> Rows:
         yield str(seed), *scores, rise, _plain(live(run)), *_costs(run)
 
 
-def at_once(folder: Path) -> Rows:
-    yield "`epochs`", "Seed", "One generation", "Five are ahead by", *_COSTS
-    five = results.seeds(folder)
-    for name, run in stored("compounding", folder).items():
-        if name.startswith("at-once"):
-            seed, epochs = run["settings"]["seed"], run["settings"].get("epochs", "Default")
-            ahead = _points(gain(best(run), best(five[seed]))) if seed in five else "Not run"
-            yield str(epochs), str(seed), _share(best(run)), ahead, *_costs(run)
+def controls(folder: Path) -> Rows:
+    yield "One generation of 500,000 tokens", "Score", "Against seed 0's `g5`", *_COSTS
+    runs = stored("compounding", folder)
+    for name in filter(runs.__contains__, _CONTROLS):
+        run, five = runs[name], runs.get("seed-0")
+        ahead = _points(gain(best(five), best(run))) if five else "Not run"
+        yield _CONTROLS[name], _share(best(run)), ahead, *_costs(run)
 
 
-def ceiling(folder: Path) -> Rows:
-    yield "Ceiling", "Ahead of each seed's `g5` by", *_COSTS
-    if run := stored("compounding", folder).get("ceiling"):
-        ahead = (_points(gain(best(each), best(run))) for each in results.seeds(folder).values())
-        yield _share(best(run)), ", ".join(ahead), *_costs(run)
+def variants(folder: Path) -> Rows:
+    yield "Variant", "Default", "Variant's score", "Gain"
+    runs = stored("variants", folder)
+    for name in filter(runs.__contains__, _VARIANTS):
+        default, marks = runs[name]["default"], best(runs[name])
+        yield _VARIANTS[name], _plain(default), _plain(marks), _points(gain(default, marks))
 
 
 def parts(folder: Path) -> Rows:
@@ -130,7 +137,7 @@ def _points(found: Score) -> str:
 
 
 def _size(model: str) -> str:
-    return model.split("-")[1]
+    return "Granite" if model == GRANITE else model.split("-")[1]
 
 
 def markdown(rows: Rows) -> str:
@@ -138,7 +145,7 @@ def markdown(rows: Rows) -> str:
     return "\n".join([lines[0], "|---" * (lines[0].count("|") - 1) + "|", *lines[1:]])
 
 
-TABLES = (compounding, at_once, ceiling, parts, peers, proposers, self_checks, training)
+TABLES = (compounding, controls, variants, parts, peers, proposers, self_checks, training)
 
 
 def filled(folder: Path) -> list[str]:
