@@ -50,21 +50,28 @@ def by_unit(tasks: Sequence[Task], run: Evaluation) -> list[float]:
     return list(map(min, scores.values()))
 
 
+def with_clauses(workspace: pawl.Workspace, row: Any) -> dict[str, Any]:
+    clauses = [c for verdict in workspace.show(row.pair).verdicts[-1:] for c in verdict.clauses]
+    return {**row.to_json(), "clauses": {c.name: f"{c.verdict}: {c.reason}" for c in clauses}}
+
+
 def measure(workspace: pawl.Workspace, size: int) -> dict[str, Any]:
-    runtime, rows, found = workspace._runtime, workspace.log(), {}
-    for (name, count), row in zip(HELD_OUT.items(), rows[1:], strict=True):
+    runtime, found = workspace._runtime, {}
+    for name, count in HELD_OUT.items():
         tasks = held_out(runtime, name, size * count)
         before, after = (evaluate(runtime, workspace.resolve(r), tasks) for r in ("g0", "live"))
-        verdicts = workspace.show(row.pair).verdicts[-1:]
         found[name] = {
-            "generation": row.to_json(),
-            "clauses": {c.name: f"{c.verdict}: {c.reason}" for v in verdicts for c in v.clauses},
             "held_out": pawl.compare(by_unit(tasks, before), by_unit(tasks, after)).to_json(),
             "routed": after.specialists[name].routed,
         }
         print(name, json.dumps(found[name]["held_out"]), file=sys.stderr)
     adapters = runtime.pairs.get(workspace.resolve("live")).adapters
-    return {"model": workspace.status().base, "adapters": sorted(adapters), "specialists": found}
+    return {
+        "model": workspace.status().base,
+        "adapters": sorted(adapters),
+        "specialists": found,
+        "generations": [with_clauses(workspace, row) for row in workspace.log()[1:]],
+    }
 
 
 def main() -> None:

@@ -346,8 +346,16 @@ def test_more_of_dev_is_spent_only_on_a_gain_that_is_in_doubt(begin, monkeypatch
         ([-1] * 4 + [0] * 12, [False, False]),
         ([0] * 16, [False, False]),
         ([1, -1] + [0] * 254, [False, False]),
+        ([0] * 4, [False, True]),
     ],
-    ids=["a tie", "a little behind", "far behind", "the same answers", "a tie on enough of dev"],
+    ids=[
+        "a tie",
+        "a little behind",
+        "far behind",
+        "the same answers",
+        "a tie on enough of dev",
+        "the same few answers",
+    ],
 )
 @pytest.mark.slow
 def test_a_few_dev_tasks_do_not_keep_the_last_weights_from_the_gate(

@@ -85,8 +85,8 @@ _NARROW = 0.3
 
 def routed(found: Rerouted) -> str:
     return (
-        f"Router: with {sum(map(len, found.added.values())):,} more examples, {found.after:,} of "
-        f"{found.tasks:,} dev tasks reach their specialist, against {found.before:,} without."
+        f"Router: with its new examples ({sum(map(len, found.added.values())):,}), {found.after:,} "
+        f"of {found.tasks:,} dev tasks reach their specialist, against {found.before:,} without."
         + (" The examples are left out." if found.after < found.before else "")
     )
 

@@ -122,10 +122,11 @@ class OfferBuilder:
         return gains(*(dev.measure(m.pair, count, "Measuring the gain on dev") for m in both))
 
     def _is_unsettled(self, differences: list[float]) -> bool:
-        """Tells whether the budget cut dev short with some wins, and no clear loss."""
+        """Tells whether the budget cut dev short with no clear loss, and some wins or few tasks."""
         cut_short = len(differences) < self._enough_of_dev
         is_near = fmean(differences) + 2 * standard_error(differences) > 0
-        return cut_short and is_near and max(differences) > 0
+        says_nothing = len(differences) < FIRST_ROUND and not any(differences)
+        return cut_short and (says_nothing or (is_near and max(differences) > 0))
 
     @property
     def _enough_of_dev(self) -> int:
