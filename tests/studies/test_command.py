@@ -19,7 +19,7 @@ def ran(tmp_path, monkeypatch):
 
     def run(setting):
         made.append(setting.work.name)
-        return results.stored("parts")["no-audit"]
+        return results.seeds()[0]
 
     def start(words, **_):
         with monkeypatch.context() as child:
@@ -49,7 +49,7 @@ def test_it_makes_each_run_once_and_leaves_the_stored_results_alone(ran, studies
     assert ran == ["parts.whole", "parts.no-audit"]
     assert stored == {file: file.read_bytes() for file in results.KEPT.rglob("*.json")}
     [table] = tables.filled(tmp_path / "work/results")
-    assert "| No audit | 55.8% (52.0 to 59.5) | +0.0 " in table
+    assert "| No audit | 75.6% (72.2 to 78.8) | +0.0 " in table
 
 
 @pytest.mark.parametrize(
