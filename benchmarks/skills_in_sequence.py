@@ -3,7 +3,8 @@
     python -m benchmarks.skills_in_sequence DATA WORK
 
 DATA holds snips/, banking77/ and clinc150/, of which only `train` is read. The skills are SNIPS's
-calls, 20 of Banking77's labels, and 20 of CLINC150's. Each gets one generation with no gate.
+calls, 20 of Banking77's labels, and 20 of CLINC150's. Each gets one generation with no gate,
+and no search, which would hand the labels to a classifier that needs no weights.
 
 The one adapter is trained on from where it stood, on the rows that the new specialist saw and at
 the same rate. With replay, a quarter as many rows again come from the earlier skills. It runs under
@@ -76,7 +77,7 @@ def train_specialists(data: Path, work: Path, names: list[str]) -> Workspace:
     for name in names[len(workspace.log()) - 1 :]:
         if name != names[0] and not workspace.status().interrupted:
             workspace.add_tasks(work / f"{name}.jsonl", specialist=name)
-        workspace.improve(specialist=name, tokens="40k", skip="discover,attempt,gate")
+        workspace.improve(specialist=name, tokens="40k", skip="discover,attempt,search,gate")
     return workspace
 
 
@@ -119,9 +120,15 @@ def measure(runtime: Runtime, work: Path) -> dict[str, Any]:
     files = {name: work / f"{name}-held-out.jsonl" for name in skills}
     tasks = {name: read_for_specialist(runtime, f, None, None, name) for name, f in files.items()}
     last = list(skills.values())[-1].pair
+    # Nothing was released, so the last pair has the earlier skills as they were before training.
+    harness = pairs.harness(last)
+    for name, skill in skills.items():
+        routing = {"routing": harness.named(name).routing}
+        trained = pairs.harness(skill.pair).named(name)
+        harness = harness.with_specialist(trained.model_copy(update=routing))
 
     def scores(adapters: dict[str, str]) -> dict[str, float | None]:
-        pair = pairs.put(pairs.get(last).base, pairs.harness(last), adapters)
+        pair = pairs.put(pairs.get(last).base, harness, adapters)
         return {name: evaluate(runtime, pair, tasks[name]).score for name in skills}
 
     own = [skill.trained for skill in skills.values()]

@@ -104,7 +104,8 @@ def training(folder: Path) -> Rows:
     if run := stored("self-checks", folder).get("training"):
         before, after, row = run["marks"]["g0"], run["marks"]["g1"], run["generation"]
         rise, costs = _points(gain(before, after)), _costs(run | {"generations": [row]})
-        yield _share(before), _share(after), rise, f"`{row['verdict']}`", *costs
+        verdict = f"`{row['verdict']}`" if row["verdict"] else "Not offered"
+        yield _share(before), _share(after), rise, verdict, *costs
 
 
 def _behind_the_whole_loop(marks: str, folder: Path, run: str = "whole") -> str:

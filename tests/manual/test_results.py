@@ -66,6 +66,25 @@ def recogniser():
         yield percents(*(1 - each["missed"] / each["values"] for each in counts))
 
 
+def mixtures():
+    for each in stored("mixture")["specialists"].values():
+        held_out = each["held_out"]
+        yield f"{held_out['n']} | {percents(held_out['before'], held_out['after'])}"
+    for arm in stored("skills_in_sequence")["arms"].values():
+        yield f"{percents(*arm['scores'].values())} | {sum(arm['tokens']):,}"
+
+
+def personal():
+    result = stored("personal")
+    yield from (percents(result[arm]["recall"]) for arm in ("personal", "retrieval", "other_users"))
+
+
+def rebase():
+    for result in map(stored, ("rebase", "rebase-workspace")):
+        found = result["comparison"]
+        yield f"{found['n']:,} | {percents(found['before'], found['after'])} | `{result['verdict']}`"
+
+
 def speed():
     work = stored("engine")["work"]
     for name, peer in [
@@ -94,6 +113,9 @@ def learning():
         ("Judges and reflection", judges),
         ("The gate's error rates", gate),
         ("Guards and PII recognition", recogniser),
+        ("Mixtures", mixtures),
+        ("Personal adapters", personal),
+        ("Rebase", rebase),
         ("Engine and serving speed", speed),
         ("Learning while serving", learning),
     ],
