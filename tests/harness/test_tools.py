@@ -259,7 +259,9 @@ def test_a_hook_reads_the_event_as_data_and_one_that_fails_is_an_outage(started,
     assert alive(tmp_path / "ids") == []
 
 
-def test_an_env_file_may_have_comments_after_its_values(tmp_path):
+def test_an_env_file_may_have_comments_after_its_values(tmp_path, monkeypatch):
+    for name in "ABCDE":
+        monkeypatch.delenv(name, raising=False)
     lines = ["A=one # note", 'B="two # 2"  # note', "C=x#y", "D= # none", "E='it\"s'"]
     (file := tmp_path / ".env").write_text("\n".join(lines))
     variables = Variables(Env(files=(".env",)), tmp_path, tmp_path, {})
