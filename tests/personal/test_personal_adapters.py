@@ -280,6 +280,14 @@ def test_a_number_is_the_value_however_it_is_written(count):
     assert Fact.of(f"I have {count} children").subject == ["children"]
 
 
+def test_a_number_that_only_describes_the_subject_is_not_the_value():
+    assert "tennis" not in Fact.of("My three children play tennis").subject
+
+
+def test_nothing_to_rehearse_asks_nothing_of_the_agent():
+    assert examples.rehearsal_examples(None, None, [], [], facts=0) == []
+
+
 def test_its_own_tasks_are_rehearsed_at_length_and_more_for_more_facts(work, pupil, script):
     seen, train = [], pupil.train
     pupil.train = lambda rows, *args, **options: seen.append(rows) or train(rows, *args, **options)

@@ -95,7 +95,7 @@ class Agent:
 
     def nearest(self, requests: Sequence[Request]) -> list[Neighbours]:
         """Retrieves the few-shot examples for each request."""
-        if self._index is None:
+        if self._index is None or not requests:
             return [[] for _ in requests]
         count = self.specialist.examples.shown + 1
         return self._index.nearest([request.user_text() for request in requests], count)

@@ -62,7 +62,8 @@ class OfferBuilder:
         """Returns the offer. New weights are in it only if they beat `alone` on dev.
 
         `alone` is the best harness with the live weights. Unless this generation is the `last`, a
-        gain too small for the gate to prove is held back.
+        gain too small for the gate to prove is held back. The last also offers weights that too
+        few dev tasks have left in doubt.
         """
         best, held_back, live = self._best(fitted, trained), "", self.timed(self.live)
         if fmean(gains(live, alone)) <= 0 and not self._is_rewarded(alone, live):

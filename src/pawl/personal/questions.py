@@ -245,7 +245,7 @@ class Fact:
     def subject(self) -> list[str]:
         """Returns the keys without the value: its names and numbers, or else its last key."""
         plain = [key for key in self.keys if key.islower() or self.said.startswith(key)]
-        plain = [key for key in plain if key not in NUMBER_WORDS]
+        plain = [key for key in plain if key not in NUMBER_WORDS or key not in self.keys[-2:]]
         return plain if 0 < len(plain) < len(self.keys) else self.keys[:-1] or self.keys
 
     def is_in(self, reply: str, question: str) -> bool:
