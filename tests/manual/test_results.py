@@ -81,8 +81,8 @@ def personal():
 
 def rebase():
     for result in map(stored, ("rebase", "rebase-workspace")):
-        found = result["comparison"]
-        yield f"{found['n']:,} | {percents(found['before'], found['after'])} | `{result['verdict']}`"
+        found, verdict = result["comparison"], result["verdict"]
+        yield f"{found['n']:,} | {percents(found['before'], found['after'])} | `{verdict}`"
 
 
 def speed():
