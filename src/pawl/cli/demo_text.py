@@ -31,7 +31,7 @@ def verdicts(opened: Workspace) -> Iterator[str]:
         judged = [each for each in opened.show(name).verdicts if each.pair == row.pair]
         yield ""
         if row.verdict is None or not judged:
-            yield f"{name} found nothing worth judging, so {live} stays live."
+            yield f"{name} showed too little gain on dev to go to the gate, so {live} stayed live."
             continue
         change = "new weights" if row.change == "weights" else "a new harness, and no training"
         outcome = "released" if row.released else f"not released, so {live} stays live"
