@@ -284,8 +284,12 @@ def test_a_number_that_only_describes_the_subject_is_not_the_value():
     assert "tennis" not in Fact.of("My three children play tennis").subject
 
 
-def test_nothing_to_rehearse_asks_nothing_of_the_agent():
-    assert examples.rehearsal_examples(None, None, [], [], facts=0) == []
+def test_nothing_to_rehearse_asks_nothing_of_the_index_of_examples(work):
+    runtime, live = work._runtime, work.resolve("live")
+    agent = runtime.mixture(live).agent("default")
+    agent._index = object()  # Any use of it fails.
+    executor = runtime.models.executor_for(live)
+    assert examples.rehearsal_examples(agent, executor, [], [], facts=0) == []
 
 
 def test_its_own_tasks_are_rehearsed_at_length_and_more_for_more_facts(work, pupil, script):

@@ -117,9 +117,6 @@ def rehearsal_examples(
 def _replies(
     agent: Agent, executor: Executor, requests: Sequence[Request], tokens: int
 ) -> list[TrainingExample]:
-    if not requests:
-        return []
-
     def answered(place: int, prompt: Prompt) -> Work[tuple[int, TrainingExample]]:
         most = min(tokens, prompt.sampling.max_tokens or tokens)
         short = {"temperature": 0, "max_tokens": most}
