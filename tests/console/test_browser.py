@@ -135,9 +135,9 @@ def test_a_click_on_a_generated_form_is_the_next_turn(parity, script, ui, page):
     expect(drawn.locator(".by").first).to_contain_text("default")
     drawn.get_by_role("button", name="Good").first.click()
     expect(drawn.get_by_role("status").first).to_have_text("Recorded")
-    click(plain, "button", "Correct")
+    plain.get_by_role("button", name="Correct").first.click()
     plain.get_by_label("The right answer").fill("odd")
-    click(plain, "button", "Send the correction")
+    plain.get_by_role("button", name="Send the correction").first.click()
     expect(plain.get_by_role("status")).to_have_text("Recorded")
     assert (parity.traffic().liked, parity.traffic().corrected) == (1, 1)
 
