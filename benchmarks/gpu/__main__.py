@@ -25,7 +25,7 @@ sys.exit(not gpu)
 
 def stages(out: Path, rehearse: bool) -> dict[str, list[str]]:
     """Returns the arguments to Python of each stage."""
-    workers = [] if rehearse else ["-n", "4"]
+    workers = [] if rehearse else ["-n", "auto", "--maxprocesses", "12", "--dist", "worksteal"]
     size = ["--tiny"] if rehearse else []
     return {
         "tests": [

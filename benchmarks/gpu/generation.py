@@ -19,7 +19,7 @@ def main() -> int:
         with Workspace.init(folder / "work", data, base=base) as workspace:
             with (workspace.path / "pawl.toml").open("a") as config:
                 config.write('embedder = ""\nepochs = 6\nlearning_rate = 3e-3\n')
-            [generation] = workspace.improve()
+            [generation] = workspace.improve(skip=("search",))
     print(f"Released: {generation.released}. Changed: {generation.change}.")
     return 0 if generation.released and generation.change == "weights" else 1
 
