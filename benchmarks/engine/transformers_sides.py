@@ -15,7 +15,10 @@ def _base(setup: Setup) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(setup.threads)
-    model = transformers.AutoModelForCausalLM.from_pretrained(setup.base, dtype=setup.peer_dtype)
+    # Its optional kernels are downloads, which a machine with no network cannot make.
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        setup.base, dtype=setup.peer_dtype, use_kernels=False
+    )
     model.generation_config.eos_token_id = None
     return model.to("cuda" if torch.cuda.is_available() else "cpu")
 

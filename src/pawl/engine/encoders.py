@@ -20,7 +20,7 @@ class MeanEmbedder:
     def __init__(self, folder: Path) -> None:
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         self._model = transformers.AutoModel.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True
+            folder, dtype=torch.float32, use_safetensors=True, use_kernels=False
         ).eval()
 
     @torch.inference_mode()
@@ -62,7 +62,7 @@ class EntailmentClassifier:
         self._columns = [columns[label] for label in _LABELS]
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         self._model = transformers.AutoModelForSequenceClassification.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True
+            folder, dtype=torch.float32, use_safetensors=True, use_kernels=False
         ).eval()
 
     @torch.inference_mode()
@@ -98,7 +98,7 @@ class EntityTagger:
             raise InputError("this model tags no people and places", file=folder, mend=mend)
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         self._model = transformers.AutoModelForTokenClassification.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True
+            folder, dtype=torch.float32, use_safetensors=True, use_kernels=False
         ).eval()
 
     @torch.inference_mode()

@@ -440,6 +440,7 @@ def _load(folder: Path, dtype: Dtype) -> Any:
             dtype="auto" if dtype == "int8" else dtype,
             use_safetensors=True,
             trust_remote_code=False,
+            use_kernels=False,  # By default, a model that loads onto a GPU runs code from the hub.
         )
     # The other tensors of such a checkpoint are loaded as they are stored, whatever `dtype` says.
     if stored.get("quant_method") == "bitsandbytes":

@@ -44,7 +44,9 @@ class Pair:
         self.tokenizer = AutoTokenizer.from_pretrained(base, revision=revision)
         self.tokenizer.chat_template = spec["chat_template"]
         kind = getattr(transformers, spec["model_class"])  # The adapter's names are this class's.
-        model = kind.from_pretrained(base, revision=revision, dtype=spec["dtype"])
+        model = kind.from_pretrained(
+            base, revision=revision, dtype=spec["dtype"], use_kernels=False
+        )
         size = max(len(self.tokenizer), len(model.get_output_embeddings().weight))
         self.vocabulary = llguidance.hf.from_tokenizer(self.tokenizer, size, spec["stops"][0])
         if spec["adapter"]:
@@ -243,7 +245,9 @@ class ByMeaning:
 
     def __init__(self, embedder: Json, folder: Path) -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(embedder["model"])
-        self.model = AutoModel.from_pretrained(embedder["model"], dtype=torch.float32)
+        self.model = AutoModel.from_pretrained(
+            embedder["model"], dtype=torch.float32, use_kernels=False
+        )
         self.longest = embedder["max_tokens"]
         self.pool = load_file(folder / "examples.safetensors")["vectors"]
 

@@ -22,7 +22,9 @@ class Router:
             from transformers import AutoModel, AutoTokenizer
 
             self.tokenizer = AutoTokenizer.from_pretrained(embedder["model"])
-            self.model = AutoModel.from_pretrained(embedder["model"], dtype="float32")
+            self.model = AutoModel.from_pretrained(
+                embedder["model"], dtype="float32", use_kernels=False
+            )
 
     def route(self, said: Sequence[str]) -> list[str]:
         """For each thing that the user said in one conversation, who answers it."""
