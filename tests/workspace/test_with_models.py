@@ -93,6 +93,8 @@ def test_an_export_with_examples_and_a_shortlist_answers_alike(
 def test_an_export_makes_the_same_calls(start, adapter, tiny_model, household, tmp_path, spelling):
     base = tiny_model("llama", tiny.WITH_TOOLS)
     workspace = start(household[0], tools=household[1], base=base, adapter=adapter(base))
+    # Random weights nearly tie, and in 16 bits a GPU rounds otherwise than the export's CPU.
+    configure(workspace, "engine", 'dtype = "float32"')
     quoted = ("set_light.room", "get_weather.city", "add_to_list.item", "send_message.to")
     quoted += ("send_message.text", "set_heating.room")
     pair = edited(workspace, shown=1, spelling=spelling, constraint={"quoted": quoted})

@@ -225,7 +225,9 @@ class Gradients:
             with self._checkpointing(size > self._memory):
                 logits = network.logits(batch, {_TRAINING: lora}, columns=columns)
                 loss, gradient = loss_and_gradient(logits.detach(), part, columns)
-                logits.backward(gradient.div_(total).to(logits.dtype))
+                # torch's own thread for a GPU starts with no CUDA context, and warns of it.
+                with torch.autograd.set_multithreading_enabled(False):
+                    logits.backward(gradient.div_(total).to(logits.dtype))
             mean += loss / total
             computed += network.tokens_computed(batch)
         if self._network.device.type == "cuda":
