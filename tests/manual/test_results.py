@@ -99,6 +99,12 @@ def speed():
         yield f"| {ratio:.{1 if ratio > 1 else 2}f} |"
 
 
+def gpu():
+    for row in stored("gpu")["rows"]:
+        if row["side"] in ("TRL", "transformers, merged"):
+            yield f"| {row['ratio']:.{1 if row['ratio'] > 1 else 2}f} |"
+
+
 def learning():
     for arm in stored("drift")["arms"].values():
         yield percents(arm["scores"]["old"], arm["scores"]["new"])
@@ -117,6 +123,7 @@ def learning():
         ("Personal adapters", personal),
         ("Rebase", rebase),
         ("Engine and serving speed", speed),
+        ("On a GPU", gpu),
         ("Learning while serving", learning),
     ],
 )
