@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,14 +15,19 @@ _BATCH = 32
 EMBEDDER_MAX_TOKENS = 256
 
 
+def _load(model_class: Any, folder: Path) -> Any:
+    """Loads an encoder in float32, with no pickle and no kernel from the hub."""
+    return model_class.from_pretrained(
+        folder, dtype=torch.float32, use_safetensors=True, use_kernels=False
+    ).eval()
+
+
 class MeanEmbedder:
     """Embeds a text as the mean over its tokens, as sentence-transformers does."""
 
     def __init__(self, folder: Path) -> None:
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-        self._model = transformers.AutoModel.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True, use_kernels=False
-        ).eval()
+        self._model = _load(transformers.AutoModel, folder)
 
     @torch.inference_mode()
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
@@ -61,9 +67,7 @@ class EntailmentClassifier:
             )
         self._columns = [columns[label] for label in _LABELS]
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-        self._model = transformers.AutoModelForSequenceClassification.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True, use_kernels=False
-        ).eval()
+        self._model = _load(transformers.AutoModelForSequenceClassification, folder)
 
     @torch.inference_mode()
     def classify(self, pairs: Sequence[tuple[str, str]]) -> list[tuple[float, float]]:
@@ -97,9 +101,7 @@ class EntityTagger:
             mend = "Name a model that tags PER and LOC, such as dslim/bert-base-NER."
             raise InputError("this model tags no people and places", file=folder, mend=mend)
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-        self._model = transformers.AutoModelForTokenClassification.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True, use_kernels=False
-        ).eval()
+        self._model = _load(transformers.AutoModelForTokenClassification, folder)
 
     @torch.inference_mode()
     def tag(self, text: str) -> list[tuple[int, int, dict[str, float]]]:
